@@ -1,0 +1,3 @@
+from warmfront.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""How one model caches, on one provider, through one API format."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# markers: the caller marks blocks, and each marker looks back for an entry (Claude, Qwen).
+# breakpoints: entries are found only at boundaries of the current request (GPT-5.6 and later).
+# automatic: the server reuses any shared prefix. none: nothing is cached.
+Style = Literal["markers", "breakpoints", "automatic", "none"]
+
+
+class Lifetime(Struct, frozen=True):
+    name: str  # as the API spells it: "5m"
+    seconds: int
+    write: float  # as a multiple of the input price
+
+
+class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
+    provider: str
+    model: str  # the canonical name
+    known: bool = True  # False: an unknown model with its family's cautious rules
+    style: Style
+    minimum: int  # tokens
+    lifetimes: tuple[Lifetime, ...]  # shortest first, which is the default; never empty
+    read: float  # as a multiple of the input price
+    step: int = 1  # automatic hits are rounded down to a multiple of this many tokens
+    best_effort: bool = False  # a warm prefix may still miss
+
+    marker_field: str = ""  # what warmfront writes: "cache_control", "prompt_cache_breakpoint", "cachePoint"
+    refused_fields: tuple[str, ...] = ()  # cache fields that this host answers with a 400
+    max_markers: int = 4
+    lookback: int = 20  # positions, the marker's own included
+    merges_tool_runs: bool = False  # adjacent tool calls, or results, are one position
+    unmarkable: tuple[str, ...] = ()  # block kinds or roles that take no marker here, beyond the format's
+    tail_marker: bool = False  # takes a top-level `cache_control`
+    uniform_content: bool = False  # a string and one text block may render differently
+    readable_at: Literal["start", "end"] = "start"  # of the response that writes an entry
+    routing_key: str = ""  # a body field, or "header:<name>", that keeps a prefix on one machine
+
+    binds_thinking: bool = False
+    drops_old_thinking: bool = False  # a plain user message discards earlier thinking
+    ignores_attribution: bool = False  # Claude Code's billing line never enters the prompt
+    system_messages: bool = False  # takes system-role messages in mid-conversation
+    ping_tokens: int | None = None  # the smallest output limit accepted; None: send no pings
+
+    def lifetime(self, name: str) -> Lifetime | None:
+        """The lifetime that a marker's `ttl` asks for; None where the provider has no such one."""
+        for lifetime in self.lifetimes:
+            if lifetime.name == name or not name:
+                return lifetime
+        return None

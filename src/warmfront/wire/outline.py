@@ -1,0 +1,126 @@
+"""The block model: a request in the order that the model reads it, as fingerprints and sizes.
+
+An outline holds no prompt text. Sizes are UTF-8 bytes of text, or the equivalent for media, so a
+size of four is roughly a token until reported usage says otherwise.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal
+
+from msgspec import Struct
+from xxhash import xxh3_64_digest
+
+Json = dict[str, Any]
+Section = Literal["tools", "system", "messages"]
+
+ATOM = 8  # bytes in one fingerprint
+BYTES_PER_TOKEN = 4
+TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2  # indexes into Outline.segments
+HEAD_ROLES = ("tools", "system", "developer")
+
+
+class Marker(Struct, frozen=True, gc=False):
+    field: str  # "cache_control", "prompt_cache_breakpoint" or "cachePoint"
+    ttl: str = ""  # as written; empty means the provider's default
+    nested: bool = False  # inside a tool result's content, where providers refuse it
+
+
+class Block(Struct, frozen=True, gc=False):
+    """One tool definition or content part. Its marker is no part of its digest."""
+
+    kind: str  # "tool", "text", "tool_use", "tool_result", "thinking", "image", or the API's own type
+    digest: bytes
+    size: int
+    markable: bool
+    marker: Marker | None = None
+    # For a system or user text that may be cut: a fingerprint and an end offset per line but the last.
+    lines: bytes = b""
+    line_ends: tuple[int, ...] = ()
+    # For tools, the digest of the name. For system text, digests of its two ends without digits.
+    likeness: bytes = b""
+    has_image: bool = False
+
+
+class Segment(Struct, gc=False):
+    """The tool list, the top-level system prompt, or one message. Make one with `segment`."""
+
+    role: str  # "tools", "system", "developer", "user", "assistant" or "tool"
+    header: bytes  # digest of the role and the message's other fields; empty for an absent section
+    blocks: tuple[Block, ...]
+    atoms: bytes  # the header, then each block's lines and digest
+    atom_ends: tuple[int, ...]  # per block, in atoms from the segment's start
+    size_ends: tuple[int, ...]
+    atom_count: int
+    size: int
+    marked: bool
+    has_thinking: bool
+    has_image: bool
+
+
+def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> Segment:
+    """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
+    if header is None:
+        header = xxh3_64_digest(role.encode()) if blocks else b""
+    atom_ends = []
+    marked = has_thinking = has_image = False
+    pieces = [header]
+    length = len(header)
+    for block in blocks:
+        pieces += (block.lines, block.digest)
+        length += len(block.lines) + len(block.digest)
+        atom_ends.append(length // ATOM)
+        marked = marked or block.marker is not None
+        has_thinking = has_thinking or block.kind == "thinking"
+        has_image = has_image or block.has_image
+    atoms = b"".join(pieces)
+    size_ends = tuple(accumulate([block.size for block in blocks]))
+    size = size_ends[-1] if blocks else 0
+    return Segment(
+        role, header, tuple(blocks), atoms, tuple(atom_ends), size_ends,
+        length // ATOM, size, marked, has_thinking, has_image,
+    )  # fmt: skip
+
+
+class Setting(Struct, frozen=True, gc=False):
+    """A request parameter that is part of the prefix, from `section` onward."""
+
+    name: str
+    section: Section
+    digest: bytes
+
+
+class Outline(Struct, gc=False):
+    format: str
+    model: str
+    segments: list[Segment]  # tools, top-level system, then one per message; the first two may be empty
+    settings: tuple[Setting, ...] = ()
+    tail_marker: Marker | None = None  # a top-level `cache_control`
+    mode: str = ""  # `prompt_cache_options.mode`, as written
+    default_ttl: str = ""  # `prompt_cache_options.ttl`, as written
+    cache_key: bytes = b""  # digest of `prompt_cache_key`
+    partial: bool = False  # the server holds part of the prompt, as with `previous_response_id`
+    may_think: bool = True
+    server_tools: bool = False
+    output_limit: int = 0  # tells apart unlike calls that share a system prompt
+
+    @property
+    def size(self) -> int:
+        return sum([segment.size for segment in self.segments])
+
+    @property
+    def head(self) -> int:
+        """How many segments come before the conversation."""
+        index, segments = FIRST_MESSAGE, self.segments
+        while index < len(segments) and segments[index].role in HEAD_ROLES:
+            index += 1
+        return index
+
+
+class Edit(Struct, frozen=True, gc=False):
+    """A change to the outgoing copy: a marker, a cut in a text, or both."""
+
+    segment: int
+    block: int
+    offset: int = 0  # cut after this many UTF-8 bytes; 0 means the block's end
+    marker: Marker | None = None  # None at a block's end removes the marker there

@@ -1,0 +1,33 @@
+"""What a provider reported for one call, in one convention."""
+
+from msgspec import Struct
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """`read`, `write` and `fresh` never overlap, and add up to all the input that was billed."""
+
+    read: int = 0
+    write: int = 0
+    fresh: int = 0
+    output: int = 0
+    write_by_ttl: dict[str, int] = {}  # "1h" -> tokens; short of `write` where the split is not reported
+    cache_reported: bool = True  # False: the reply had no cache counts, so all input stands in `fresh`
+    inconsistent: bool = False  # the cache counts exceeded an input count that should include them
+    model: str = ""  # as the reply names it
+    tier: str = ""  # a price class other than the standard one: "batch", "flex", "priority", "fast"
+    # Where one call ran several model passes: each of them, to be priced by its own model.
+    passes: tuple["Usage", ...] = ()
+    context: int | None = None  # the last main pass's input, where that differs from `input`
+
+    @property
+    def input(self) -> int:
+        return self.read + self.write + self.fresh
+
+    @property
+    def prompt_tokens(self) -> int:
+        """The size of the prompt itself."""
+        return self.input if self.context is None else self.context
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.read / self.input if self.input and self.cache_reported else None
