@@ -1,0 +1,1 @@
+"""Run everything with `make bench`, or one part with `python -m benchmarks PART`."""
