@@ -42,7 +42,7 @@ class Block(Struct, frozen=True, gc=False):
     has_image: bool = False
 
 
-class Segment(Struct, gc=False):
+class Segment(Struct, gc=False, eq=False):
     """The tool list, the top-level system prompt, or one message. Make one with `segment`."""
 
     role: str  # "tools", "system", "developer", "user", "assistant" or "tool"
@@ -123,4 +123,4 @@ class Edit(Struct, frozen=True, gc=False):
     segment: int
     block: int
     offset: int = 0  # cut after this many UTF-8 bytes; 0 means the block's end
-    marker: Marker | None = None  # None at a block's end removes the marker there
+    marker: Marker | None = None

@@ -1,0 +1,58 @@
+"""One module per API format: requests to blocks, markers in and out, and usage from replies."""
+
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from warmfront.wire.anthropic import AnthropicMessages
+from warmfront.wire.chat import ChatCompletions
+from warmfront.wire.format import Format, UnreadableRequest
+from warmfront.wire.memo import SegmentMemo
+from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
+from warmfront.wire.responses import Responses
+from warmfront.wire.streams import StreamMeter
+from warmfront.wire.usage import Usage
+
+__all__ = [
+    "FORMATS",
+    "Block",
+    "Edit",
+    "Format",
+    "Json",
+    "Marker",
+    "Outline",
+    "Segment",
+    "SegmentMemo",
+    "Setting",
+    "StreamMeter",
+    "UnreadableRequest",
+    "Usage",
+    "detect_format",
+    "guess_format",
+]
+
+FORMATS: dict[str, Format] = {
+    format.name: format for format in (AnthropicMessages(), ChatCompletions(), Responses())
+}
+
+
+@lru_cache(maxsize=256)
+def detect_format(url: str) -> Format | None:
+    """The API that a URL's path belongs to, if warmfront knows it."""
+    path = urlsplit(url).path.rstrip("/")
+    return next((format for format in FORMATS.values() if format.serves(path)), None)
+
+
+def guess_format(body: Json) -> Format | None:
+    """The API that a request belongs to, for a body that comes without its URL."""
+    if "input" in body or "instructions" in body:
+        return FORMATS["responses"]
+    messages = body.get("messages")
+    if not isinstance(messages, list):
+        return None
+    first = messages[0] if messages and isinstance(messages[0], dict) else {}
+    chat_only = first.get("role") in ("system", "developer") or any(
+        isinstance(item, dict) and ("tool_calls" in item or "function" in item)
+        for item in (*messages, *(body.get("tools") or ()))
+    )
+    claude = "system" in body or "anthropic_version" in body or str(body.get("model")).startswith("claude")
+    return FORMATS["anthropic" if claude and not chat_only else "chat"]

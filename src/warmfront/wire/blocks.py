@@ -1,0 +1,92 @@
+"""Turns content parts into blocks, in the ways that API formats have in common."""
+
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from typing import Any
+
+from msgspec.json import Encoder
+from xxhash import xxh3_64_digest
+
+from warmfront.wire.outline import BYTES_PER_TOKEN, Block, Json, Marker, Section, Setting
+
+CACHE_CONTROL, BREAKPOINT = "cache_control", "prompt_cache_breakpoint"
+MARKER_FIELDS = (CACHE_CONTROL, BREAKPOINT)
+# Media are billed by pixels, pages or seconds, which their encoded length says little about.
+IMAGE_SIZE = 1_500 * BYTES_PER_TOKEN
+_ENCODED_BYTES_PER_SIZE = 10
+_ATTRIBUTION = "x-anthropic-billing-header:"
+_END = 40
+
+encode = Encoder().encode
+
+
+def digest_of(value: Any) -> bytes:
+    return xxh3_64_digest(encode(value))
+
+
+def marker_of(part: Mapping[str, Any]) -> Marker | None:
+    for field in MARKER_FIELDS:
+        if value := part.get(field):
+            return Marker(field, value.get("ttl") or "")
+    return None
+
+
+def marked(part: Json, marker: Marker) -> Json:
+    value = {"type": "ephemeral"} if marker.field == CACHE_CONTROL else {"mode": "explicit"}
+    return {**part, marker.field: {**value, "ttl": marker.ttl} if marker.ttl else value}
+
+
+def unmarked(part: Json) -> Json:
+    if CACHE_CONTROL in part or BREAKPOINT in part:
+        return {key: value for key, value in part.items() if key not in MARKER_FIELDS}
+    return part
+
+
+def fields(part: Mapping[str, Any], *ignored: str) -> list[tuple[str, Any]]:
+    """A part's content. Providers parse these keys, so their order and any nulls never reach the prompt."""
+    skipped = MARKER_FIELDS + ignored
+    return sorted([item for item in part.items() if item[1] is not None and item[0] not in skipped])
+
+
+def text_block(text: str, role: str, marker: Marker | None = None, markable: bool = True) -> Block:
+    data = text.encode()
+    digest, size = xxh3_64_digest(data), len(data)
+    markable = markable and bool(text) and not text.isspace()
+    if role == "assistant":
+        return Block("text", digest, size, markable, marker)
+    if role == "tool":
+        return Block("tool_result", digest, size, markable, marker)
+    likeness = b""
+    if role != "user":
+        if text.startswith(_ATTRIBUTION) and "\n" not in text.rstrip():
+            return Block("attribution", digest, size, False, marker)
+        start, end = (piece.translate(None, b"0123456789") for piece in (data[: 2 * _END], data[-2 * _END :]))
+        likeness = xxh3_64_digest(start[:_END]) + xxh3_64_digest(end[-_END:])
+    lines = data.rstrip().splitlines(keepends=True)[:-1]
+    digests, ends = b"".join(map(xxh3_64_digest, lines)), tuple(accumulate(map(len, lines)))
+    return Block("text", digest, size, markable, marker, digests, ends, likeness)
+
+
+def data_block(kind: str, part: Json, markable: bool = True) -> Block:
+    data = encode(fields(part))
+    return Block(kind, xxh3_64_digest(data), len(data), markable, marker_of(part))
+
+
+def media_block(kind: str, part: Json, markable: bool = True) -> Block:
+    data = encode(fields(part))
+    image = kind == "image"
+    size = IMAGE_SIZE if image else max(IMAGE_SIZE, len(data) // _ENCODED_BYTES_PER_SIZE)
+    return Block(kind, xxh3_64_digest(data), size, markable, marker_of(part), has_image=image)
+
+
+def tool_block(tool: Json, name: object, markable: bool = True) -> Block:
+    if tool.get("defer_loading"):
+        return Block("deferred_tool", b"", 0, False, marker_of(tool), likeness=digest_of(name))
+    data = encode(unmarked(tool))
+    return Block("tool", xxh3_64_digest(data), len(data), markable, marker_of(tool), likeness=digest_of(name))
+
+
+def settings(values: Iterable[tuple[str, Section, Any]]) -> tuple[Setting, ...]:
+    return tuple(
+        [Setting(name, section, digest_of(value)) for name, section, value in values if value is not None]
+    )

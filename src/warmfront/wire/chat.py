@@ -1,0 +1,77 @@
+"""OpenAI Chat Completions."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from warmfront.wire import blocks, openai
+from warmfront.wire.format import Format
+from warmfront.wire.outline import Json, Outline, Segment, segment
+from warmfront.wire.usage import Usage
+
+_NO_SYSTEM = segment("system", [])
+_OUTPUT_FIELDS = ("content", "tool_calls", "reasoning", "reasoning_content", "refusal")
+
+
+class ChatCompletions(Format):
+    name = "chat"
+
+    def serves(self, path: str) -> bool:
+        return path.endswith("/chat/completions")
+
+    def message_parts(self, message: Json) -> list[Json]:
+        return self.content_parts(message.get("content") or None) + list(message.get("tool_calls") or ())
+
+    def message_with(self, message: Json, parts: list[Json]) -> Json:
+        content = parts[: len(parts) - len(message.get("tool_calls") or ())]
+        return {**message, "content": content} if content else message
+
+    def _read_tools(self, tools: Any) -> Segment:
+        names = [(tool.get(tool.get("type") or "function") or tool).get("name") for tool in tools]
+        return segment("tools", [blocks.tool_block(t, name) for t, name in zip(tools, names, strict=True)])
+
+    def _read_system(self, system: Any) -> Segment:
+        return _NO_SYSTEM
+
+    def _read_message(self, message: Json) -> Segment:
+        role = "tool" if message["role"] == "function" else message["role"]
+        found = [openai.part_block(part, role) for part in self.content_parts(message.get("content") or None)]
+        found += [blocks.data_block("tool_use", call, False) for call in message.get("tool_calls") or ()]
+        # Gateways such as LiteLLM take a marker on the message, and mean its last part.
+        if found and (marker := blocks.marker_of(message)):
+            found[-1] = replace(found[-1], marker=marker)
+        return segment(role, found, blocks.digest_of(blocks.fields(message, "content", "tool_calls")))
+
+    def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
+        names = ("response_format", "reasoning_effort", "reasoning", "verbosity", "functions")
+        model = body.get("model") or url.partition("/deployments/")[2].partition("/")[0]
+        outline = openai.describe(
+            self.name,
+            body,
+            segments,
+            [(name, body[name]) for name in names if name in body],
+            server_tools="web_search_options" in body,
+            output_limit=int(body.get("max_completion_tokens") or body.get("max_tokens") or 0),
+        )
+        outline.model = model
+        return outline
+
+    def ping(self, body: Json, tokens: int) -> Json | None:
+        dropped = ("stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "store")
+        limit = "max_tokens" if "max_tokens" in body else "max_completion_tokens"
+        return {**{key: value for key, value in body.items() if key not in dropped}, limit: max(1, tokens)}
+
+    def _read_usage(self, response: Json) -> Usage | None:
+        return openai.read_usage(response)
+
+    def merge_event(self, response: Json, event: Json) -> bool:
+        counted = openai.merge_counts(response, event)
+        counted = (
+            openai.merge_counts(response, {"usage": (event.get("x_groq") or {}).get("usage")}) or counted
+        )
+        choices = event.get("choices")
+        return any(choice.get("finish_reason") for choice in choices) if choices else counted
+
+    def is_output(self, event: Json) -> bool:
+        deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
+        return any(delta.get(field) for delta in deltas for field in _OUTPUT_FIELDS)

@@ -1,0 +1,208 @@
+"""What every API format offers, and the part of it that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from msgspec import MsgspecError
+from xxhash import xxh32_intdigest
+
+from warmfront.wire.blocks import CACHE_CONTROL, MARKER_FIELDS, marked, unmarked
+from warmfront.wire.memo import SegmentMemo
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Edit, Json, Outline, Segment
+from warmfront.wire.usage import Usage
+
+# What Python raises when JSON has another shape than the API's, or cannot be encoded.
+_MISSHAPEN = (MsgspecError, AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+class UnreadableRequest(ValueError):
+    """The body does not have its API's shape."""
+
+
+class Format(ABC):
+    """No method changes its arguments. Copies share whatever they leave untouched."""
+
+    name: ClassVar[str]
+    text_type: ClassVar[str] = "text"
+    system_field: ClassVar[str] = ""
+    messages_field: ClassVar[str] = "messages"
+
+    @abstractmethod
+    def serves(self, path: str) -> bool:
+        """Whether a URL path, without its trailing slash, is this API's endpoint for generating."""
+
+    @abstractmethod
+    def _read_tools(self, tools: Any) -> Segment: ...
+
+    @abstractmethod
+    def _read_system(self, system: Any) -> Segment: ...
+
+    @abstractmethod
+    def _read_message(self, message: Json) -> Segment: ...
+
+    @abstractmethod
+    def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline: ...
+
+    @abstractmethod
+    def _read_usage(self, response: Json) -> Usage | None: ...
+
+    @abstractmethod
+    def merge_event(self, response: Json, event: Json) -> bool:
+        """Fold a stream event's usage, model and id into `response`. True once the counts are final."""
+
+    @abstractmethod
+    def is_output(self, event: Json) -> bool:
+        """Whether a stream event carries something that the model generated."""
+
+    def ping(self, body: Json, tokens: int) -> Json | None:
+        """A request that reads the same prefix and generates at most `tokens`, if the API has one."""
+        return None
+
+    def outline(self, body: Json, memo: SegmentMemo, url: str = "") -> Outline:
+        seed = self._seed
+        try:
+            segments = memo.read([self.tools(body)], self._read_tools, seed + TOOLS)
+            segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
+            segments += memo.read(self.messages(body), self._read_message, seed + FIRST_MESSAGE)
+            outline = self._describe(body, segments, url)
+            if not isinstance(outline.model, str):
+                raise TypeError("the model's name is not a string")
+        except _MISSHAPEN as error:
+            # The error's own text can quote the prompt.
+            raise UnreadableRequest(f"not a readable {self.name} request ({type(error).__name__})") from error
+        return outline
+
+    def usage(self, response: Json) -> Usage | None:
+        """None where the reply reports no usable input count."""
+        try:
+            return self._read_usage(response)
+        except _MISSHAPEN:
+            return None
+
+    @cached_property
+    def _seed(self) -> int:
+        return xxh32_intdigest(self.name.encode())
+
+    def tools(self, body: Json) -> list[Json]:
+        return body.get("tools") or []
+
+    def system(self, body: Json) -> Any:
+        return body.get(self.system_field)
+
+    def messages(self, body: Json) -> list[Json]:
+        messages = body[self.messages_field]
+        if not isinstance(messages, list | tuple):
+            raise TypeError("the messages are not a list")
+        return list(messages)
+
+    def text_part(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def content_parts(self, content: Any) -> list[Json]:
+        return [self.text_part(content)] if isinstance(content, str) else list(content or ())
+
+    def message_parts(self, message: Json) -> list[Json]:
+        return self.content_parts(message.get("content"))
+
+    def message_with(self, message: Json, parts: list[Json]) -> Json:
+        return {**message, "content": parts}
+
+    def parts(self, body: Json, segment: int) -> list[Json]:
+        """A new list of the raw parts behind a segment's blocks, in the same order."""
+        if segment == TOOLS:
+            return list(self.tools(body))
+        if segment == SYSTEM:
+            return self.content_parts(self.system(body))
+        return self.message_parts(self.messages(body)[segment - FIRST_MESSAGE])
+
+    def with_parts(self, body: Json, segment: int, parts: list[Json]) -> Json:
+        if segment == TOOLS:
+            return {**body, "tools": parts}
+        if segment == SYSTEM:
+            return {**body, self.system_field: parts}
+        messages = self.messages(body)
+        messages[segment - FIRST_MESSAGE] = self.message_with(messages[segment - FIRST_MESSAGE], parts)
+        return {**body, self.messages_field: messages}
+
+    def edit(self, body: Json, edits: Iterable[Edit]) -> Json:
+        """Apply edits that are given in prompt order. A cut that would leave a blank text is skipped."""
+        for segment, group in groupby(edits, attrgetter("segment")):
+            parts = self.parts(body, segment)
+            in_segment = [(block, list(found)) for block, found in groupby(group, attrgetter("block"))]
+            for block, in_block in reversed(in_segment):
+                parts[block : block + 1] = self._edit_part(parts[block], in_block)
+            body = self.with_parts(body, segment, parts)
+        return body
+
+    def _edit_part(self, part: Json, edits: list[Edit]) -> list[Json]:
+        pieces, done = [], 0
+        for edit in edits:
+            if edit.offset:
+                data = part["text"].encode()
+                piece, rest = data[: edit.offset - done].decode(), data[edit.offset - done :].decode()
+                if piece.strip() and rest.strip():
+                    pieces += self._with_marker(self.text_part(piece), edit)
+                    part, done = {**part, "text": rest}, edit.offset
+        return [*pieces, *([part] if edits[-1].offset else self._with_marker(part, edits[-1]))]
+
+    def _with_marker(self, part: Json, edit: Edit) -> list[Json]:
+        return [marked(part, edit.marker) if edit.marker else part]
+
+    def unmark(self, body: Json) -> Json:
+        """The request without any marker."""
+        bare = {key: value for key, value in body.items() if key != CACHE_CONTROL}
+        if tools := self.tools(body):
+            bare["tools"] = [unmarked(tool) for tool in tools]
+        if isinstance(system := self.system(body), list):
+            bare[self.system_field] = [unmarked(part) for part in system]
+        if not isinstance(body[self.messages_field], str):
+            bare[self.messages_field] = [_unmark_nested(message) for message in self.messages(body)]
+        return bare
+
+    def with_plain_texts(self, body: Json) -> Json:
+        """The request with each lone text block as a string."""
+        plain = dict(body)
+        if self.system_field in body:
+            plain[self.system_field] = self._plain(body[self.system_field])
+        if not isinstance(body[self.messages_field], str):
+            plain[self.messages_field] = [
+                {key: self._plain(value) if key in _CONTENT_FIELDS else value for key, value in item.items()}
+                for item in self.messages(body)
+            ]
+        return plain
+
+    def _plain(self, content: Any) -> Any:
+        lone = isinstance(content, list) and len(content) == 1 and content[0]
+        return (
+            lone["text"]
+            if isinstance(lone, dict) and lone == self.text_part(lone.get("text", ""))
+            else content
+        )
+
+
+_CONTENT_FIELDS = ("content", "output")
+
+
+def _unmark_nested(item: Json) -> Json:
+    """Only content lists are searched: a tool's input may hold a field of a marker's name."""
+    return {
+        key: [_unmark_nested(part) if isinstance(part, dict) else part for part in value]
+        if key in _CONTENT_FIELDS and isinstance(value, list)
+        else value
+        for key, value in item.items()
+        if key not in MARKER_FIELDS
+    }
+
+
+def count(counts: Json | None, *names: str) -> int | None:
+    """The first of these token counts that is reported."""
+    for name in names if counts else ():
+        if counts and (value := counts.get(name)) is not None:
+            if value < 0 or value != int(value):
+                raise ValueError(f"{name} is not a count")
+            return int(value)
+    return None

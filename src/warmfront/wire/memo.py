@@ -1,0 +1,44 @@
+"""Remembers how messages were read, so that a growing conversation costs only its new turns."""
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any, cast
+
+from msgspec.msgpack import Encoder
+from xxhash import xxh3_64_intdigest
+
+from warmfront.wire.outline import ATOM, Segment
+
+# MessagePack copies strings without escaping them, which makes it twice as fast as JSON here.
+_encode = Encoder().encode
+_SEGMENT_BYTES, _BLOCK_BYTES, _LINE_BYTES = 520, 260, 56
+
+
+class SegmentMemo:
+    """Holds fingerprints only, within about `memory` bytes. Threads may share it: a race costs a re-read."""
+
+    def __init__(self, memory: int = 32_000_000) -> None:
+        self._generation_bytes = memory // 2
+        self._bytes = 0
+        self._recent: dict[int, Segment] = {}
+        self._older: dict[int, Segment] = {}
+
+    def read(self, items: Sequence[Any], reader: Callable[[Any], Segment], seed: int) -> list[Segment]:
+        """`seed` names the reader, since equal items can mean different things in different places."""
+        digests = list(map(xxh3_64_intdigest, map(_encode, items), repeat(seed)))
+        found = list(map(self._recent.get, digests))
+        if not all(found):
+            for index, known in enumerate(found):
+                if known is None:
+                    digest = digests[index]
+                    found[index] = known = self._older.get(digest) or reader(items[index])
+                    self._keep(digest, known)
+        return cast(list[Segment], found)
+
+    def _keep(self, digest: int, segment: Segment) -> None:
+        self._recent[digest] = segment
+        self._bytes += (
+            _SEGMENT_BYTES + _BLOCK_BYTES * len(segment.blocks) + _LINE_BYTES * len(segment.atoms) // ATOM
+        )
+        if self._bytes > self._generation_bytes:
+            self._older, self._recent, self._bytes = self._recent, {}, 0
