@@ -28,7 +28,9 @@ class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
     best_effort: bool = False  # a warm prefix may still miss
 
     marker_field: str = ""  # what warmfront writes: "cache_control", "prompt_cache_breakpoint", "cachePoint"
-    refused_fields: tuple[str, ...] = ()  # cache fields that this host answers with a 400
+    # Cache fields that this host answers with a 400. "tail_marker" is a top-level `cache_control`,
+    # and "ttl" is any lifetime on a marker.
+    refused_fields: tuple[str, ...] = ()
     max_markers: int = 4
     lookback: int = 20  # positions, the marker's own included
     merges_tool_runs: bool = False  # adjacent tool calls, or results, are one position
@@ -43,6 +45,18 @@ class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
     ignores_attribution: bool = False  # Claude Code's billing line never enters the prompt
     system_messages: bool = False  # takes system-role messages in mid-conversation
     ping_tokens: int | None = None  # the smallest output limit accepted; None: send no pings
+
+    format: str = ""  # the API format that these rules are for
+    family: str = ""
+    unverified: bool = False  # the documentation is silent or disputed, so predictions are estimates
+    whole_units: bool = False  # an automatic hit covers a whole earlier prompt, or a prefix seen twice
+    holdback: int = 0  # an automatic hit leaves out this many tokens, unless the prompt grew by as many
+    lifetime_field: str = ""  # the top-level field that chooses an automatic cache's lifetime
+    cache_objects: bool = False  # a prefix can be stored as a resource, billed by the hour
+    self_hosted: bool = False  # there is no bill: what caching saves is prefill
+    counts_flag: str = ""  # the server flag without which replies hold no cache counts
+    price_source: str = ""  # a genai-prices provider, or the URL to find one by; empty for none
+    price_name: str = ""  # the model as that source names it
 
     def lifetime(self, name: str) -> Lifetime | None:
         """The lifetime that a marker's `ttl` asks for; None where the provider has no such one."""
