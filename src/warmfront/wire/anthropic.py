@@ -63,10 +63,10 @@ class AnthropicMessages(Format):
                 ("images", "messages", any(map(_has_image, segments)) or None),
             )),
             tail_marker=blocks.marker_of(body),
-            partial=(body.get("thread") or {}).get("type") == "continue",
+            partial=bool(body.get("thread")),
             may_think=not thinking_off or any(map(_has_thinking, segments)),
             server_tools="mcp_servers" in body
-            or any([(t.get("type") or "").startswith(_SERVER_TOOLS) for t in self.tools(body) if "type" in t]),
+            or any((t.get("type") or "").startswith(_SERVER_TOOLS) for t in self.tools(body) if "type" in t),
             output_limit=int(body.get("max_tokens") or 0),
         )  # fmt: skip
 

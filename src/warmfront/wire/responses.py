@@ -73,8 +73,8 @@ class Responses(Format):
                 ("text.verbosity", text.get("verbosity")),
                 ("reasoning.effort", (body.get("reasoning") or {}).get("effort")),
             ],
-            partial=any([body.get(name) for name in ("previous_response_id", "conversation", "prompt")]),
-            server_tools=any([tool.get("type") not in _CLIENT_TOOLS for tool in self.tools(body)]),
+            partial=any(body.get(name) for name in ("previous_response_id", "conversation", "prompt")),
+            server_tools=any(tool.get("type") not in _CLIENT_TOOLS for tool in self.tools(body)),
             output_limit=int(body.get("max_output_tokens") or 0),
         )
 

@@ -1,0 +1,222 @@
+"""The model of a provider's cache: the engine's belief, the fake provider and the audit's replay."""
+
+from collections import OrderedDict
+from math import inf
+
+from warmfront.cache.index import PrefixIndex
+from warmfront.cache.lookup import lookups, write_marks
+from warmfront.cache.outcome import Entry, Outcome
+from warmfront.cache.prefix import Placement, Prefix
+from warmfront.wire.outline import BYTES_PER_TOKEN
+from warmfront.wire.usage import Usage
+
+_ENTRY_BYTES = 450
+_MAX_DENSITIES = 20_000
+# A reported read within this share of an estimate is taken to be that entry.
+_TOLERANCE = 0.25
+
+
+class CacheModel:
+    """Not thread-safe. Requests must come roughly in the order of their times."""
+
+    def __init__(self, memory: int = 64_000_000) -> None:
+        self._max_entries = max(16, memory // 2 // _ENTRY_BYTES)
+        self._entries: OrderedDict[int, Entry] = OrderedDict()
+        # For automatic caches: each request's whole prompt, and the entry that it read.
+        self._prompts: PrefixIndex[list[Entry]] = PrefixIndex(memory // 2, value_bytes=2 * _ENTRY_BYTES)
+        self._densities: OrderedDict[int, float] = OrderedDict()
+
+    def density(self, prefix: Prefix) -> float:
+        """Tokens per unit of size, as this scope and model have been reporting them."""
+        return self._densities.get(prefix.root, 1 / BYTES_PER_TOKEN)
+
+    def calibrated(self, prefix: Prefix) -> bool:
+        return prefix.root in self._densities
+
+    def serve(
+        self,
+        prefix: Prefix,
+        placement: Placement,
+        now: float,
+        ready_at: float | None = None,
+        tokens: int | None = None,
+    ) -> Outcome:
+        """Bill a request that starts at `now`, and whose entries can be read from `ready_at`.
+
+        `tokens` is the prompt's real size, where that is known beforehand.
+        """
+        outcome = Outcome(prefix)
+        density = tokens / prefix.size if tokens and prefix.size else self.density(prefix)
+        ready_at = now if ready_at is None else ready_at
+        if prefix.rules.style == "automatic":
+            self._serve_automatic(outcome, now, ready_at, density)
+        elif prefix.rules.style != "none":
+            self._serve_marked(outcome, placement, now, ready_at, density)
+        hit = outcome.hit
+        total = tokens or _estimate(hit, prefix.size, density)
+        outcome.read = min(outcome.read, total)
+        outcome.fresh = max(0, total - outcome.read - outcome.write)
+        if hit:
+            outcome.read_position, outcome.awaited, outcome.awaited_tokens = (
+                hit.position,
+                hit.writer,
+                hit.written,
+            )
+        return outcome
+
+    def _serve_marked(
+        self, outcome: Outcome, placement: Placement, now: float, ready_at: float, density: float
+    ) -> None:
+        prefix, cuts, entries = outcome.prefix, placement.cuts, self._entries
+        marks = write_marks(prefix, placement)
+        hit = outcome.hit = self._longest_hit(prefix, placement, marks, now)
+        base, done = hit, 0
+        if hit:
+            outcome.read = done = hit.tokens
+            self._renew(hit, now)
+        for number, (position, seconds) in enumerate(marks):
+            key = prefix.key(position, cuts)
+            earlier = entries.get(key)
+            if hit and position <= hit.position:
+                if earlier and earlier.live(now):
+                    self._renew(earlier, now)
+                    outcome.renewed.append(earlier)
+                continue
+            size = prefix.size_at(position)
+            # A token is billed once, at the longest lifetime that covers it.
+            lifetime = max([seconds for _, seconds in marks[number:]]) if number + 1 < len(marks) else seconds
+            exact = earlier is not None and earlier.exact and earlier.tokens >= done
+            tokens = earlier.tokens if earlier and exact else _estimate(base, size, density)
+            entry = Entry(key, position, size, tokens, lifetime, now)
+            entry.exact, entry.cuts = exact, tuple([cut for cut in cuts if cut <= position]) if cuts else ()
+            entry.writer, entry.written = outcome.ticket, tokens - outcome.read
+            entry.ready_at = min(ready_at, earlier.ready_at) if earlier and earlier.live(now) else ready_at
+            outcome.entries.append(entry)
+            if tokens < prefix.rules.minimum:
+                entry.expires = -inf
+                continue
+            entry.base = base if base and base.lifetime < lifetime else base and base.base
+            outcome.writes[lifetime] = outcome.writes.get(lifetime, 0) + tokens - done
+            self._store(entry, now)
+            base, done = entry, tokens
+
+    def _longest_hit(
+        self, prefix: Prefix, placement: Placement, marks: list[tuple[int, int]], now: float
+    ) -> Entry | None:
+        for position in lookups(prefix, placement):
+            entry = self._entries.get(prefix.key(position, placement.cuts))
+            if entry and entry.ready_at <= now and entry.live(now):
+                # OpenAI writes a prefix again, whole, to hold it for longer than before.
+                outlasted = prefix.rules.style == "breakpoints" and any(
+                    mark >= position and seconds > entry.lifetime for mark, seconds in marks
+                )
+                if not outlasted:
+                    return entry
+        return None
+
+    def _serve_automatic(self, outcome: Outcome, now: float, ready_at: float, density: float) -> None:
+        prefix = outcome.prefix
+        rules, lifetime = prefix.rules, prefix.seconds()
+        stored: list[Entry] = []
+        for match in self._prompts.visit(prefix, now, stored):
+            # Its own prompt, or if that is not ready yet, what it found in the cache itself.
+            usable = [entry for entry in match.value if entry.ready_at <= now and entry.live(now)]
+            if usable:
+                position = min(match.end, usable[0].position)
+                source = usable[-1] if position <= usable[-1].position else usable[0]
+                size = prefix.size_at(position)
+                tokens = source.tokens * size // source.size if source.size else 0
+                if tokens >= rules.minimum and (outcome.hit is None or position > outcome.hit.position):
+                    outcome.hit = hit = Entry(0, position, size, tokens, lifetime, now)
+                    hit.ready_at, hit.writer = source.ready_at, source.writer
+                    hit.written = max(0, tokens - source.tokens + source.written)
+        if outcome.hit:
+            outcome.read = outcome.hit.tokens - outcome.hit.tokens % rules.step
+        whole = Entry(0, prefix.end, prefix.size, _estimate(outcome.hit, prefix.size, density), lifetime, now)
+        whole.ready_at, whole.writer, whole.written = ready_at, outcome.ticket, whole.tokens - outcome.read
+        stored += [whole, outcome.hit] if outcome.hit else [whole]
+        outcome.entries.append(whole)
+        if (rules.lifetime(prefix.outline.default_ttl) or rules.lifetimes[0]).write > 1:
+            outcome.writes[lifetime] = whole.written if whole.tokens >= rules.minimum else 0
+
+    def _renew(self, entry: Entry, now: float) -> None:
+        entry.expires = entry.held = max(entry.expires, now + entry.lifetime)
+        if entry.key in self._entries:
+            self._entries.move_to_end(entry.key)
+        base = entry.base
+        while base:
+            base.held, base = max(base.held, now + base.lifetime), base.base
+
+    def _store(self, entry: Entry, now: float) -> None:
+        entries = self._entries
+        entries[entry.key] = entry
+        entries.move_to_end(entry.key)
+        while len(entries) > self._max_entries or (
+            len(entries) > 1 and _stale(next(iter(entries.values())), now)
+        ):
+            entries.popitem(last=False)
+
+    def withdraw(self, outcome: Outcome) -> None:
+        """The request failed, so it wrote nothing."""
+        for entry in outcome.entries:
+            entry.expires = entry.held = -inf
+
+    def settle(self, outcome: Outcome, usage: Usage) -> None:
+        """Correct the model by what the provider reported for this request."""
+        prefix = outcome.prefix
+        # Server tools and extra passes add tokens that the request does not hold.
+        if prefix.outline.partial or prefix.outline.server_tools or usage.passes or not prefix.size:
+            return
+        self._calibrate(prefix, usage.input)
+        if prefix.rules.style == "automatic":
+            outcome.entries[0].tokens = usage.input
+        elif usage.cache_reported:
+            self._settle_marked(outcome, usage)
+
+    def _calibrate(self, prefix: Prefix, tokens: int) -> None:
+        # In a tiny prompt the provider's own framing outweighs the text, and media have no size to scale.
+        if prefix.size >= 1_000 and tokens and not any(s.name == "images" for s in prefix.outline.settings):
+            seen = tokens / prefix.size
+            self._densities[prefix.root] = (self._densities.pop(prefix.root, seen) + seen) / 2
+            if len(self._densities) > _MAX_DENSITIES:
+                self._densities.popitem(last=False)
+
+    def _settle_marked(self, outcome: Outcome, usage: Usage) -> None:
+        hit, entries, cached = outcome.hit, outcome.entries, usage.read + usage.write
+        if hit and usage.read < hit.tokens * (1 - _TOLERANCE * (1 if hit.exact else 2)):
+            if hit not in outcome.renewed or not cached:
+                hit.expires = -inf
+        elif hit and not hit.exact and (usage.write or not entries):
+            hit.tokens, hit.exact = usage.read, True
+        if not entries:
+            return
+        if not cached or (hit and not usage.write and usage.read == hit.tokens):
+            self.withdraw(outcome)
+            return
+        last = entries[-1]
+        start_size, start = (hit.size, min(hit.tokens, cached)) if hit else (0, 0)
+        for entry in entries:
+            if not entry.exact or entry is last:
+                share = (entry.size - start_size) / (last.size - start_size) if entry.size < last.size else 1
+                entry.tokens, entry.exact = start + round((cached - start) * share), entry is last
+        # A read beyond the expected one, or the end of the long-lived writes, fixes one more count.
+        long_lived = sum(usage.write_by_ttl.get(life.name, 0) for life in outcome.prefix.rules.lifetimes[1:])
+        for known in {usage.read, usage.read + long_lived} - {start, cached}:
+            nearest = min(entries, key=lambda entry: abs(entry.tokens - known))
+            if not nearest.exact and abs(nearest.tokens - known) <= known * _TOLERANCE:
+                nearest.tokens, nearest.exact = known, True
+        for entry in entries:
+            if entry.expires == -inf and (entry.exact or entry.tokens >= outcome.prefix.rules.minimum):
+                entry.expires = entry.held
+                self._store(entry, entry.ready_at)
+
+
+def _estimate(base: Entry | None, size: int, density: float) -> int:
+    if base and base.exact:
+        return base.tokens + int((size - base.size) * density)
+    return max(int(size * density), base.tokens if base else 0)
+
+
+def _stale(entry: Entry, now: float) -> bool:
+    # An expired entry is kept for a while, since it still knows its exact token count.
+    return entry.held < now - 3_600

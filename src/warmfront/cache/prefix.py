@@ -1,0 +1,202 @@
+"""A request as one string of fingerprints, as a given provider would cache it.
+
+An atom is the fingerprint of a line, a block, a message's header or a group of settings. A
+position is a count of atoms from the front, so equal prefixes have equal positions and keys.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate, compress
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from warmfront.rules.model import Rules
+from warmfront.wire.outline import (
+    ATOM,
+    FIRST_MESSAGE,
+    HEAD_ROLES,
+    SYSTEM,
+    TOOLS,
+    Block,
+    Marker,
+    Outline,
+    Segment,
+    segment,
+)
+
+_atoms, _atom_count, _size = attrgetter("atoms"), attrgetter("atom_count"), attrgetter("size")
+_marked, _has_thinking = attrgetter("marked"), attrgetter("has_thinking")
+_SECTIONS = {"tools": TOOLS, "system": SYSTEM, "messages": FIRST_MESSAGE}
+_NO_MESSAGE = segment("user", [])
+
+
+class Placement(Struct, frozen=True, gc=False):
+    """Where a request asks for entries."""
+
+    marks: tuple[tuple[int, int], ...] = ()  # (position, lifetime in seconds), in prompt order
+    cuts: tuple[int, ...] = ()  # positions inside a text where it is sent as two blocks
+    implicit: bool = False  # the provider adds a breakpoint of its own at the last message
+
+
+class OwnMarker(NamedTuple):
+    """A marker that the request came with."""
+
+    position: int
+    segment: int
+    block: int
+    marker: Marker
+    top_level: bool = False
+
+
+class Prefix:
+    __slots__ = ("_ends", "_sizes", "_view", "atoms", "end", "outline", "root", "rules", "segments", "size")
+
+    def __init__(self, outline: Outline, rules: Rules, scope: str = "") -> None:
+        self.outline, self.rules = outline, rules
+        self.segments = segments = _as_cached(outline, rules)
+        # Each section opens with one atom for the settings that take effect there.
+        leads = [f"{scope}\0{rules.provider}\0{rules.model}\0".encode() + outline.cache_key, b"", b""]
+        for setting in outline.settings:
+            leads[_SECTIONS[setting.section]] += setting.name.encode() + setting.digest
+        pieces, counts = list(map(_atoms, segments)), list(map(_atom_count, segments))
+        for index, lead in enumerate(leads):
+            pieces[index] = xxh3_64_digest(lead) + pieces[index]
+            counts[index] += 1
+        self.root = hash((scope, rules.provider, rules.model))
+        self.atoms = b"".join(pieces)
+        self._view = memoryview(self.atoms)
+        self._ends = list(accumulate(counts))
+        self._sizes = list(accumulate(map(_size, segments), initial=0))
+        self.end, self.size = self._ends[-1], self._sizes[-1]
+
+    def key(self, position: int, cuts: tuple[int, ...] = ()) -> int:
+        """A text cut in two differs from the whole, so earlier cuts are part of the key."""
+        key = xxh3_64_intdigest(self._view[: position * ATOM])
+        return hash((key, *[cut for cut in cuts if cut < position])) if cuts and cuts[0] < position else key
+
+    def segment_at(self, position: int) -> int:
+        """The segment that holds the atom just before `position`."""
+        return bisect_left(self._ends, position)
+
+    def segment_end(self, index: int) -> int:
+        return self._ends[index]
+
+    def block_end(self, index: int, block: int) -> int:
+        found = self.segments[index]
+        return self._ends[index] - found.atom_count + found.atom_ends[block]
+
+    def locate(self, position: int) -> tuple[int, int, int]:
+        """(segment, block, lines) that end at `position`.
+
+        `lines` is 0 at a block's end, and otherwise counts the block's lines ahead of the position.
+        `block` is -1 where no block of the segment has begun.
+        """
+        index = bisect_left(self._ends, position)
+        found = self.segments[index]
+        local = position - self._ends[index] + found.atom_count
+        if local <= len(found.header) // ATOM:
+            return index, -1, 0
+        block = bisect_left(found.atom_ends, local)
+        short = found.atom_ends[block] - local
+        return index, block, len(found.blocks[block].line_ends) + 1 - short if short else 0
+
+    def size_at(self, position: int) -> int:
+        index, block, lines = self.locate(position)
+        size, found = self._sizes[index], self.segments[index]
+        if block >= 0:
+            size += found.size_ends[block]
+            if lines:
+                size += found.blocks[block].line_ends[lines - 1] - found.blocks[block].size
+        return size
+
+    def blocks_back(self, position: int) -> Iterator[tuple[int, int, Block]]:
+        """(end, segment, block) for each block that ends at or before `position`, the latest first."""
+        for index in range(bisect_left(self._ends, position), -1, -1):
+            found = self.segments[index]
+            start = self._ends[index] - found.atom_count
+            for number in range(len(found.blocks) - 1, -1, -1):
+                end = start + found.atom_ends[number]
+                if end <= position and found.blocks[number].digest:
+                    yield end, index, found.blocks[number]
+
+    def takes_marker(self, index: int, block: Block) -> bool:
+        role, refused = self.segments[index].role, self.rules.unmarkable
+        if role == "tools" and self.rules.style == "breakpoints":
+            return False
+        return block.markable and not (
+            refused and (block.kind in refused or (role != "tool" and role in refused))
+        )
+
+    def markable_before(self, position: int) -> int:
+        """The last block end at or before `position` that can take a marker, or 0."""
+        for end, index, block in self.blocks_back(position):
+            if self.takes_marker(index, block):
+                return end
+        return 0
+
+    def implicit_ends(self) -> Iterator[int]:
+        """Where OpenAI's own breakpoints can stand, the latest first; the opening instructions come last."""
+        later = ""
+        head = self.outline.head
+        for index in range(len(self.segments) - 1, head - 1, -1):
+            role = self.segments[index].role
+            if role == "user" or (role in ("tool", *HEAD_ROLES) and role != later):
+                yield self._ends[index]
+            later = role
+        if head > FIRST_MESSAGE:
+            yield self._ends[head - 1]
+
+    def own_markers(self) -> list[OwnMarker]:
+        segments = self.segments
+        found = [
+            OwnMarker(self.block_end(index, number), index, number, block.marker)
+            for index in compress(range(len(segments)), map(_marked, segments))
+            for number, block in enumerate(segments[index].blocks)
+            if block.marker
+        ]
+        if self.outline.tail_marker:
+            position = self.markable_before(self.end)
+            index, number, _ = self.locate(position)
+            found.append(OwnMarker(position, index, number, self.outline.tail_marker, top_level=True))
+        return found
+
+    def seconds(self, marker: Marker | None = None) -> int:
+        """The lifetime that a marker gets; without one, what the provider's own boundaries get."""
+        rules = self.rules
+        return (
+            rules.lifetime((marker and marker.ttl) or self.outline.default_ttl) or rules.lifetimes[0]
+        ).seconds
+
+    def placement(self) -> Placement:
+        """What the request asks for as it stands."""
+        marks = {own.position: self.seconds(own.marker) for own in self.own_markers() if own.position}
+        implicit = self.rules.style == "breakpoints" and self.outline.mode != "explicit"
+        return Placement(tuple(sorted(marks.items())), implicit=implicit)
+
+
+def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:
+    """The outline's segments, less what this provider takes out before it caches."""
+    segments = outline.segments
+    if len(segments) == FIRST_MESSAGE:
+        segments = [*segments, _NO_MESSAGE]
+    system = segments[SYSTEM]
+    if rules.ignores_attribution and system.blocks and system.blocks[0].kind == "attribution":
+        segments = [segments[TOOLS], _without(system, "attribution"), *segments[FIRST_MESSAGE:]]
+    if rules.drops_old_thinking and any(map(_has_thinking, segments)):
+        turn = max((index for index, found in enumerate(segments) if _is_plain_user(found)), default=0)
+        earlier = [_without(found, "thinking") if found.has_thinking else found for found in segments[:turn]]
+        segments = earlier + segments[turn:]
+    return segments
+
+
+def _is_plain_user(found: Segment) -> bool:
+    return found.role == "user" and not (found.blocks and found.blocks[-1].kind == "tool_result")
+
+
+def _without(found: Segment, kind: str) -> Segment:
+    blocks = [replace(block, digest=b"", size=0) if block.kind == kind else block for block in found.blocks]
+    return segment(found.role, blocks, found.header)
