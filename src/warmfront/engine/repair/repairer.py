@@ -20,6 +20,10 @@ class Repairer:
         self._store = store
 
     def repair(
-        self, format: Any, body: Json, outline: Outline, rules: Rules, scope: str, route: str, now: float
-    ) -> Repaired:
+        self, format: Any, body: Json, outline: Outline, rules: Rules, scope: str, route: str, now: float,
+        refused: bool = False,
+    ) -> Repaired:  # fmt: skip
         return Repaired(body)
+
+    def observe(self, repaired: Repaired, response: Json, now: float) -> None:
+        pass
