@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 
 from warmfront.wire.anthropic import AnthropicMessages
 from warmfront.wire.chat import ChatCompletions
+from warmfront.wire.converse import Converse
 from warmfront.wire.format import Format, UnreadableRequest
+from warmfront.wire.gemini import GenerateContent
 from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
 from warmfront.wire.responses import Responses
@@ -31,7 +33,8 @@ __all__ = [
 ]
 
 FORMATS: dict[str, Format] = {
-    format.name: format for format in (AnthropicMessages(), ChatCompletions(), Responses())
+    format.name: format
+    for format in (AnthropicMessages(), ChatCompletions(), Responses(), Converse(), GenerateContent())
 }
 
 
@@ -44,6 +47,10 @@ def detect_format(url: str) -> Format | None:
 
 def guess_format(body: Json) -> Format | None:
     """The API that a request belongs to, for a body that comes without its URL."""
+    if "contents" in body:
+        return FORMATS["gemini"]
+    if any(name in body for name in ("modelId", "inferenceConfig", "toolConfig")):
+        return FORMATS["converse"]
     if "input" in body or "instructions" in body:
         return FORMATS["responses"]
     messages = body.get("messages")

@@ -147,19 +147,11 @@ def _tool_result(part: Json) -> Block:
         if isinstance(content, str)
         else [_block(nested, "tool") for nested in content or ()]
     )
-    frame = blocks.encode(blocks.fields(part, "content"))
     marker = blocks.marker_of(part)
     for block in inner:
         if block.marker:
             marker = replace(marker or block.marker, nested=True)
-    return Block(
-        "tool_result",
-        blocks.digest_of([frame, *[block.digest for block in inner]]),
-        len(frame) + sum([block.size for block in inner]),
-        True,
-        marker,
-        has_image=any(map(_has_image, inner)),
-    )
+    return blocks.result_block(blocks.fields(part, "content"), inner, marker)
 
 
 def _usage(counts: Json | None, model: str) -> Usage | None:

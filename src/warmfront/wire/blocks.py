@@ -79,6 +79,14 @@ def media_block(kind: str, part: Json, markable: bool = True) -> Block:
     return Block(kind, xxh3_64_digest(data), size, markable, marker_of(part), has_image=image)
 
 
+def result_block(frame: Any, inner: list[Block], marker: Marker | None = None) -> Block:
+    """A tool's result: the fields around its content, and the blocks inside."""
+    data = encode(frame)
+    digest = digest_of([data, *[block.digest for block in inner]])
+    size = len(data) + sum([block.size for block in inner])
+    return Block("tool_result", digest, size, True, marker, has_image=any(b.has_image for b in inner))
+
+
 def tool_block(tool: Json, name: object, markable: bool = True) -> Block:
     if tool.get("defer_loading"):
         return Block("deferred_tool", b"", 0, False, marker_of(tool), likeness=digest_of(name))
