@@ -1,0 +1,104 @@
+"""Version 1 of the log, as stored. docs/log.md describes it.
+
+A writer numbers each piece of a prompt and defines it once, in the line that first needs it.
+The numbers hold for one *run*: an unbroken series of lines by one process in one file.
+"""
+
+from msgspec import Raw, Struct
+
+from warmfront.journal.entry import Facts
+from warmfront.wire import Marker, Setting
+
+VERSION = 1
+EMPTY_LIST = 0  # the one number that needs no definition
+RUN_IDLE_SECONDS = 3600  # a writer that was idle for longer starts a new run, so readers may forget the old
+
+
+class Definition(Struct, array_like=True, omit_defaults=True, gc=False):
+    number: int
+
+
+class BlockDefinition(Definition, tag="block"):
+    kind: str
+    digest: bytes
+    size: int
+    markable: bool = True
+    likeness: bytes = b""
+    lines: bytes = b""
+    line_lengths: tuple[int, ...] = ()
+    # An earlier block's number, and how many of its first and last lines stand around `lines`.
+    like: tuple[int, int, int] | None = None
+    has_image: bool = False
+
+
+class SegmentDefinition(Definition, tag="segment"):
+    role: str
+    header: bytes
+    blocks: list[int]
+
+
+class ListDefinition(Definition, tag="list"):
+    """The list `start` with `items` appended. Each longer list on the way takes the next number."""
+
+    start: int
+    items: list[int]
+
+
+class SettingsDefinition(Definition, tag="settings"):
+    model: str
+    settings: tuple[Setting, ...]
+    mode: str
+    default_ttl: str
+    cache_key: bytes
+    partial: bool
+    may_think: bool
+    server_tools: bool
+    output_limit: int
+
+
+class ValueDefinition(Definition, tag="value"):
+    json: Raw
+
+
+class ObjectDefinition(Definition, tag="object"):
+    fields: dict[str, int]
+
+
+AnyDefinition = (
+    BlockDefinition
+    | SegmentDefinition
+    | ListDefinition
+    | SettingsDefinition
+    | ValueDefinition
+    | ObjectDefinition
+)
+
+
+class PlacedMarker(Struct, array_like=True, omit_defaults=True, gc=False):
+    segment: int
+    block: int
+    field: str
+    ttl: str = ""
+    nested: bool = False
+
+
+class Shape(Struct, omit_defaults=True, gc=False):
+    """An outline, by number. Markers stand apart, so that moving one defines nothing new."""
+
+    settings: int
+    head: list[int]
+    messages: int
+    markers: list[PlacedMarker] = []
+    tail_marker: Marker | None = None
+    body: dict[str, int] | None = None  # the request's fields, in a recorded log
+
+
+class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
+    warmfront: int  # the version, first on the line so that a log is recognised by its first bytes
+    run: str
+    serial: int
+    call: Facts
+    after: str = ""  # the run that this one ends
+    request: Shape | None = None
+    sent: Shape | None = None  # absent where the request went out as it came
+    define: list[AnyDefinition] = []
