@@ -36,13 +36,13 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     families: list[str]
     formats: list[str]
     models: str = ".*"
+    model_id: str = ""  # searched for in the name as it was given
     only_own_host: bool = False  # a gateway in front of this provider behaves otherwise
     rules: Fields = {}
 
-    def fits(self, family: str, format_name: str, model: str) -> bool:
-        return (
-            family in self.families and format_name in self.formats and bool(re.fullmatch(self.models, model))
-        )
+    def fits(self, family: str, format_name: str, model: str, given: str) -> bool:
+        named = re.fullmatch(self.models, model) and re.search(self.model_id, given.lower())
+        return family in self.families and format_name in self.formats and bool(named)
 
 
 class Provider(Struct, frozen=True, forbid_unknown_fields=True):

@@ -28,9 +28,7 @@ class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
     best_effort: bool = False  # a warm prefix may still miss
 
     marker_field: str = ""  # what warmfront writes: "cache_control", "prompt_cache_breakpoint", "cachePoint"
-    # Cache fields that this host answers with a 400. "tail_marker" is a top-level `cache_control`,
-    # and "ttl" is any lifetime on a marker.
-    refused_fields: tuple[str, ...] = ()
+    refused_fields: tuple[str, ...] = ()  # cache fields that this host answers with a 400; "ttl" on a marker
     max_markers: int = 4
     lookback: int = 20  # positions, the marker's own included
     merges_tool_runs: bool = False  # adjacent tool calls, or results, are one position

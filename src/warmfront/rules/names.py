@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 _BEDROCK_PREFIX = re.compile(
     r"^((global|us|us-gov|eu|apac|au|ca|jp|in)\.)?"
-    r"(anthropic|amazon|openai|meta|mistral|google|qwen|minimax|moonshot(ai)?|xai)\."
+    r"(anthropic|amazon|openai|meta|mistral|google|qwen|minimax|moonshot(ai)?|xai|deepseek|zai|nvidia|writer|cohere|ai21)\."
 )
 _RESELLER_PREFIX = re.compile(r"^(databricks|openai|anthropic)-(?=claude|gpt)")
 _FINE_TUNE = re.compile(r"^ft:([^:]+):.*")

@@ -84,6 +84,7 @@ class Listing:
         self._info: ModelInfo | None = None
         self._borrowed = False
         self._tariff = _tariff_for(rules, own)
+        self.is_own = self._tariff is not None
         self._source = "your rules"
         if self._tariff is None and not rules.self_hosted:
             self._tariff = _tariff_for(rules, catalogue().prices)

@@ -40,7 +40,7 @@ def resolve(overrides: Overrides, url: str, format_name: str, model: str, provid
     entry = data.providers[provider]
     own = _own_fields(overrides, provider, name)
 
-    services = [service for service in entry.serves if service.fits(family.name, format_name, like)]
+    services = [service for service in entry.serves if service.fits(family.name, format_name, like, given)]
     fields = {**_ASSUMED_LIFETIME, **(family.rules if services and family.rules else _UNDOCUMENTED)}
     if services:
         fields |= row or {}
@@ -98,7 +98,7 @@ def _family(model: str, provider: str | None, format_name: str) -> Family:
     family = data.family_of(model)
     if family.name != "other":
         return family
-    by_format = {"anthropic": "claude", "gemini": "gemini"}.get(format_name, "")
+    by_format = {"anthropic": "claude", "gemini": "gemini", "interactions": "gemini"}.get(format_name, "")
     for name in (data.providers[provider].family if provider else "", by_format):
         if name and (provider is None or _serves(provider, name, format_name)):
             return data.family_named(name)
@@ -114,6 +114,6 @@ def _provider_behind(family: Family, format_name: str, model: str, vendor_name: 
     """An unknown host is taken to relay to the model's vendor, unless it could run the model itself."""
     if family.home and (family.closed or vendor_name):
         for service in catalogue().providers[family.home].serves:
-            if service.fits(family.name, format_name, model) and not service.only_own_host:
+            if service.fits(family.name, format_name, model, model) and not service.only_own_host:
                 return family.home
     return "bedrock" if format_name == "converse" else _GATEWAY

@@ -65,8 +65,9 @@ class Rulebook:
         """None where a price is unknown. Each pass is priced by its own model and its own size."""
         total = None
         for part in usage.passes or (usage,):
-            model = part.model or usage.model
-            priced = self._answering(rules, model) if model else rules
+            priced = self._answering(rules, usage.model, False) if usage.model else rules
+            if part.model and part.model != usage.model:
+                priced = self._answering(rules, part.model, True)
             prices = self.prices(priced, part.prompt_tokens, time, part.tier or usage.tier)
             cost = prices.cost(part) if prices else None
             if cost is None:
@@ -87,14 +88,12 @@ class Rulebook:
         when = datetime.fromtimestamp(min(max(period, 0), _LAST_PERIOD) * _PRICE_PERIOD, UTC)
         return self._listing(rules).ladder(when, tier)
 
-    def _find_answering(self, rules: Rules, model: str) -> Rules:
+    def _find_answering(self, rules: Rules, model: str, other_pass: bool) -> Rules:
         """The rules of the model that a reply names: behind a deployment, a router or a fallback."""
-        own = self._overrides.prices
-        if canonical(model) == rules.model or rules.model in own or f"{rules.provider}:{rules.model}" in own:
+        if canonical(model) == rules.model or (not other_pass and self._listing(rules).is_own):
             return rules
-        url = rules.price_source if rules.price_source.startswith("https://") else ""
-        answering = self.resolve(
-            url, rules.format, model, None if rules.provider == "gateway" else rules.provider
-        )
-        priced = self.prices(answering) is not None
-        return answering if priced or answering.family == rules.family == "claude" else rules
+        relayed = rules.provider == "gateway"
+        url, provider = (rules.price_source, None) if relayed else ("", rules.provider)
+        answering = self.resolve(url, rules.format, model, provider)
+        # A reply may spell the requested model in a way that no price list does.
+        return answering if other_pass or self.prices(answering) else rules

@@ -8,6 +8,7 @@ from warmfront.wire.chat import ChatCompletions
 from warmfront.wire.converse import Converse
 from warmfront.wire.format import Format, UnreadableRequest
 from warmfront.wire.gemini import GenerateContent
+from warmfront.wire.interactions import Interactions
 from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
 from warmfront.wire.responses import Responses
@@ -34,8 +35,16 @@ __all__ = [
 
 FORMATS: dict[str, Format] = {
     format.name: format
-    for format in (AnthropicMessages(), ChatCompletions(), Responses(), Converse(), GenerateContent())
+    for format in (
+        AnthropicMessages(),
+        ChatCompletions(),
+        Responses(),
+        Converse(),
+        GenerateContent(),
+        Interactions(),
+    )
 }
+_INTERACTIONS_ONLY = ("generation_config", "system_instruction", "previous_interaction_id")
 
 
 @lru_cache(maxsize=256)
@@ -51,6 +60,8 @@ def guess_format(body: Json) -> Format | None:
         return FORMATS["gemini"]
     if any(name in body for name in ("modelId", "inferenceConfig", "toolConfig")):
         return FORMATS["converse"]
+    if "input" in body and any(name in body for name in _INTERACTIONS_ONLY):
+        return FORMATS["interactions"]
     if "input" in body or "instructions" in body:
         return FORMATS["responses"]
     messages = body.get("messages")

@@ -53,7 +53,6 @@ class Converse(Format):
         bare = _bare(part)
         if edit.marker is None:
             return [bare] if bare else []
-        # An empty `ttl` is refused, so the default lifetime is left unsaid.
         ttl = {"ttl": edit.marker.ttl} if edit.marker.ttl else {}
         return [{**bare, CACHE_POINT: {"type": "default", **ttl}}]
 
@@ -179,7 +178,9 @@ def _without_points(content: list[Json]) -> list[Json]:
 def _block(part: Json, role: str) -> Block:
     if CACHE_POINT not in part:
         return _unmarked_block(part, role)
-    marker = Marker(CACHE_POINT, part[CACHE_POINT].get("ttl") or "")
+    # An empty `ttl` is not the default: Bedrock refuses it like any unknown lifetime.
+    point = part[CACHE_POINT]
+    marker = Marker(CACHE_POINT, (point["ttl"] or "empty") if "ttl" in point else "")
     if len(part) == 1:
         return Block("cache_point", b"", 0, False, marker)
     return replace(_unmarked_block(_bare(part), role), marker=marker)

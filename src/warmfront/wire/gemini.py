@@ -91,11 +91,16 @@ class GenerateContent(Format):
 
     def _read_usage(self, response: Json) -> Usage | None:
         counts = {camel(name): value for name, value in (field(response, "usageMetadata") or {}).items()}
+        prompt, total = count(counts, "promptTokenCount"), count(counts, "totalTokenCount") or 0
+        tool_results = count(counts, "toolUsePromptTokenCount") or 0
+        output = (count(counts, "candidatesTokenCount") or 0) + (count(counts, "thoughtsTokenCount") or 0)
+        if prompt is None and total > output + tool_results:  # as with some documents given by URL
+            prompt = total - output - tool_results
         return read_usage(
-            prompt=count(counts, "promptTokenCount"),
+            prompt=prompt,
             cached=count(counts, "cachedContentTokenCount"),
-            tool_results=count(counts, "toolUsePromptTokenCount"),
-            output=(count(counts, "candidatesTokenCount") or 0) + (count(counts, "thoughtsTokenCount") or 0),
+            tool_results=tool_results,
+            output=output,
             model=field(response, "modelVersion"),
             tier=counts.get("serviceTier") or counts.get("trafficType"),
         )

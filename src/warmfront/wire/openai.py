@@ -78,19 +78,31 @@ def read_usage(response: Json) -> Usage | None:
         for ttl in (_TTLS if split else ())
         if (tokens := count(split, f"ttl_{ttl}_tokens", f"ephemeral_{ttl}_input_tokens"))
     }
-    fresh = total - (read or 0) - (write or 0)
+    output = count(counts, "completion_tokens", "output_tokens") or 0
+    cached = (read or 0) + (write or 0)
+    unlisted = (count(counts, "total_tokens") or 0) - total - output
+    inconsistent = False
+    if cached and unlisted == cached:  # the grand total shows that this host's input count leaves them out
+        fresh = total
+    elif cached <= total:
+        # Gemini and xAI count thinking in the grand total only.
+        fresh, output = total - cached, output + max(0, unlisted)
+    elif read and read == write and read <= total:
+        # OpenRouter bills a new Gemini cache object as a read, and its storage as a write of the same tokens.
+        fresh, write, inconsistent = total - read, 0, True
+    else:  # cache counts above the input count cannot be part of it
+        fresh, inconsistent = total, True
     tier = response.get("service_tier")
     return Usage(
         read or 0,
         write or 0,
-        # Cache counts above the input count mean that this host's input count leaves them out.
-        total if fresh < 0 else fresh,
-        count(counts, "completion_tokens", "output_tokens") or 0,
+        fresh,
+        output,
         by_ttl,
         cache_reported=read is not None or write is not None,
-        inconsistent=fresh < 0,
+        inconsistent=inconsistent,
         model=str(response.get("model") or ""),
-        tier=tier if tier in ("flex", "priority", "fast") else "",
+        tier=tier if tier in ("flex", "priority", "fast", "ultrafast") else "",
     )
 
 
