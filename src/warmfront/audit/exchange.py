@@ -1,6 +1,6 @@
 """One call to a model, in the same terms whichever log it came from."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -12,13 +12,15 @@ class Source(Struct, frozen=True, order=True, gc=False):
     """Where a call stands in a log."""
 
     file: str
-    line: int  # from 1; in a file that is one JSON document, the call's number
+    line: int  # from 1; 0 means the file as a whole
+    item: int = 0  # from 1, where one JSON value holds many calls
+    offset: int = 0  # of the line, in bytes
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return self.file + (f":{self.line}" if self.line else "") + (f"#{self.item}" if self.item else "")
 
 
-class Exchange(Struct, kw_only=True, gc=False):
+class Exchange(Struct, kw_only=True, omit_defaults=True, gc=False):
     """A log may lack the prompt (`outline`), the counters (`usage`) or the clock (`time`)."""
 
     source: Source
@@ -45,8 +47,8 @@ class Exchange(Struct, kw_only=True, gc=False):
     approximate: bool = False
     # Calls with the same non-zero identity are one call, logged again.
     identity: int = 0
-    # Whatever the `annotate` hook of the reader made of the request's text.
-    notes: Any = None
+    # A batch logs a request and its result in two files. This is the id that pairs them.
+    batch_id: str = ""
 
     @property
     def succeeded(self) -> bool:

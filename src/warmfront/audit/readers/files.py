@@ -1,0 +1,172 @@
+"""From what the user names to open streams of bytes: paths, folders, globs, pipes and URLs."""
+
+import codecs
+import glob
+import gzip
+import io
+import json
+import lzma
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+from msgspec import Struct
+
+from warmfront.audit.exchange import UnreadableLog
+
+BUFFER = 1 << 20
+READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+
+_LOG_NAME = re.compile(r"\.(jsonl?|ndjson|har|log)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I)
+
+
+class LogFile(Struct, frozen=True):
+    name: str  # as shown to the user
+    location: str  # an absolute path or a URL, which means the same on every worker
+    size: int
+
+
+class _Pieces(io.RawIOBase):
+    """A stream over a function that returns the next bytes, or none at the end."""
+
+    def __init__(self, next_piece: Callable[[], bytes]) -> None:
+        self._next_piece = next_piece
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(self._next_piece())
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _unzstd(stream: IO[bytes]) -> Callable[[], bytes]:
+    """zstandard's own stream reader ends in silence where a file is cut off."""
+
+    def pieces() -> Iterator[bytes]:
+        frame = None
+        data = b""
+        # Small reads bound what one step can unpack to.
+        while data := data or stream.read(1024):
+            frame = frame or zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
+            if piece := frame.decompress(data):
+                yield piece
+            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+        if frame:
+            raise EOFError("Compressed file ended before the end-of-stream marker was reached")
+
+    unpacked = pieces()
+    return lambda: next(unpacked, b"")
+
+
+def _unpacked(stream: IO[bytes], magic: bytes) -> Callable[[], bytes] | None:
+    # read1 hands over all that precedes the damage in a cut-off file.
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=stream).read1
+    if magic.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(stream).read1
+    return _unzstd(stream) if magic.startswith(b"\x28\xb5\x2f\xfd") else None
+
+
+@contextmanager
+def open_log(file: LogFile) -> Iterator[io.BufferedReader]:
+    """The file as UTF-8. The stream can seek only if that is how the file is stored."""
+    with ExitStack() as stack:
+        raw: Any = _fsspec().open(file.location).open() if is_url(file.location) else io.FileIO(file.location)
+        stream: Any = stack.enter_context(io.BufferedReader(raw, BUFFER))
+        if next_piece := _unpacked(stream, stream.peek(6)[:6]):
+            stream = io.BufferedReader(_Pieces(next_piece), BUFFER)
+        if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "replace")
+            stack.enter_context(text)
+            stream = io.BufferedReader(_Pieces(lambda: text.read(BUFFER).encode()), BUFFER)
+        yield stream
+
+
+def is_url(name: str) -> bool:
+    return re.match(r"[a-z][a-z0-9+]+://", name) is not None
+
+
+def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[LogFile]:
+    """Each file once, in the order named. What can be read only once is copied into `scratch`."""
+    files: dict[str, LogFile] = {}
+    for number, path in enumerate(map(os.fspath, paths)):
+        try:
+            found = list(_remote(path) if is_url(path) else _local(path, scratch / f"input-{number}"))
+        except OSError as error:
+            raise UnreadableLog(f"{path}: {error.strerror or error}") from error
+        if not found:
+            raise UnreadableLog(f"{path}: no log files there (*.jsonl, *.ndjson, *.json, *.har, *.log)")
+        for file in found:
+            files.setdefault(file.location, file)
+    return list(files.values())
+
+
+def _local(path: str, spool: Path) -> Iterator[LogFile]:
+    if path == "-":
+        yield _spooled("<stdin>", sys.stdin.buffer, spool)
+        return
+    is_pattern = glob.has_magic(path) and not os.path.exists(path)
+    path = os.path.expanduser(path)
+    for match in sorted(glob.glob(path, recursive=True)) if is_pattern else [path]:
+        if os.path.isdir(match):
+            inside = (str(Path(folder, name)) for folder, _, names in os.walk(match) for name in names)
+            for name in sorted(filter(_LOG_NAME.search, inside)):
+                if os.path.isfile(name):
+                    yield _stored(name)
+        elif os.path.isfile(match):
+            yield _stored(match)
+        else:
+            with open(match, "rb") as pipe:
+                yield _spooled(match, pipe, spool)
+
+
+def _stored(path: str) -> LogFile:
+    name = os.fsencode(path).decode(errors="replace")
+    return LogFile(name, os.path.realpath(path), os.path.getsize(path))
+
+
+def _spooled(name: str, stream: IO[bytes], spool: Path) -> LogFile:
+    with spool.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return LogFile(name, str(spool), spool.stat().st_size)
+
+
+def _remote(url: str) -> Iterator[LogFile]:
+    try:
+        system, path = _fsspec().url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise UnreadableLog(f"{url}: {error}") from error
+    named = False
+    if glob.has_magic(path) and not url.startswith("http"):
+        found = system.glob(path, detail=True)
+    elif (info := system.info(path))["type"] == "file":
+        found, named = {path: info}, True
+    else:
+        found = {
+            name: info for name, info in system.find(path, detail=True).items() if _LOG_NAME.search(name)
+        }
+    for name, info in sorted(found.items()):
+        if info["type"] == "file":
+            location = url if named else system.unstrip_protocol(name)
+            # A signed URL carries its credential in the query, which no report may show.
+            shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", location)
+            yield LogFile(shown, location, info["size"] or 0)
+
+
+def _fsspec() -> Any:
+    try:
+        import fsspec  # type: ignore[import-untyped, unused-ignore]
+    except ImportError as error:
+        raise UnreadableLog("reading a URL needs fsspec: pip install 'warmfront[cluster]'") from error
+    return fsspec

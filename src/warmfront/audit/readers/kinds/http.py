@@ -1,0 +1,159 @@
+"""Exchange logs and bare bodies: what went over HTTP, as it went."""
+
+from base64 import b64decode
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit, urlunsplit
+
+from msgspec import Struct
+
+from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.audit.readers.reader import Found, Reader, Row, identity
+from warmfront.audit.readers.rows import BadRow, embedded
+from warmfront.audit.readers.times import Time
+from warmfront.wire import FORMATS, Format, Json, StreamMeter, detect_format, guess_format
+
+Label = str | int | None
+# A reply's JSON, the events of its stream, or the stream's bytes.
+Reply = Json | list[Any] | bytes | None
+
+
+class HttpReader(Reader[Row]):
+    def call(self, source: Source, url: str, body: Any, reply: Reply, **fields: Any) -> Exchange | Skip:
+        """The call behind a request and its reply, either of which may be missing."""
+        url, endpoint = _public(url)
+        format = detect_format(url) if endpoint else _guess(body, reply)
+        if format is None:
+            if endpoint:
+                return Skip("unsupported", endpoint, source)
+            raise BadRow("has no URL, and its request is of no known API")
+        response = merged(format, reply)
+        usage = format.usage(response) if response else None
+        exchange = Exchange(
+            source=source, kind=self.kind, format=format.name, model=usage.model if usage else "",
+            url=url, usage=usage, **fields,
+        )  # fmt: skip
+        self.with_prompt(exchange, body)
+        if exchange.succeeded and not usage and response.get("error"):
+            exchange.status = 500
+        if exchange.succeeded and not usage and not exchange.outline:
+            raise BadRow(f"has neither a readable {format.name} request nor token counts")
+        reply_id = response.get("id") or response.get("responseId")
+        if isinstance(reply_id, str) and not exchange.identity:
+            # Test servers give every reply the same id, so the id alone does not make a repeat.
+            last = exchange.outline.segments if exchange.outline else ()
+            prompt = b"".join([segment.atoms for segment in last])
+            exchange.identity = identity(reply_id, exchange.time, exchange.scope, usage, prompt)
+        return exchange
+
+
+def merged(format: Format, reply: Reply) -> Json:
+    """A reply or a stream as one JSON object, as far as metering needs it."""
+    if reply is None or isinstance(reply, dict):
+        return reply or {}
+    meter = StreamMeter(format)
+    if isinstance(reply, bytes):
+        meter.feed(reply)
+    else:
+        try:
+            for event in reply:
+                meter.add(event)
+        except (AttributeError, TypeError) as error:
+            raise BadRow("its reply is a list of something other than stream events") from error
+    return meter.response()
+
+
+def reply_of(value: Any) -> Reply:
+    value = embedded(value)
+    if isinstance(value, str):
+        return value.encode()
+    return value if isinstance(value, dict | list) else None
+
+
+@lru_cache(maxsize=256)
+def _public(url: str) -> tuple[str, str]:
+    """The URL without the places that hold keys, and its endpoint unless it is only a base URL."""
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError as error:
+        raise BadRow("its URL is not valid") from error
+    host = parts.netloc.rpartition("@")[2]
+    is_base = parts.path.rstrip("/") in ("", "/v1")
+    return urlunsplit((parts.scheme, host, parts.path, "", "")), "" if is_base else host + parts.path
+
+
+def _guess(body: Any, reply: Reply) -> Format | None:
+    """Anthropic's and OpenAI's requests can look alike, but their usage is counted differently."""
+    format = guess_format(body) if isinstance(body, dict) else None
+    if format and format.name not in ("anthropic", "chat"):
+        return format
+    if isinstance(reply, bytes):
+        return FORMATS["anthropic" if b"message_start" in reply[:200] else "chat"] if format else None
+    if isinstance(reply, dict) and isinstance(counts := reply.get("usage"), dict):
+        if "prompt_tokens" in counts:
+            return FORMATS["chat"]
+        if "input_tokens" in counts:
+            return FORMATS["responses" if "input_tokens_details" in counts else "anthropic"]
+    return format
+
+
+def label(value: Label) -> str:
+    return "" if value is None else str(value)
+
+
+class _Record(Struct):
+    request: Any
+    response: Any = None
+    response_sse: str | None = None
+    response_b64: str | None = None
+    time: Time = None
+    url: str | None = None
+    status: int | None = None
+    scope: Label = None
+    route: Label = None
+    conversation: Label = None
+    ttft: float | None = None
+    duration: float | None = None
+
+
+class ExchangeReader(HttpReader[_Record]):
+    kind = "exchange"
+    shape = _Record
+
+    @staticmethod
+    def claims(row: Json) -> bool:
+        return "request" in row
+
+    def read(self, row: _Record, source: Source) -> Found:
+        reply = reply_of(row.response_sse or row.response)
+        if row.response_b64:
+            try:
+                reply = b64decode(row.response_b64)
+            except ValueError as error:
+                raise BadRow("`response_b64` is not base64") from error
+        yield self.call(
+            source, row.url or "", embedded(row.request), reply,
+            time=self.time(row.time, source), status=200 if row.status is None else row.status,
+            scope=label(row.scope), route=label(row.route), conversation=label(row.conversation),
+            ttft=row.ttft, duration=row.duration,
+        )  # fmt: skip
+
+
+class BodyReader(HttpReader[Json]):
+    """A request alone, a reply alone, or a request with the reply's `usage` and a time added."""
+
+    kind = "bodies"
+    shape = dict
+
+    @staticmethod
+    def claims(row: Json) -> bool:
+        if "messages" in row or "contents" in row:
+            return isinstance(row.get("messages", row.get("contents")), list)
+        return "model" in row and ("input" in row or isinstance(row.get("usage"), dict))
+
+    def read(self, row: Json, source: Source) -> Found:
+        stamp = next((row[key] for key in ("time", "ts", "timestamp", "created") if key in row), None)
+        is_request = "messages" in row or "contents" in row or "input" in row
+        reply = row if "usage" in row else reply_of(row.get("response"))
+        time = self.time(stamp if isinstance(stamp, int | float | str) else None, source)
+        yield self.call(source, "", row if is_request else None, reply, time=time)

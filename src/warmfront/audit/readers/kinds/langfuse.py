@@ -1,0 +1,92 @@
+"""Langfuse's observations, from a trace download, an export or its API."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from warmfront.audit.exchange import Exchange, Source
+from warmfront.audit.readers.kinds.spans import SpanReader
+from warmfront.audit.readers.reader import Found, elapsed, identity, inclusive_usage, native_format
+from warmfront.audit.readers.rows import embedded
+from warmfront.audit.readers.times import Time
+from warmfront.wire import Json, Usage
+
+_READ = (
+    "input_cache_read", "input_cached_tokens", "cache_read_input_tokens", "prompt_details.cache_read",
+    "cache_read.input_tokens",
+)  # fmt: skip
+_WRITE = (
+    "input_cache_creation", "input_cache_write_tokens", "cache_creation_input_tokens",
+    "prompt_details.cache_write", "cache_creation.input_tokens",
+)  # fmt: skip
+
+
+class _Observation(Struct, rename="camel"):
+    id: str
+    type: str
+    trace_id: str | None = None
+    parent_observation_id: str | None = None
+    start_time: Time = None
+    end_time: Time = None
+    completion_start_time: Time = None
+    level: str | None = None
+    model: str | None = None
+    input: Any = None
+    usage_details: dict[str, int | None] | None = None
+    usage: Json | None = None
+
+
+class LangfuseReader(SpanReader[_Observation]):
+    """Each observation comes as a row."""
+
+    kind = "langfuse"
+    shape = _Observation
+
+    @staticmethod
+    def claims(row: Json) -> bool:
+        return "traceId" in row and "type" in row and "startTime" in row
+
+    def read(self, row: _Observation, source: Source) -> Found:
+        call = self._call(row, source) if row.type.upper() == "GENERATION" else None
+        return self.add(row.trace_id or "", row.id, row.parent_observation_id or "", call)
+
+    def _call(self, row: _Observation, source: Source) -> Exchange:
+        start, model = self.time(row.start_time, source), row.model or ""
+        usage = _usage(row.usage_details or row.usage or {})
+        exchange = Exchange(
+            source=source, kind=self.kind, format=native_format(model), model=model, time=start, usage=usage,
+            status=500 if row.level == "ERROR" and not usage else 200, approximate=True,
+            ttft=elapsed(start, self.time(row.completion_start_time, source)),
+            duration=elapsed(start, self.time(row.end_time, source)), identity=identity(row.trace_id, row.id),
+        )  # fmt: skip
+        if not self.with_messages(exchange, _prompt(embedded(row.input))).outline:
+            exchange.conversation = row.trace_id or ""
+        return exchange
+
+
+def _usage(details: Json) -> Usage | None:
+    counts = {key: value for key, value in details.items() if isinstance(value, int)}
+    read, write = (next((counts[key] for key in keys if key in counts), None) for keys in (_READ, _WRITE))
+    prompt, output = counts.get("input", counts.get("input_tokens", 0)), counts.get("output", 0)
+    # Langfuse's own rule is that no two keys overlap, but some integrations leave cached tokens in
+    # `input`. The total tells which.
+    if counts.get("total") != prompt + output and "prompt_details.cache_read" not in counts:
+        others = {key: count for key, count in counts.items() if key not in (*_READ, *_WRITE, "input_tokens")}
+        prompt += (read or 0) + (write or 0) + others.get("input_audio", 0)
+        output += sum(count for key, count in others.items() if key.startswith("output_"))
+    return inclusive_usage(prompt, read, write, output) if prompt else None
+
+
+def _prompt(logged: Any) -> Any:
+    """The LangChain integration appends the tools as messages, and keeps tool calls in a field of its own."""
+    if not isinstance(logged, list) or not all(isinstance(item, dict) and "role" in item for item in logged):
+        return logged if isinstance(logged, dict) else None
+    tools, messages = [], []
+    for message in logged:
+        if message["role"] == "tool" and isinstance(message.get("content"), dict):
+            tools.append(message["content"])
+        else:
+            extra = message.get("additional_kwargs")
+            plain = {key: value for key, value in message.items() if key != "additional_kwargs"}
+            messages.append({**plain, **extra} if isinstance(extra, dict) else plain)
+    return {"tools": tools, "messages": messages} if messages else None

@@ -1,0 +1,56 @@
+"""warmfront's own log."""
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from warmfront.audit.exchange import Exchange, Source
+from warmfront.audit.readers.reader import Context, Found, Reader, identity
+from warmfront.audit.readers.rows import BadRow
+from warmfront.journal import BadRecord, Decoder, is_record
+from warmfront.wire import FORMATS, Json
+
+
+class OwnReader(Reader[Raw]):
+    kind = "warmfront"
+    shape = Raw
+    stateless = False
+    skims = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._decoder = Decoder()
+
+    @staticmethod
+    def claims(row: Json) -> bool:
+        return "warmfront" in row
+
+    def typed(self, row: Json) -> Raw:
+        return Raw(encode({"warmfront": None, **row}))
+
+    def is_familiar(self, row: Raw) -> bool:
+        return is_record(bytes(memoryview(row)[:64]))
+
+    def read(self, row: Raw, source: Source) -> Found:
+        try:
+            entry = self._decoder.decode(bytes(row))
+        except BadRecord as error:
+            raise BadRow(str(error)) from None
+        if entry.format not in FORMATS:
+            raise BadRow(f"a call in the {entry.format!r} format, which this warmfront does not know")
+        if entry.incomplete:
+            self.context.caveats.setdefault(
+                "incomplete",
+                f"Some lines of {source.file} build on earlier ones that are missing or out of place, "
+                "so only their token counts are used.",
+            )
+        if entry.partial:
+            self.context.caveats["partial"] = "Some replies were cut off, so their token counts may be short."
+        if entry.sent_body:
+            self.context.keep(source, entry.sent_body)
+        yield Exchange(
+            source=source, kind=self.kind, format=entry.format, model=entry.model,
+            time=self.time(entry.time, source), url=entry.url, provider=entry.provider, scope=entry.scope,
+            route=entry.route, status=entry.status, usage=entry.usage, ttft=entry.ttft, duration=entry.duration,
+            outline=entry.sent, original=None if entry.outline is entry.sent else entry.outline,
+            is_ping=entry.ping, identity=identity(entry.id),
+        )  # fmt: skip

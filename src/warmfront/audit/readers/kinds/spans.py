@@ -1,0 +1,70 @@
+"""What tracing formats share: nested instrumentations report one call several times."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from warmfront.audit.exchange import Exchange
+from warmfront.audit.readers.reader import Context, Found, Reader, Row
+from warmfront.wire import Json, guess_format
+
+OPEN_TRACES = 2_000  # a trace is complete once this many others have begun after it
+
+
+class _Trace:
+    def __init__(self) -> None:
+        self.parents: dict[str, str] = {}
+        self.calls: dict[str, Exchange] = {}
+
+    def ancestors(self, span: str) -> Iterator[str]:
+        seen = {span}
+        while (span := self.parents.get(span, "")) and span not in seen:
+            seen.add(span)
+            yield span
+
+    def innermost(self) -> Iterator[Exchange]:
+        """Only the innermost span with counts has the cache's, and outer ones may sum several calls."""
+        counted = {span for span, call in self.calls.items() if call.usage}
+        outer = {
+            ancestor
+            for span in self.calls
+            for ancestor in self.ancestors(span)
+            if span in counted or ancestor not in counted
+        }
+        counted -= outer
+        for span, call in self.calls.items():
+            if span not in outer and (call.usage or counted.isdisjoint(self.ancestors(span))):
+                yield call
+
+
+class SpanReader(Reader[Row]):
+    stateless = False
+    caveat = (
+        "Traces restate a prompt and may leave out its markers and tools, "
+        "so causes found in them are less sure than in a log of the requests themselves."
+    )
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._traces: dict[str, _Trace] = {}
+
+    def add(self, trace_id: str, span: str, parent: str, call: Exchange | None) -> Found:
+        trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, _Trace())
+        trace.parents[span] = parent
+        if call:
+            trace.calls[span] = call
+        if len(self._traces) > OPEN_TRACES:
+            return self._traces.pop(next(iter(self._traces))).innermost()
+        return ()
+
+    def finish(self) -> Found:
+        return (call for trace in self._traces.values() for call in trace.innermost())
+
+    def with_messages(self, exchange: Exchange, prompt: Any) -> Exchange:
+        """`prompt` is a request's body or its list of messages."""
+        body: Json = prompt if isinstance(prompt, dict) else {"messages": prompt}
+        body = {**body, "model": exchange.model}
+        if prompt and (format := guess_format(body)):
+            native, exchange.format = exchange.format, format.name
+            if not self.with_prompt(exchange, body).outline:
+                exchange.format = native
+        return exchange

@@ -1,0 +1,129 @@
+"""Puts calls in time order within bounded memory: sorted runs on disk, merged as they are read."""
+
+import heapq
+import math
+import pickle
+from collections.abc import Iterator
+from operator import itemgetter
+
+import zstandard
+from msgspec import Struct, msgpack
+
+from warmfront.audit.exchange import Exchange, Source
+
+# The calls of a page share the segments that they have in common, so large pages are cheaper. But
+# one page of every run that spans the present is in memory, so shuffled logs get small ones.
+_PAGE, _SHUFFLED_PAGE = 1_024, 64
+REMEMBERED = 250_000  # a repeat is recognised at least this many calls after its original
+
+_decode = msgpack.Decoder(list[Exchange]).decode
+
+
+class Run(Struct):
+    """Calls in time order, packed."""
+
+    start: float
+    pages: list[bytes]
+
+
+class StoredRun(Struct):
+    start: float
+    pages: list[tuple[int, int]]  # offset and size in the timeline's file
+    lines_before: int  # in the pieces of the same file that come before this run's
+
+
+def pack(exchanges: list[Exchange]) -> Run:
+    """Takes calls in the order of their files, and strips them of their outlines."""
+    keys = _sort_keys(exchanges)
+    quarter = len(keys) // 4 + 1
+    size = _PAGE if max(keys[:quarter]) <= min(keys[-quarter:]) else _SHUFFLED_PAGE
+    ordered = sorted(zip(keys, exchanges, strict=True), key=itemgetter(0))
+    compress = zstandard.ZstdCompressor(level=-1).compress
+    pages = []
+    for first in range(0, len(ordered), size):
+        page_keys, calls = zip(*ordered[first : first + size], strict=True)
+        # Pickle keeps shared segments shared. MessagePack is several times faster for the rest.
+        outlines = [(call.outline, call.original) for call in calls]
+        for call in calls:
+            call.outline = call.original = None
+        pages.append(compress(pickle.dumps((page_keys, outlines, msgpack.encode(calls)))))
+    return Run(ordered[0][0], pages)
+
+
+def _sort_keys(exchanges: list[Exchange]) -> list[float]:
+    """A call with no time stays beside its neighbours. A file with no times comes after the others."""
+    first: dict[str, float] = {}
+    for call in exchanges:
+        if call.time is not None:
+            first.setdefault(call.source.file, call.time)
+    keys = []
+    for call in exchanges:
+        if call.time is not None:
+            first[call.source.file] = call.time
+        keys.append(first.get(call.source.file, math.inf))
+    return keys
+
+
+class Timeline:
+    """Each call once, in time order. It can be read again, also by another process on this machine."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._runs: list[StoredRun] = []
+        self.repeats: dict[str, int] = {}  # by kind of log, as of the last complete reading
+
+    def add(self, run: Run, lines_before: int = 0) -> None:
+        with open(self._path, "ab") as file:
+            pages = [(file.tell(), file.write(page)) for page in run.pages]
+        self._runs.append(StoredRun(run.start, pages, lines_before))
+
+    def __iter__(self) -> Iterator[Exchange]:
+        recent: set[int] = set()
+        older: set[int] = set()
+        repeats: dict[str, int] = {}
+        held = None
+        for call in self._merged():
+            if same := call.identity:
+                if same in recent or same in older:
+                    repeats[call.kind] = repeats.get(call.kind, 0) + 1
+                    if held and held.identity == same and call.outline and not held.outline:
+                        held = call
+                    continue
+                recent.add(same)
+                if len(recent) >= REMEMBERED:
+                    older, recent = recent, set()
+            if held:
+                yield held
+            held = call
+        self.repeats = repeats
+        if held:
+            yield held
+
+    def _merged(self) -> Iterator[Exchange]:
+        # Unlike heapq.merge, this opens a run only when its time has come.
+        heap: list[tuple[float, int, Exchange | None, Iterator[tuple[float, Exchange]]]]
+        heap = [(run.start, number, None, self._calls(run)) for number, run in enumerate(self._runs)]
+        heapq.heapify(heap)
+        while heap:
+            _, number, call, rest = heap[0]
+            if call:
+                yield call
+            if following := next(rest, None):
+                heapq.heapreplace(heap, (following[0], number, following[1], rest))
+            else:
+                heapq.heappop(heap)
+
+    def _calls(self, run: StoredRun) -> Iterator[tuple[float, Exchange]]:
+        for offset, size in run.pages:
+            with open(self._path, "rb") as file:
+                file.seek(offset)
+                keys, outlines, packed = pickle.loads(zstandard.decompress(file.read(size)))
+            for key, (outline, original), call in zip(keys, outlines, _decode(packed), strict=True):
+                call.outline, call.original = outline, original
+                if run.lines_before:
+                    call.source = moved(call.source, run.lines_before)
+                yield key, call
+
+
+def moved(source: Source, lines: int) -> Source:
+    return Source(source.file, source.line and source.line + lines, source.item, source.offset)
