@@ -1,0 +1,1 @@
+"""The reverse proxy, which brings the engine to programs in any language."""

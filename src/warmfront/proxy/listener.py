@@ -1,0 +1,36 @@
+"""Serves one handler over HTTP."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from yarl import URL
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+# Bearer tokens from some identity providers pass aiohttp's default of 8 KB.
+MAX_HEADER_BYTES = 64 * 2**10
+
+
+@asynccontextmanager
+async def listening(handler: Handler, host: str, port: int, grace: float) -> AsyncIterator[str]:
+    """Gives the server's URL. On leaving, calls in progress get `grace` seconds to finish.
+
+    Request bodies reach the handler as they were sent, and a client that leaves cancels it.
+    """
+    server = web.Server(
+        handler,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    # aiohttp waits out its timeout twice, and takes zero to mean for ever.
+    runner = web.ServerRunner(server, shutdown_timeout=max(grace / 2, 0.001))
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, backlog=2048).start()
+        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,31 @@
+"""A fake provider that the real SDKs can call, and an assertion that requests keep their prefix."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from warmfront.testing.answer import Answer
+    from warmfront.testing.ledger import Bill, Call
+    from warmfront.testing.provider import FakeProvider
+    from warmfront.testing.replies import Failure, Refused, Reply, ToolCall
+
+__all__ = ["Answer", "Bill", "Call", "Failure", "FakeProvider", "Refused", "Reply", "ToolCall"]
+
+# pytest imports this package in every project that has warmfront installed, so names load on first use.
+_HOMES = {
+    "Answer": "answer",
+    "Bill": "ledger",
+    "Call": "ledger",
+    "Failure": "replies",
+    "FakeProvider": "provider",
+    "Refused": "replies",
+    "Reply": "replies",
+    "ToolCall": "replies",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
