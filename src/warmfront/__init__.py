@@ -4,12 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from warmfront.clients import wrap
+    from warmfront.clients import prewarm, route, stats, wrap
+    from warmfront.clients.summarizers import summarizer
     from warmfront.engine import Engine, Plan, strip
-    from warmfront.prompt import Conversation, Prompt
-    from warmfront.rules import Rulebook, break_even
+    from warmfront.prompt import Conversation, Prompt, serialize
+    from warmfront.rules import Rulebook, break_even, break_even_reuses
 
-__all__ = ["Conversation", "Engine", "Plan", "Prompt", "Rulebook", "break_even", "strip", "wrap"]
+__all__ = [
+    "Conversation",
+    "Engine",
+    "Plan",
+    "Prompt",
+    "Rulebook",
+    "break_even",
+    "break_even_reuses",
+    "prewarm",
+    "route",
+    "serialize",
+    "stats",
+    "strip",
+    "summarizer",
+    "wrap",
+]
 
 # Names load on first use, so that importing the package costs a program nothing.
 _HOMES = {
@@ -19,7 +35,13 @@ _HOMES = {
     "Prompt": "prompt",
     "Rulebook": "rules",
     "break_even": "rules",
+    "break_even_reuses": "rules",
+    "prewarm": "clients",
+    "route": "clients",
+    "serialize": "prompt",
+    "stats": "clients",
     "strip": "engine",
+    "summarizer": "clients.summarizers",
     "wrap": "clients",
 }
 

@@ -69,8 +69,8 @@ class Prefix:
         self.root = hash((scope, rules.provider, rules.model))
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
-        self._ends = list(accumulate(counts))
-        self._sizes = list(accumulate(map(_size, segments), initial=0))
+        self._ends: list[int] = list(accumulate(counts))
+        self._sizes: list[int] = list(accumulate(map(_size, segments), initial=0))
         self.end, self.size = self._ends[-1], self._sizes[-1]
 
     def key(self, position: int, cuts: tuple[int, ...] = ()) -> int:

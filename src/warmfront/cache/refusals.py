@@ -58,6 +58,8 @@ def _misplaced(prefix: Prefix, own: OwnMarker) -> str | None:
     if own.top_level:
         return None if rules.tail_marker else f"this host does not take a top-level {field}"
     block = prefix.segments[own.segment].blocks[own.block]
+    if field == "cachePoint" and not prefix.takes_marker(own.segment, block):
+        return "a cache point stands where Bedrock takes none"
     if block.kind in ("thinking", "deferred_tool"):
         return f"a marker stands on a {block.kind.replace('_', ' ')} block"
     if block.kind == "text" and not block.markable:

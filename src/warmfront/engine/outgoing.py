@@ -1,0 +1,86 @@
+"""Writes a decision into a copy of the request."""
+
+from collections.abc import Iterable
+
+from xxhash import xxh3_64_hexdigest
+
+from warmfront.cache import Placement, Prefix
+from warmfront.wire import Edit, Format, Json, Marker
+from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
+
+_PLACEHOLDER = "."
+
+
+def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], cuts: Iterable[int]) -> list[Edit]:
+    rules, default = prefix.rules, prefix.seconds()
+    names = {life.seconds: "" if life.seconds == default else life.name for life in rules.lifetimes}
+    places: dict[int, Marker | None] = dict.fromkeys(cuts)
+    places.update({position: Marker(rules.marker_field, names[seconds]) for position, seconds in marks})
+    edits = []
+    for position in sorted(places):
+        index, block, lines = prefix.locate(position)
+        offset = prefix.segments[index].blocks[block].line_ends[lines - 1] if lines else 0
+        edits.append(Edit(index, block, offset, places[position]))
+    return edits
+
+
+def explicit(body: Json) -> Json:
+    return {**body, "prompt_cache_options": {**(body.get("prompt_cache_options") or {}), "mode": "explicit"}}
+
+
+def uniform(format: Format, body: Json, prefix: Prefix) -> Json:
+    """Every text that could carry a marker as a block, so that none changes form when a marker moves on."""
+    messages = format.messages(body)
+    for number, message in enumerate(messages):
+        blocks = prefix.segments[FIRST_MESSAGE + number].blocks
+        if (
+            isinstance(message.get("content"), str)
+            and blocks
+            and prefix.takes_marker(FIRST_MESSAGE + number, blocks[0])
+        ):
+            messages[number] = format.message_with(message, format.message_parts(message))
+    body = {**body, format.messages_field: messages}
+    if isinstance(format.system(body), str) and prefix.markable_before(prefix.segment_end(SYSTEM)):
+        body = format.with_parts(body, SYSTEM, format.parts(body, SYSTEM))
+    return body
+
+
+def routing_key(prefix: Prefix) -> str:
+    """The same, in any process, for requests that could share a cached prefix. Empty if none could."""
+    shortest = prefix.rules.minimum * BYTES_PER_TOKEN
+    if prefix.size < shortest * 3 // 4:
+        return ""
+    head = [segment for segment in prefix.segments[: prefix.outline.head] if segment.blocks]
+    opening, size = [], 0
+    for segment in head or prefix.segments[FIRST_MESSAGE : FIRST_MESSAGE + 1]:
+        for block in segment.blocks:
+            lines = next((n for n, end in enumerate(block.line_ends, 1) if size + end >= shortest), 0)
+            opening.append(block.lines[: lines * ATOM] if lines else block.digest)
+            size += block.size
+            if size >= shortest:
+                return _key(opening)
+    return _key(opening)
+
+
+def _key(opening: list[bytes]) -> str:
+    return f"warmfront-{xxh3_64_hexdigest(b''.join(opening))}"
+
+
+def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Placement) -> Json:
+    """The shortest valid request that holds the marked prefix, for a keep-alive or a pre-warm."""
+    last = prefix.segment_at(placement.marks[-1][0])
+    body = format.edit(format.unmark(body), edits_for(prefix, placement.marks, placement.cuts))
+    segment = prefix.segments[last]
+    # Tool calls must keep their results, and dropping the only image would change the prefix.
+    whole = (
+        any(block.kind == "tool_use" for block in segment.blocks)
+        or any(later.role == "tool" for later in prefix.segments[last + 1 : last + 2])
+        or (segment.role == "system" and last >= prefix.outline.head)
+        or any(s.has_image for s in prefix.segments[last + 1 :])
+    )
+    if not whole:
+        messages = format.messages(body)[: max(0, last + 1 - FIRST_MESSAGE)]
+        if segment.role not in ("user", "tool"):
+            messages.append({"role": "user", "content": [format.text_part(_PLACEHOLDER)]})
+        body = {**body, format.messages_field: messages}
+    return explicit(body) if prefix.rules.style == "breakpoints" else body

@@ -1,0 +1,52 @@
+"""What to send for one request, and why."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from warmfront.engine.decision import Decision
+from warmfront.engine.repair import Repaired
+from warmfront.rules import Rules
+from warmfront.wire import Edit, Format, Json, Outline
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
+class Plan:
+    url: str
+    body: Json  # what to send; the caller's own object where nothing is changed
+    original: Json
+    time: float
+    scope: str = ""
+    route: str = ""
+    format: Format | None = None  # None: an API that warmfront does not know
+    rules: Rules | None = None
+    outline: Outline | None = None  # after repairs and declared prefixes, before our markers and cuts
+    edits: list[Edit] = field(default_factory=list)  # our markers and cuts
+    headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
+    repairs: tuple[str, ...] = ()
+    waits_for: "Plan | None" = None  # an unanswered request that is writing a prefix that this one could read
+    source: "Plan | None" = None  # for a keep-alive, the request that it keeps warm
+    is_ping: bool = False  # a keep-alive or a pre-warm
+    is_retry: bool = False
+    attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
+    notes: list[str] = field(default_factory=list)
+    decision: Decision | None = None
+    repaired: Repaired | None = None
+    snapshot: bytes = b""  # the body that keep-alives are made from
+
+    @property
+    def changed(self) -> bool:
+        return self.body is not self.original
+
+    @property
+    def expected_read(self) -> int:
+        """An estimate of the tokens that will be read from the cache."""
+        return self.decision.outcome.read if self.decision and self.decision.outcome else 0
+
+    @property
+    def reasons(self) -> list[str]:
+        """What was decided and why, without any prompt text."""
+        found = [*self.repairs, *self.notes, *(self.decision.reasons() if self.decision else ())]
+        return found or ["sent as it came: there is nothing to add"]
+
+    def __repr__(self) -> str:
+        return f"<Plan for route {self.route!r}: {'; '.join(self.reasons)}>"

@@ -1,0 +1,163 @@
+"""Decides on fingerprints alone, so that live traffic and a replayed log get the same decisions."""
+
+from collections import OrderedDict
+from math import inf
+from typing import TypeVar
+
+from warmfront.cache import CacheModel, Placement, Prefix
+from warmfront.engine.boundaries import Hints, Point
+from warmfront.engine.choice import Choice, Chooser
+from warmfront.engine.decision import Decision
+from warmfront.engine.pings import Pings
+from warmfront.engine.traffic import Traffic, Visit
+from warmfront.wire.usage import Usage
+
+DEFAULT_MEMORY = 256_000_000
+# Token counts are estimates, and a marker just under the minimum is ignored at no cost.
+_MINIMUM_MARGIN, _UNCALIBRATED_MARGIN = 0.92, 0.8
+_RETRY_SECONDS = 120
+_MAX_UNANSWERED, _MAX_RECENT = 2_000, 10_000
+# Below this saving, in tokens at the input price, holding a request back is not worth the wait.
+_WORTH_WAITING = 2_000
+_NO_HINTS = Hints()
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Planner:
+    """Not thread-safe. `memory` is in bytes."""
+
+    def __init__(self, keep_alive: bool = False, memory: int = DEFAULT_MEMORY) -> None:
+        self._traffic = Traffic(memory * 6 // 10)
+        self._belief = CacheModel(memory * 2 // 10)
+        self._pings = Pings(self._belief, memory * 2 // 10) if keep_alive else None
+        self._unanswered: OrderedDict[int, Decision] = OrderedDict()  # by ticket
+        self._unanswered_prompts: dict[int, Decision] = {}
+        self._planned: OrderedDict[int, None] = OrderedDict()
+        self._replies: OrderedDict[tuple[int, str], Visit] = OrderedDict()
+
+    def plan(
+        self,
+        prefix: Prefix,
+        now: float,
+        route: str = "",
+        own: Placement | None = None,
+        hints: Hints = _NO_HINTS,
+        may_ping: bool = True,
+    ) -> Decision:
+        """`own` stands in for the request's own markers; `Placement()` plans as if it had none."""
+        rules, outline = prefix.rules, prefix.outline
+        own = prefix.placement() if own is None else own
+        decision = Decision(prefix, now, Choice(own, []), own)
+        if outline.partial or rules.style == "none":
+            if earlier := self._replies.pop((prefix.root, hints.follows), None):
+                self._traffic.age(now)
+                self._traffic.pass_through(earlier, inf)
+            return decision
+        if rules.style != "automatic":
+            if _signature(prefix, own) in self._planned:
+                return decision
+            if rules.binds_thinking and outline.may_think and hints.may_cut:
+                hints = Hints(hints.declared, hints.limit, may_cut=False)
+            decision.route, decision.hints = route, hints
+            decision.pinging = may_ping and self._pings is not None and rules.ping_tokens is not None
+            self._choose(decision)
+        self._expect(decision)
+        return decision
+
+    def _choose(self, decision: Decision) -> None:
+        prefix, own, now = decision.prefix, decision.own, decision.time
+        twin = self._unanswered_prompts.get(decision.key)
+        if twin and (twin.own, twin.hints) == (own, decision.hints) and now - twin.time < _RETRY_SECONDS:
+            # A retry is no sign that such prompts recur.
+            decision.twin, decision.choice, decision.visit = twin, twin.choice, twin.visit
+            return
+        marked = own.marks[-1][0] if own.marks else 0
+        visit = decision.visit = self._traffic.visit(prefix, now, decision.route, decision.hints, marked)
+        margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
+        minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
+        decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
+        self._unanswered_prompts[decision.key] = decision
+        if decision.placement != own:
+            _keep(self._planned, _signature(prefix, decision.placement), None)
+
+    def _expect(self, decision: Decision) -> None:
+        prefix = decision.prefix
+        outcome = decision.outcome = self._belief.serve(prefix, decision.placement, decision.time)
+        if visit := decision.visit:
+            points = {point.position: point for point in visit.points}
+            for entry in (*outcome.renewed, *outcome.entries, *([outcome.hit] if outcome.hit else ())):
+                if entry.position in points:
+                    points[entry.position].entry = entry
+                elif visit.watches and entry.position > visit.watches[-1].point.position:
+                    visit.points.append(point := Point(entry.position, entry.size, "tail"))
+                    point.entry = entry
+        rules = prefix.rules
+        if outcome.awaited_tokens * (rules.lifetimes[0].write - rules.read) >= _WORTH_WAITING:
+            decision.waits_for = self._unanswered.get(outcome.awaited)
+        self._unanswered[outcome.ticket] = decision
+        while (oldest := next(iter(self._unanswered.values()))) is not decision and (
+            len(self._unanswered) > _MAX_UNANSWERED or decision.time - oldest.time > _RETRY_SECONDS
+        ):
+            self._close(oldest)
+
+    def _close(self, decision: Decision, retryable: bool = False) -> None:
+        if decision.outcome and not retryable:
+            self._unanswered.pop(decision.outcome.ticket, None)
+            if self._unanswered_prompts.get(decision.key) is decision:
+                del self._unanswered_prompts[decision.key]
+        decision.waits_for = None
+
+    def observe(self, decision: Decision, usage: Usage | None, reply_id: str = "", weight: int = 0) -> None:
+        """The request was served. `weight` is the memory that keeping it for pings would take."""
+        if decision.outcome is None or decision.answered:
+            return
+        decision.answered = True
+        self._close(decision)
+        if usage:
+            self._belief.settle(decision.outcome, usage)
+        if decision.source:
+            if self._pings:
+                self._pings.answered(decision, usage)
+            return
+        if twin := decision.twin:
+            decision.twin = None
+            self._close(twin)
+            if twin.answered:
+                decision.visit = self._traffic.visit(
+                    decision.prefix, decision.time, decision.route, decision.hints
+                )
+        if decision.visit and reply_id:
+            _keep(self._replies, (decision.prefix.root, reply_id), decision.visit)
+        if self._pings and decision.pinging and usage:
+            self._pings.watch(decision, weight)
+
+    def failed(self, decision: Decision) -> None:
+        """The request was refused or lost, so it wrote nothing."""
+        if decision.outcome and not decision.answered:
+            self._belief.withdraw(decision.outcome)
+            self._close(decision, retryable=True)
+
+    def next_due(self) -> float | None:
+        return self._pings.next_due() if self._pings else None
+
+    def due(self, now: float) -> list[Decision]:
+        """Keep-alives to send now. Each reads its source's prefix up to its last marker."""
+        if not self._pings:
+            return []
+        self._traffic.age(now)
+        return self._pings.due(now)
+
+
+def _signature(prefix: Prefix, placement: Placement) -> int:
+    """Equal for a planned request and for that request read back, whose cuts have moved its positions."""
+    marks = [(prefix.size_at(position), seconds) for position, seconds in placement.marks]
+    return hash((prefix.root, prefix.size, len(prefix.segments), placement.implicit, *marks))
+
+
+def _keep(recent: OrderedDict[Key, Value], key: Key, value: Value) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > _MAX_RECENT:
+        recent.popitem(last=False)
