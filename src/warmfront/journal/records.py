@@ -14,7 +14,7 @@ EMPTY_LIST = 0  # the one number that needs no definition
 RUN_IDLE_SECONDS = 3600  # a writer that was idle for longer starts a new run, so readers may forget the old
 
 
-class Definition(Struct, array_like=True, omit_defaults=True, gc=False):
+class Definition(Struct, array_like=True, gc=False):
     number: int
 
 
@@ -74,7 +74,7 @@ AnyDefinition = (
 )
 
 
-class PlacedMarker(Struct, array_like=True, omit_defaults=True, gc=False):
+class PlacedMarker(Struct, array_like=True, gc=False):
     segment: int
     block: int
     field: str

@@ -1,0 +1,70 @@
+"""Whose call it is. Only digests of the credential are kept."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from urllib.parse import parse_qs, urlsplit
+
+from msgspec import Struct
+
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+# One key can reach several accounts, each with a cache of its own.
+_ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-workspace-id", "chatgpt-account-id")
+_SIGNATURE = re.compile(r"AWS4-\S+ Credential=([^/]+)")
+_SUBSCRIPTION_HOSTS = ("chatgpt.com", "githubcopilot.com", "cloudcode-pa.googleapis.com")
+_GUESSABLE = 24  # a shorter credential is a placeholder, such as "EMPTY" for a local server
+
+
+class Identity(Struct, frozen=True, gc=False):
+    scope: str  # one credential at one host
+    secret: bytes  # keys the log's fingerprints; empty where the credential could be guessed
+    subscription: bool  # a consumer login, whose terms allow no requests of ours
+    signed: bool  # the body is covered by a signature
+
+
+def has_credential(headers: Mapping[str, str]) -> bool:
+    return any(map(headers.get, _CREDENTIAL_HEADERS))
+
+
+def is_signed(headers: Mapping[str, str]) -> bool:
+    return _SIGNATURE.match(headers.get("authorization", "")) is not None
+
+
+@lru_cache(maxsize=256)
+def _split(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return host, f"{parts.scheme}://{host}{parts.path}" if host else parts.path
+
+
+def public_url(url: str) -> str:
+    """The URL without its query and its user, either of which may hold a key."""
+    return _split(url.partition("?")[0])[1]
+
+
+def identify(
+    url: str, headers: Mapping[str, str], credential: str | None = None, scope: str = ""
+) -> Identity:
+    """`headers` has lower-case names. `credential` stands in for them; `scope` names the account outright."""
+    address, _, query = url.partition("?")
+    host = _split(address)[0]
+    authorization = headers.get("authorization", "")
+    signature = _SIGNATURE.match(authorization)
+    shown = [authorization.removeprefix("Bearer "), *map(headers.get, _CREDENTIAL_HEADERS[1:])]
+    if "key=" in query:
+        shown += parse_qs(query).get("key", ())
+    in_headers = "\0".join(filter(None, shown))
+    # A signature changes with every request, and the key id in it is no secret.
+    given = scope or credential or (signature[1] if signature else in_headers)
+    account = "\0".join([host, *filter(None, map(headers.get, _ACCOUNT_HEADERS)), given])
+    digest = blake2b(account.encode(errors="replace"), digest_size=40).digest()
+    return Identity(
+        digest[:8].hex(),
+        digest[8:] if len(given) >= _GUESSABLE and not scope else b"",
+        "sk-ant-oat" in in_headers
+        or "oauth-" in headers.get("anthropic-beta", "")
+        or "chatgpt-account-id" in headers
+        or host.endswith(_SUBSCRIPTION_HOSTS),
+        signature is not None,
+    )
