@@ -100,7 +100,7 @@ def is_url(name: str) -> bool:
 def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[LogFile]:
     """Each file once, in the order named. What can be read only once is copied into `scratch`."""
     files: dict[str, LogFile] = {}
-    for number, path in enumerate(map(os.fspath, paths)):
+    for number, path in enumerate([os.fspath(path) for path in paths]):
         try:
             found = list(_remote(path) if is_url(path) else _local(path, scratch / f"input-{number}"))
         except OSError as error:

@@ -37,6 +37,8 @@ class HttpReader(Reader[Row]):
         if exchange.succeeded and not usage and response.get("error"):
             exchange.status = 500
         if exchange.succeeded and not usage and not exchange.outline:
+            if isinstance(body, dict) and "prompt" in body:
+                return Skip("unsupported", "text completions", source)
             raise BadRow(f"has neither a readable {format.name} request nor token counts")
         reply_id = response.get("id") or response.get("responseId")
         if isinstance(reply_id, str) and not exchange.identity:

@@ -50,7 +50,7 @@ class OwnReader(Reader[Raw]):
         yield Exchange(
             source=source, kind=self.kind, format=entry.format, model=entry.model,
             time=self.time(entry.time, source), url=entry.url, provider=entry.provider, scope=entry.scope,
-            route=entry.route, status=entry.status, usage=entry.usage, ttft=entry.ttft, duration=entry.duration,
+            route=entry.route, status=entry.status, usage=entry.usage, ttft=entry.ttft,
             outline=entry.sent, original=None if entry.outline is entry.sent else entry.outline,
-            is_ping=entry.ping, identity=identity(entry.id),
+            duration=entry.duration, is_ping=entry.ping, identity=identity(entry.id),
         )  # fmt: skip

@@ -1,0 +1,89 @@
+"""Each log reader alone, on made-up agent conversations of 30 turns: reading, fingerprinting, dropping
+repeats and putting the calls in time order, in one process, without diagnosis. CPU leaves out the
+interpreter's start-up; peak memory includes it. The last row is the whole command, start-up included.
+"""
+
+import gzip
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from itertools import count, takewhile
+from pathlib import Path
+
+from benchmarks.figures import Figure, run
+from tests.readers import samples
+
+_KINDS = {
+    "Codex": samples.codex, "pi": samples.pi,
+    "Exchange log": samples.exchange, "Exchange log, streams": samples.streamed,
+    "Bare bodies": samples.bodies, "LiteLLM": samples.litellm, "Bedrock": samples.bedrock,
+    "OpenTelemetry": samples.otel, "Langfuse": samples.langfuse, "HAR": samples.har,
+    "Batch files": samples.batch,
+}  # fmt: skip
+_READ = """
+import sys, time
+from warmfront.audit.readers import open_logs
+start = time.process_time()
+with open_logs(sys.argv[1]) as logs:
+    calls = sum(1 for _ in logs.exchanges())
+print(calls, time.process_time() - start)
+"""
+
+
+def _session(number: int, **text: str) -> Iterator[samples.Call]:
+    """Requests of about 37 KB."""
+    start = samples.START + 200 * number
+    return samples.conversation(30, f"session-{number}", start, 150, 280, **text)
+
+
+def write_log(path: Path, kind: Callable, megabytes: float, **text: str) -> int:
+    with path.open("wb") as file:
+        for number in takewhile(lambda _: file.tell() < megabytes * 1e6, count()):
+            file.write(samples.jsonl(kind(_session(number, **text))))
+        return file.tell()
+
+
+def write_transcripts(folder: Path, megabytes: float) -> int:
+    """Claude Code sessions of 150 calls and 1 MB, laid out as under its settings folder."""
+    size = 0
+    for number in count():
+        if size >= megabytes * 1e6:
+            break
+        project = folder / "projects" / f"project-{number % 8}"
+        project.mkdir(parents=True, exist_ok=True)
+        calls = samples.conversation(150, f"session-{number}", samples.START + 1000 * number, words=800)
+        size += (project / f"session-{number}.jsonl").write_bytes(samples.jsonl(samples.claude_code(calls)))
+    return size
+
+
+def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
+    done = run([sys.executable, "-c", _READ, path])
+    calls, cpu = done.output.split()
+    yield Figure(row, "MB", round(size / 1e6))
+    yield Figure(row, "Calls", int(calls))
+    yield Figure(row, "MB per CPU second", round(size / 1e6 / float(cpu)))
+    yield Figure(row, "Peak MB", round(done.peak_mb))
+
+
+def measure(scratch: Path, full: bool) -> Iterator[Figure]:
+    path = scratch / "log.jsonl"
+    for name, kind in _KINDS.items():
+        yield from _reading(name, path, write_log(path, kind, 30))
+    size = write_log(path, samples.exchange, 30, line="선착장에서 표를 팔고 마지막 배 시간을 알려 주세요")
+    yield from _reading("Exchange log, Korean", path, size)
+    path.write_bytes(gzip.compress(path.read_bytes(), 1))
+    yield from _reading("Exchange log, Korean, gzip", path, size)
+    for name, megabytes in (("small", 1), ("ten times", 300), *[("huge", 7_000)] * full):
+        yield from _reading(f"Exchange log, {name}", path, write_log(path, samples.exchange, megabytes))
+    path.unlink()
+
+    folder = scratch / "claude"
+    for name, megabytes in (("Claude Code", 30), ("Claude Code, ten times", 300)):
+        size = write_transcripts(folder, megabytes)
+        yield from _reading(name, folder, size)
+    done = run([sys.executable, "-m", "warmfront", "audit", "--no-replay", "--json", folder])
+    row = "Claude Code, the whole `audit --no-replay`"
+    yield Figure(row, "MB", round(size / 1e6))
+    yield Figure(row, "MB per CPU second", round(size / 1e6 / done.cpu))
+    yield Figure(row, "Peak MB", round(done.peak_mb))
+    shutil.rmtree(folder)

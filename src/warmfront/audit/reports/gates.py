@@ -1,0 +1,81 @@
+"""The checks that make an audit fail a CI job. Each returns what failed, as lines for the user."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from warmfront.audit.report import REPORT_VERSION, Finding, Report
+from warmfront.audit.reports.wording import loss
+
+TOLERANCE = 0.02  # how far a hit rate may fall below the baseline's
+
+
+class _Route(Struct):
+    route: str
+    hit_rate: float | None
+
+
+class _Finding(Struct):
+    cause: str
+    route: str
+
+
+class Baseline(Struct):
+    """What a comparison needs of an earlier `--json` report."""
+
+    hit_rate: float | None
+    routes: list[_Route]
+    findings: list[_Finding]
+    version: int = REPORT_VERSION
+
+
+def read_baseline(path: Path) -> Baseline:
+    try:
+        # Unlike msgspec, `json` takes the UTF-16 and byte-order marks that Windows shells write.
+        baseline = msgspec.convert(json.loads(path.read_bytes()), Baseline)
+    except OSError as error:
+        raise ValueError(f"cannot read the baseline {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"the baseline {path} is not the output of `warmfront audit --json`: {error}"
+        ) from None
+    if baseline.version != REPORT_VERSION:
+        raise ValueError(
+            f"the baseline {path} has version {baseline.version}, not {REPORT_VERSION}: save it again"
+        )
+    return baseline
+
+
+def below(report: Report, rate: float) -> list[str]:
+    if report.hit_rate is None:
+        return [f"the hit rate is unknown, so it cannot be shown to reach {rate:.1%}"] if rate else []
+    return [f"the hit rate is {report.hit_rate:.2%}, under {rate:.2%}"] if report.hit_rate < rate else []
+
+
+def found(report: Report, causes: Collection[str]) -> list[str]:
+    return [_named(finding) for finding in report.findings if finding.cause in causes or "any" in causes]
+
+
+def worse(report: Report, baseline: Baseline) -> list[str]:
+    """Hit rates that fell, and causes that are new. A new route is held to the causes of the old ones."""
+    before = {route.route: route.hit_rate for route in baseline.routes}
+    rates = [("the hit rate", baseline.hit_rate, report.hit_rate)]
+    if len(report.routes) > 1:
+        rates += [(f"the hit rate of {r.route}", before.get(r.route), r.hit_rate) for r in report.routes]
+    failures = [
+        f"{name} fell from {old:.1%} to {'unknown' if new is None else format(new, '.1%')}"
+        for name, old, new in rates
+        if old is not None and (new or 0) < old - TOLERANCE
+    ]
+    for finding in report.findings:
+        routes = {old.route for old in baseline.findings if old.cause == finding.cause}
+        if not routes or (finding.route in before and finding.route not in routes):
+            failures.append(f"new cause: {_named(finding)}")
+    return failures
+
+
+def _named(finding: Finding) -> str:
+    return f"{finding.cause} on {finding.route} loses {loss(finding.lost_usd, finding.lost_tokens)}"
