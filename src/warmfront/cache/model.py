@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from math import inf
 
-from warmfront.cache.index import PrefixIndex
+from warmfront.cache.automatic import AutomaticCache
 from warmfront.cache.lookup import lookups, write_marks
-from warmfront.cache.outcome import Entry, Outcome
+from warmfront.cache.outcome import Entry, Outcome, estimate
 from warmfront.cache.prefix import Placement, Prefix
 from warmfront.wire.outline import BYTES_PER_TOKEN
 from warmfront.wire.usage import Usage
@@ -22,8 +22,7 @@ class CacheModel:
     def __init__(self, memory: int = 64_000_000) -> None:
         self._max_entries = max(16, memory // 2 // _ENTRY_BYTES)
         self._entries: OrderedDict[int, Entry] = OrderedDict()
-        # For automatic caches: each request's whole prompt, and the entry that it read.
-        self._prompts: PrefixIndex[list[Entry]] = PrefixIndex(memory // 2, value_bytes=2 * _ENTRY_BYTES)
+        self._automatic = AutomaticCache(memory // 2, _ENTRY_BYTES)
         self._densities: OrderedDict[int, float] = OrderedDict()
 
     def density(self, prefix: Prefix) -> float:
@@ -49,11 +48,11 @@ class CacheModel:
         density = tokens / prefix.size if tokens and prefix.size else self.density(prefix)
         ready_at = now if ready_at is None else ready_at
         if prefix.rules.style == "automatic":
-            self._serve_automatic(outcome, now, ready_at, density)
+            self._automatic.serve(outcome, now, ready_at, density, tokens)
         elif prefix.rules.style != "none":
             self._serve_marked(outcome, placement, now, ready_at, density)
         hit = outcome.hit
-        total = tokens or _estimate(hit, prefix.size, density)
+        total = tokens or estimate(hit, prefix.size, density)
         outcome.read = min(outcome.read, total)
         outcome.fresh = max(0, total - outcome.read - outcome.write)
         if hit:
@@ -86,7 +85,7 @@ class CacheModel:
             # A token is billed once, at the longest lifetime that covers it.
             lifetime = max([seconds for _, seconds in marks[number:]]) if number + 1 < len(marks) else seconds
             exact = earlier is not None and earlier.exact and earlier.tokens >= done
-            tokens = earlier.tokens if earlier and exact else _estimate(base, size, density)
+            tokens = earlier.tokens if earlier and exact else estimate(base, size, density)
             entry = Entry(key, position, size, tokens, lifetime, now)
             entry.exact, entry.cuts = exact, tuple([cut for cut in cuts if cut <= position]) if cuts else ()
             entry.writer, entry.written = outcome.ticket, tokens - outcome.read
@@ -113,31 +112,6 @@ class CacheModel:
                 if not outlasted:
                     return entry
         return None
-
-    def _serve_automatic(self, outcome: Outcome, now: float, ready_at: float, density: float) -> None:
-        prefix = outcome.prefix
-        rules, lifetime = prefix.rules, prefix.seconds()
-        stored: list[Entry] = []
-        for match in self._prompts.visit(prefix, now, stored):
-            # Its own prompt, or if that is not ready yet, what it found in the cache itself.
-            usable = [entry for entry in match.value if entry.ready_at <= now and entry.live(now)]
-            if usable:
-                position = min(match.end, usable[0].position)
-                source = usable[-1] if position <= usable[-1].position else usable[0]
-                size = prefix.size_at(position)
-                tokens = source.tokens * size // source.size if source.size else 0
-                if tokens >= rules.minimum and (outcome.hit is None or position > outcome.hit.position):
-                    outcome.hit = hit = Entry(0, position, size, tokens, lifetime, now)
-                    hit.ready_at, hit.writer = source.ready_at, source.writer
-                    hit.written = max(0, tokens - source.tokens + source.written)
-        if outcome.hit:
-            outcome.read = outcome.hit.tokens - outcome.hit.tokens % rules.step
-        whole = Entry(0, prefix.end, prefix.size, _estimate(outcome.hit, prefix.size, density), lifetime, now)
-        whole.ready_at, whole.writer, whole.written = ready_at, outcome.ticket, whole.tokens - outcome.read
-        stored += [whole, outcome.hit] if outcome.hit else [whole]
-        outcome.entries.append(whole)
-        if (rules.lifetime(prefix.outline.default_ttl) or rules.lifetimes[0]).write > 1:
-            outcome.writes[lifetime] = whole.written if whole.tokens >= rules.minimum else 0
 
     def _renew(self, entry: Entry, now: float) -> None:
         entry.expires = entry.held = max(entry.expires, now + entry.lifetime)
@@ -209,12 +183,6 @@ class CacheModel:
             if entry.expires == -inf and (entry.exact or entry.tokens >= outcome.prefix.rules.minimum):
                 entry.expires = entry.held
                 self._store(entry, entry.ready_at)
-
-
-def _estimate(base: Entry | None, size: int, density: float) -> int:
-    if base and base.exact:
-        return base.tokens + int((size - base.size) * density)
-    return max(int(size * density), base.tokens if base else 0)
 
 
 def _stale(entry: Entry, now: float) -> bool:

@@ -36,6 +36,13 @@ class Entry:
         return self.held >= now and (self.base is None or self.base.supports(now))
 
 
+def estimate(base: Entry | None, size: int, density: float) -> int:
+    """The tokens in a prefix of this size, counted on from an entry within it."""
+    if base and base.exact:
+        return base.tokens + int((size - base.size) * density)
+    return max(int(size * density), base.tokens if base else 0)
+
+
 class Outcome:
     """Token counts are estimates, except where earlier usage has fixed them."""
 

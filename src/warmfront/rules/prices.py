@@ -51,10 +51,10 @@ class Prices(Struct, frozen=True, gc=False):
         return next(iter(self.writes.values())) if price is None else price
 
     def cost(self, usage: Usage) -> Cost | None:
-        if usage.read and not self.read_known:
+        if (usage.read and not self.read_known) or (usage.stored and self.storage is None):
             return None
         estimated = self.estimated or usage.inconsistent or not usage.cache_reported
-        dollars = usage.fresh * self.input + usage.read * self.read
+        dollars = usage.fresh * self.input + usage.read * self.read + usage.stored * (self.storage or 0)
         unsplit = usage.write
         for ttl, tokens in usage.write_by_ttl.items():
             dollars += tokens * self.write(ttl)

@@ -92,7 +92,7 @@ class Interactions(Format):
 
 
 def _block(part: Json, role: str) -> Block:
-    kind = part["type"]
+    kind: str = part["type"]
     if kind == "text":
         return blocks.text_block(part["text"], role, markable=False)
     if kind in _MEDIA:

@@ -1,5 +1,6 @@
 """Meters a streamed reply from a copy of its bytes."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +13,8 @@ from warmfront.wire.outline import Json
 MAX_EVENT_BYTES = 64 * 2**20
 _decode, _decode_array = Decoder(Json).decode, Decoder(list[Json]).decode
 _UNREADABLE = (ValueError, AttributeError, LookupError, TypeError, RecursionError)
-_USAGE = b'"usage'  # also the start of Gemini's "usageMetadata"
+# What metering needs, with Gemini's "usageMetadata", and what repairs tell conversations apart by.
+_wanted = re.compile(rb'"usage|"signature_delta"|\[DONE]').search
 
 
 class StreamMeter:
@@ -60,13 +62,13 @@ class StreamMeter:
 
     def _read_lines(self, data: bytes) -> None:
         # Nearly all of a stream is text deltas, which need no decoding.
-        if self.saw_output and _USAGE not in data and b"[DONE]" not in data:
+        if self.saw_output and not _wanted(data):
             return
         for line in data.splitlines():
             if line.startswith(b"data:"):
                 if line[5:].strip() == b"[DONE]":
                     self.complete = True
-                elif not self.saw_output or _USAGE in line:
+                elif not self.saw_output or _wanted(line):
                     with suppress(*_UNREADABLE):
                         self.add(_decode(line[5:]))
 

@@ -18,6 +18,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     # Where one call ran several model passes: each of them, to be priced by its own model.
     passes: tuple["Usage", ...] = ()
     context: int | None = None  # the last main pass's input, where that differs from `input`
+    stored: float = 0.0  # token-hours for which a cache object is kept
 
     @property
     def input(self) -> int:
