@@ -1,0 +1,260 @@
+"""A conversation whose every request extends the one before."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from warmfront.engine import Engine
+from warmfront.prompt import failover, history, turns
+from warmfront.prompt.dialects.base import texts_of
+from warmfront.prompt.history import Notice, Result, State, ToolCall
+from warmfront.prompt.layers import Prompt
+from warmfront.prompt.material import as_text
+from warmfront.prompt.rendering import messages_of, offered_tools
+from warmfront.prompt.requester import Requester, Summarize
+from warmfront.prompt.serializer import copied, from_sdk
+from warmfront.prompt.target import aim
+from warmfront.prompt.tools import in_order
+from warmfront.rules import Rulebook
+from warmfront.wire import Json
+
+
+class Conversation:
+    """An append-only history under a frozen system prompt. It sends nothing itself. Not thread-safe.
+
+    budget:       tokens of prompt at which the history is cut; by default 70% of the model's window.
+    summarize:    takes the request for a summary, and returns the response or its text. May be async.
+    format:       "anthropic", "chat", "responses", "converse" or "gemini"; by default the model's own.
+    url:          the client's base URL or endpoint, where the host matters; `provider` overrides it.
+    result_limit: tokens at which a tool result is capped; by default a quarter of the budget, to 20,000.
+    engine:       one that learns from many conversations, in place of this one's own last calls.
+    options:      fields of every request, such as `max_tokens` or `thinking`.
+    """
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        model: str,
+        budget: int | None = None,
+        summarize: Summarize | None = None,
+        *,
+        format: str | None = None,
+        url: object = "",
+        provider: str | None = None,
+        result_limit: int | None = None,
+        engine: Engine | None = None,
+        rules: Rulebook | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(prompt, Prompt):
+            raise TypeError(
+                f"prompt must be a Prompt, such as Prompt(stable=[text]), not {type(prompt).__name__}"
+            )
+        book, system = rules or Rulebook.from_environment(), prompt.render()
+        state = State(
+            model=model, format=aim(book, model, format, str(url), provider).dialect.name, url=str(url),
+            provider=provider, budget=budget, result_limit=result_limit, options=turns.read_options(options),
+            system=system, told=system, tools=prompt.tools,
+        )  # fmt: skip
+        self._core = Requester(state, prompt, summarize, engine, book)
+        self._core.gauge.check(state)
+
+    def user(
+        self,
+        content: object,
+        documents: object = None,
+        *,
+        notes: object = None,
+        instruction: str | None = None,
+        prefill: str | None = None,
+        keep: bool = True,
+        stable: str | Iterable[str] = (),
+    ) -> None:
+        """Append text or content parts. `stable` declares prefixes of the text that other calls share."""
+        message = turns.user_entry(content, stable, self._core.target)
+        self._core.state.entries += [
+            message,
+            *turns.call_entries(documents, notes, instruction, prefill, keep),
+        ]
+
+    def attach(
+        self,
+        documents: object = None,
+        *,
+        notes: object = None,
+        instruction: str | None = None,
+        prefill: str | None = None,
+        keep: bool = True,
+    ) -> None:
+        """Add what belongs to the next call. With `keep=False` it is for that call only."""
+        self._core.state.entries += turns.call_entries(documents, notes, instruction, prefill, keep)
+
+    def notice(self, text: str, *, standing: bool = False) -> None:
+        """Tell the model something new without touching the system prompt. A standing one outlives cuts."""
+        if not isinstance(text, str) or not text.strip():
+            raise ValueError("a notice needs some text")
+        notice = Notice(as_text(text), "always" if standing else "history")
+        if not (standing and notice in self._core.state.entries):
+            self._core.state.entries.append(notice)
+
+    def add(self, response: object) -> None:
+        """Append the provider's response, as an SDK object or a dict. Also takes messages, or a list."""
+        self._core.add(from_sdk(response))
+
+    def result(self, call: ToolCall | str, content: object, *, error: bool = False) -> None:
+        """Answer a tool call with text, content parts or any data. A long result is capped now."""
+        core = self._core
+        result = Result(getattr(call, "id", str(call)), "", turns.result_parts(content, core.target), error)
+        turns.add_results(core.state, [result], core.gauge.result_limit(core.state))
+
+    def full_result(self, call: ToolCall | str) -> Any:
+        """A tool result as it was before it was capped."""
+        state, key = self._core.state, getattr(call, "id", str(call))
+        uncapped = [entry.parts for entry in state.entries if isinstance(entry, Result) and entry.id == key]
+        parts = state.full_results.get(key) or (uncapped[-1] if uncapped else None)
+        if parts is None:
+            raise KeyError(f"no result of tool call {key!r} is held")
+        return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else copied(parts)
+
+    def change_tools(self, add: Iterable[object] = (), remove: str | Iterable[str] = ()) -> bool:
+        """Offer or withdraw tools. False if the API has no append-only form for it, which costs one miss."""
+        names = sorted({remove} if isinstance(remove, str) else set(remove))
+        return turns.change_tools(self._core.state, self._core.target, in_order(add), names)
+
+    def request(self, *, now: float | None = None, **options: Any) -> Json:
+        """The next request, as keyword arguments of the vendor's SDK. Makes a cut first if one is due."""
+        self._core.cut(_time(now))
+        return self._core.arguments(self._core.plan(_time(now), options))
+
+    async def arequest(self, *, now: float | None = None, **options: Any) -> Json:
+        """`request`, for an async `summarize`."""
+        await self._core.acut(_time(now))
+        return self._core.arguments(self._core.plan(_time(now), options))
+
+    def http_request(self, *, now: float | None = None, **options: Any) -> tuple[str, dict[str, str], Json]:
+        """`request` without an SDK: the URL, the headers to add and the JSON body."""
+        self._core.cut(_time(now))
+        plan = self._core.plan(_time(now), options)
+        return plan.url, self._core.headers(plan), copied(plan.body)
+
+    def compact(self, *, now: float | None = None) -> bool:
+        """Cut now. False if there is nothing to cut. Raises if the summary fails."""
+        return self._core.cut(_time(now), forced=True)
+
+    async def acompact(self, *, now: float | None = None) -> bool:
+        return await self._core.acut(_time(now), forced=True)
+
+    def refresh(self) -> None:
+        """Render the system prompt again, at the price of a miss if it has changed."""
+        core = self._core
+        system = core.current_system()
+        if system != core.state.system:
+            core.state = turns.rebuilt(core.state, core.target, system)
+
+    def fail_over(
+        self,
+        model: str,
+        *,
+        format: str | None = None,
+        url: object = "",
+        provider: str | None = None,
+        summarize: Summarize | None = None,
+        **options: Any,
+    ) -> list[str]:
+        """Go on with another model or provider, by its rules. Returns what could not be carried over."""
+        core = self._core
+        target = aim(core.book, model, format, str(url), provider)
+        state, lost = failover.carry_over(core.state, core.target, target, model)
+        state = replace(
+            state, url=str(url), provider=provider, options=state.options | turns.read_options(options)
+        )
+        if summarize is None and target.dialect is core.target.dialect:
+            summarize = core.summarize
+        elif summarize is None and core.summarize:
+            lost.append("the summarizer, which was for the other API")
+        self._core = Requester(state, core.prompt, summarize, core.engine, core.book)
+        return lost
+
+    @property
+    def text(self) -> str:
+        """The text of the last reply."""
+        last = history.replies(self._core.state.entries)[-1:]
+        dialect = self._core.target.dialect
+        return "".join(texts_of([p for reply in last for m in reply.messages for p in dialect.pieces(m)]))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls of the last reply that still wait for a result."""
+        return [replace(c, input=copied(c.input)) for c in history.unanswered(self._core.state.entries)]
+
+    @property
+    def messages(self) -> list[Json]:
+        """A copy of the history, with no markers and no splits."""
+        return list(copied(messages_of(self._core.state.entries, self._core.state, self._core.target)))
+
+    @property
+    def cut(self) -> list[Json]:
+        """The messages that cuts have removed, oldest first. They are saved until the list is cleared."""
+        return self._core.state.cut
+
+    @property
+    def tools(self) -> list[Json]:
+        return list(copied([self._core.target.tool(tool) for tool in offered_tools(self._core.state)]))
+
+    @property
+    def model(self) -> str:
+        return self._core.state.model
+
+    @property
+    def tokens(self) -> int:
+        """An estimate of the prompt's size as it stands."""
+        return self._core.gauge.tokens(self._core.state)
+
+    @property
+    def budget(self) -> int:
+        return self._core.gauge.budget(self._core.state)
+
+    @property
+    def compactions(self) -> int:
+        return self._core.state.compactions
+
+    def to_json(self) -> str:
+        """All that the next request depends on. Functions are not saved: give them to `from_json` again."""
+        return history.dump(self._core.state)
+
+    @classmethod
+    def from_json(
+        cls,
+        saved: str | bytes,
+        prompt: Prompt | None = None,
+        summarize: Summarize | None = None,
+        *,
+        engine: Engine | None = None,
+        rules: Rulebook | None = None,
+    ) -> Self:
+        """The system prompt stays as it was frozen. Where `prompt` now differs, the model gets a notice."""
+        chat = cls.__new__(cls)
+        chat._core = Requester(
+            history.load(saved), prompt, summarize, engine, rules or Rulebook.from_environment()
+        )
+        return chat
+
+    @classmethod
+    def from_request(cls, body: Json, *, stable: Iterable[str] = (), **settings: Any) -> Self:
+        """Take over a request that was built elsewhere. Its markers and its splits at `stable` are undone."""
+        prefixes = [stable] if isinstance(stable, str) else list(stable)
+        found = failover.take_apart(from_sdk(body), prefixes, settings)
+        chat = cls(
+            Prompt(stable=found.system[:1], context=found.system[1:], tools=found.tools), **found.settings
+        )
+        core = chat._core
+        failover.add_history(
+            core.state, core.target, found.messages, core.gauge.result_limit(core.state), prefixes
+        )
+        return chat
+
+
+def _time(now: float | None) -> float:
+    return time.time() if now is None else now

@@ -1,0 +1,138 @@
+"""Anthropic Messages."""
+
+from collections.abc import Iterator, Sequence
+
+from warmfront.prompt.dialects.base import PDF, Dialect, Media, Piece
+from warmfront.prompt.history import Result, ToolCall, ToolChange
+from warmfront.prompt.tools import Function, name_of
+from warmfront.rules import Rules
+from warmfront.wire import Json
+
+_DEFAULT_LIMIT = 8192  # the API has no default of its own
+_TOOL_EXTRAS = ("allowed_callers", "defer_loading", "eager_input_streaming", "input_examples", "strict")
+_BETA = "anthropic-beta"
+_CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
+_TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
+_INLINE_TOOLS = "inline-tools-2026-09-15"
+
+
+class Messages(Dialect):
+    name = "anthropic"
+    path = "/v1/messages"
+    takes_prefill = True
+    shaping_options = ("stream", "stop_sequences", "output_format", "output_config.format")
+
+    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+        head = {"tools": tools, "system": self.content(system)}
+        return {**{field: value for field, value in head.items() if value}, "messages": messages}
+
+    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+        thinking = (options.get("thinking") or {}).get("budget_tokens", 0)
+        return {"max_tokens": _DEFAULT_LIMIT + thinking if tokens is None else tokens, **options}
+
+    def function(self, function: Function) -> Json:
+        return function.spelled("input_schema", _TOOL_EXTRAS)
+
+    def owns(self, tool: Json) -> bool:
+        return "input_schema" in tool
+
+    def result(self, result: Result) -> Json:
+        part = {"type": "tool_result", "tool_use_id": result.id, "content": self.content(result.parts)}
+        return {**part, "is_error": True} if result.error else part
+
+    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
+        uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.input} for c in calls]
+        return [{"role": "assistant", "content": self.parts([text] if text else []) + uses}]
+
+    def media(self, media: Media) -> Json | None:
+        source = {"type": "base64", "media_type": media.type, "data": media.data}
+        return {
+            "type": "image" if media.is_image else "document",
+            "source": {"type": "url", "url": media.url} if media.url else source,
+        }
+
+    def read_media(self, part: Json) -> Media | None:
+        source = part.get("source") if part.get("type") in ("image", "document") else None
+        if source and source.get("type") == "base64":
+            return Media(source["media_type"], source["data"])
+        if source and source.get("type") == "url":
+            return Media("image/" if part["type"] == "image" else PDF, url=source["url"])
+        return None
+
+    def is_attachment(self, part: Json) -> bool:
+        sourced = part.get("type") in ("image", "document", "search_result") and "source" in part
+        return sourced or part.get("type") == "tool_reference"
+
+    def read_reply(self, response: Json) -> list[Json] | None:
+        if response.get("role", "assistant") != "assistant" or "content" not in response:
+            return None
+        content = [
+            {field: value for field, value in part.items() if value is not None and field != "parsed_output"}
+            for part in self.format.message_parts(response)
+            if part.get("type") != "text" or part["text"].strip()
+        ]
+        return [{"role": "assistant", "content": content}] if content else []
+
+    def pieces(self, message: Json) -> Iterator[Piece]:
+        for part in self.format.message_parts(message):
+            if part.get("type") == "tool_use":
+                yield ToolCall(part["id"], part["name"], part["input"])
+            elif part.get("type") == "tool_result":
+                inner = [self.read_part(nested) for nested in self.format.message_parts(part)]
+                yield Result(part["tool_use_id"], "", inner, bool(part.get("is_error")))
+            else:
+                yield self.read_part(part)
+
+    def takes_system_messages(self, rules: Rules) -> bool:
+        return rules.system_messages
+
+    def reminder(self, rules: Rules, texts: Sequence[str]) -> Json | None:
+        if not _takes_betas(rules):
+            return None
+        return {"role": "system", "content": self.content(texts), "clear_at": "next_user_message"}
+
+    def appends(self, rules: Rules, change: ToolChange) -> bool:
+        return _takes_betas(rules)
+
+    def tool_change(self, change: ToolChange, known: set[str]) -> list[Json]:
+        parts = [{"type": "tool_removal", "tool": _reference(name)} for name in change.removed]
+        for tool in change.added:
+            inline = {"type": "tool_definition", "definition": tool}
+            name = name_of(tool)
+            parts.append({"type": "tool_addition", "tool": _reference(name) if name in known else inline})
+        return parts
+
+    def is_paused(self, response: Json) -> bool:
+        return response.get("stop_reason") == "pause_turn"
+
+    def is_cut_short(self, response: Json) -> bool:
+        return response.get("stop_reason") in ("max_tokens", "refusal", "model_context_window_exceeded")
+
+    def headers(self, body: Json) -> dict[str, str]:
+        betas = set()
+        for message in body["messages"]:
+            if "clear_at" in message:
+                betas.add(_CLEAR_AT)
+            for part in self.format.message_parts(message) if message["role"] == "system" else ():
+                if "tool" in part:
+                    betas.add(_TOOL_CHANGES)
+                    betas.update([_INLINE_TOOLS] if "definition" in part["tool"] else ())
+        return {_BETA: ",".join(sorted(betas))} if betas else {}
+
+    def arguments(self, body: Json, model: str, headers: dict[str, str]) -> Json:
+        arguments = super().arguments(body, model, headers)
+        if _BETA in headers:
+            # This header would otherwise replace the caller's own betas, or be replaced by them.
+            names = [*headers[_BETA].split(","), *arguments["extra_headers"][_BETA].split(",")]
+            names += body.get("betas") or ()
+            arguments["extra_headers"][_BETA] = ",".join(sorted({name.strip() for name in names}))
+        return arguments
+
+
+def _takes_betas(rules: Rules) -> bool:
+    """The append-only forms are documented for Anthropic's own API only."""
+    return rules.system_messages and rules.provider == "anthropic"
+
+
+def _reference(name: str) -> Json:
+    return {"type": "tool_reference", "name": name}

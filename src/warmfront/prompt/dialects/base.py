@@ -1,0 +1,156 @@
+"""What a conversation needs of an API format: how to write each kind of message, and to read it back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from warmfront.prompt.history import Part, Result, ToolCall, ToolChange
+from warmfront.prompt.tools import Function
+from warmfront.rules import Rules
+from warmfront.wire import FORMATS, Format, Json
+
+
+class Media(NamedTuple):
+    """An image or a PDF, as base64 or at a URL."""
+
+    type: str  # "image/png"; for a URL, perhaps only "image/"
+    data: str = ""
+    url: str = ""
+
+    @property
+    def is_image(self) -> bool:
+        return self.type.startswith("image/")
+
+
+PDF = "application/pdf"
+Piece = Part | ToolCall | Result
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    path: ClassVar[str]
+    # One user message holds the tool results and all that follows them.
+    one_user_message: ClassVar[bool] = True
+    takes_prefill: ClassVar[bool] = False
+    results_hold_media: ClassVar[bool] = True
+    # The options, as dotted paths, that would keep a summary from being plain text in one piece.
+    shaping_options: ClassVar[tuple[str, ...]]
+    usage_field: ClassVar[str] = "usage"
+    assistant_role: ClassVar[str] = "assistant"
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.name]
+
+    @abstractmethod
+    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+        """A request without its model and options."""
+
+    @abstractmethod
+    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+        """`options` with an output limit, where one is given or the API demands one."""
+
+    @abstractmethod
+    def function(self, function: Function) -> Json: ...
+
+    @abstractmethod
+    def result(self, result: Result) -> Json:
+        """A part of the user's message, or else a message of its own."""
+
+    @abstractmethod
+    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]: ...
+
+    @abstractmethod
+    def media(self, media: Media) -> Json | None:
+        """None where this API cannot take it."""
+
+    @abstractmethod
+    def read_media(self, part: Json) -> Media | None: ...
+
+    @abstractmethod
+    def read_reply(self, response: Json) -> list[Json] | None:
+        """The messages to send back. None if this is not one of the API's responses."""
+
+    @abstractmethod
+    def pieces(self, message: Json) -> Iterator[Piece]:
+        """A message's texts, tool calls and tool results, with every other part as it is."""
+
+    def owns(self, tool: Json) -> bool:
+        """Whether a function is in this API's spelling already, and so goes out with all its fields."""
+        return False
+
+    def is_attachment(self, part: Json) -> bool:
+        """Whether a dict in a tool's result is a content part, and not data."""
+        return self.read_media(part) is not None
+
+    def role(self, message: Json) -> str:
+        role = message.get("role")
+        return "assistant" if role == self.assistant_role else str(role)
+
+    def content(self, parts: Sequence[Part]) -> Any:
+        if len(parts) == 1 and isinstance(parts[0], str):
+            return parts[0]
+        return self.parts(parts)
+
+    def parts(self, parts: Sequence[Part]) -> list[Json]:
+        return [self.format.text_part(part) if isinstance(part, str) else part for part in parts]
+
+    def read_part(self, part: Json) -> Part:
+        """Text that has nothing attached becomes a string."""
+        text = part.get("text")
+        return text if isinstance(text, str) and part == self.format.text_part(text) else part
+
+    def user(self, parts: Sequence[Part]) -> Json:
+        return {"role": "user", "content": self.content(parts)}
+
+    def system_message(self, rules: Rules, texts: Sequence[str], changes: Sequence[Json]) -> list[Json]:
+        """For a model that takes them in mid-conversation. `changes` come from `tool_change`."""
+        return [{"role": "system", "content": self.content([*texts, *changes])}]
+
+    def takes_system_messages(self, rules: Rules) -> bool:
+        return False
+
+    def reminder(self, rules: Rules, texts: Sequence[str]) -> Json | None:
+        """A message that stays in the history but is shown for one turn, if the API has one."""
+        return None
+
+    def appends(self, rules: Rules, change: ToolChange) -> bool:
+        """Whether the change can be made without touching the tool list."""
+        return False
+
+    def tool_change(self, change: ToolChange, known: set[str]) -> list[Json]:
+        """What states the change in the history. `known` names the tools defined before it."""
+        return []
+
+    def restrict(self, body: Json, allowed: list[Json]) -> Json:
+        """A request in which only `allowed` may be called, for an API that withdraws tools that way."""
+        return body
+
+    def is_paused(self, response: Json) -> bool:
+        return False
+
+    def is_cut_short(self, response: Json) -> bool:
+        return False
+
+    def with_model(self, body: Json, model: str) -> Json:
+        return {"model": model, **body}
+
+    def headers(self, body: Json) -> dict[str, str]:
+        return {}
+
+    def arguments(self, body: Json, model: str, headers: dict[str, str]) -> Json:
+        """The request as keyword arguments of the vendor's SDK."""
+        if headers:
+            body = {**body, "extra_headers": {**headers, **body.get("extra_headers", {})}}
+        return body
+
+
+def texts_of(pieces: Sequence[Piece]) -> list[str]:
+    """Cited and annotated text counts. Gemini's thoughts, which are also held as `text`, do not."""
+    found = [p.get("text") if isinstance(p, dict) and not p.get("thought") else p for p in pieces]
+    return [text for text in found if isinstance(text, str)]
+
+
+def text_and_rest(parts: Sequence[Part]) -> tuple[str, list[Json]]:
+    """For an API whose tool results hold only text."""
+    return "\n".join(p for p in parts if isinstance(p, str)), [p for p in parts if not isinstance(p, str)]

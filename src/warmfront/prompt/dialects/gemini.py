@@ -1,0 +1,110 @@
+"""Gemini's generateContent."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+
+from warmfront.prompt.dialects.base import PDF, Dialect, Media, Piece, text_and_rest
+from warmfront.prompt.history import Part, Result, ToolCall
+from warmfront.prompt.serializer import serialize
+from warmfront.prompt.tools import Function
+from warmfront.rules import Rules
+from warmfront.wire import Json
+
+# Stands for the id of a call that came without one, and is never sent.
+_NO_ID = "unnamed-call-"
+# Gemini demands a signature on function calls, and takes this for those that another model made.
+_UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    path = "/v1beta/models/{model}:generateContent"
+    results_hold_media = False
+    shaping_options = (
+        "toolConfig", "generationConfig.maxOutputTokens", "generationConfig.stopSequences",
+        "generationConfig.responseMimeType", "generationConfig.responseSchema",
+        "generationConfig.responseJsonSchema",
+    )  # fmt: skip
+    usage_field = "usageMetadata"
+    assistant_role = "model"
+
+    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+        functions = [tool for tool in tools if "name" in tool]
+        declared = [{"functionDeclarations": functions}] if functions else []
+        head = {
+            "tools": declared + [tool for tool in tools if "name" not in tool],
+            "systemInstruction": system and {"parts": self.parts(system)},
+        }
+        return {**{field: value for field, value in head.items() if value}, "contents": messages}
+
+    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+        if tokens is None:
+            return options
+        config = {"maxOutputTokens": tokens, **options.get("generationConfig", {})}
+        return {**options, "generationConfig": config}
+
+    def function(self, function: Function) -> Json:
+        return function.spelled("parametersJsonSchema", ["behavior", "response", "responseJsonSchema"])
+
+    def user(self, parts: Sequence[Part]) -> Json:
+        return {"role": "user", "parts": self.parts(parts)}
+
+    def result(self, result: Result) -> Json:
+        text, _ = text_and_rest(result.parts)
+        response = {"name": result.name, "response": {"error" if result.error else "output": text}}
+        return {
+            "functionResponse": response if result.id.startswith(_NO_ID) else {"id": result.id, **response}
+        }
+
+    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
+        uses: list[Json] = [{"functionCall": {"id": c.id, "name": c.name, "args": c.input}} for c in calls]
+        if uses:
+            uses[0]["thoughtSignature"] = _UNSIGNED
+        return [{"role": "model", "parts": self.parts([text] if text else []) + uses}]
+
+    def media(self, media: Media) -> Json | None:
+        return None if media.url else {"inlineData": {"mimeType": media.type, "data": media.data}}
+
+    def read_media(self, part: Json) -> Media | None:
+        inline = part.get("inlineData") or {}
+        # The SDK writes base64 in its URL-safe alphabet, which other APIs refuse.
+        data = inline.get("data", "").replace("-", "+").replace("_", "/")
+        media = Media(inline.get("mimeType", ""), data)
+        return media if media.is_image or media.type == PDF else None
+
+    def read_reply(self, response: Json) -> list[Json] | None:
+        if "candidates" in response or "usageMetadata" in response:
+            content = (response.get("candidates") or [{}])[0].get("content") or {}
+        elif response.get("role") == "model":
+            content = response
+        else:
+            return None
+        parts = [{k: v for k, v in part.items() if v is not None} for part in content.get("parts") or ()]
+        return [{"role": "model", "parts": parts}] if parts else []
+
+    def role(self, message: Json) -> str:
+        return super().role(message) if "role" in message else "user" if "parts" in message else ""
+
+    def pieces(self, message: Json) -> Iterator[Piece]:
+        unnamed = (f"{_NO_ID}{number}" for number in range(1, len(message["parts"]) + 1))
+        for part in message["parts"]:
+            if call := part.get("functionCall"):
+                yield ToolCall(call.get("id") or next(unnamed), call["name"], call.get("args") or {})
+            elif answer := part.get("functionResponse"):
+                data = answer.get("response") or {}
+                only = data.get("output", data.get("error")) if len(data) == 1 else None
+                text = only if isinstance(only, str) else serialize(data)
+                yield Result(answer.get("id") or next(unnamed), "", [text], text == data.get("error"))
+            else:
+                yield self.read_part(part)
+
+    def is_cut_short(self, response: Json) -> bool:
+        return any(found.get("finishReason", "STOP") != "STOP" for found in response.get("candidates") or ())
+
+    def with_model(self, body: Json, model: str) -> Json:
+        return body
+
+    def arguments(self, body: Json, model: str, headers: dict[str, str]) -> Json:
+        config = {field: value for field, value in body.items() if field != "contents"}
+        generation = config.pop("generationConfig", {})
+        return {"model": model, "contents": body["contents"], "config": {**config, **generation}}

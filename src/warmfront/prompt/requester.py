@@ -1,0 +1,180 @@
+"""The cycle of a conversation: look at the prompt, cut if that is due, plan the request, take the reply."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from warmfront.engine import Engine, Plan
+from warmfront.prompt import compaction, markers, turns
+from warmfront.prompt.budget import Gauge, is_cold
+from warmfront.prompt.compaction import SummaryError
+from warmfront.prompt.cutting import Outlook
+from warmfront.prompt.history import Notice, Reply, Sent, State
+from warmfront.prompt.layers import Prompt, describe_change
+from warmfront.prompt.rendering import Rendered, messages_of, render
+from warmfront.prompt.serializer import copied
+from warmfront.prompt.target import aim
+from warmfront.prompt.tokens import size_of_text
+from warmfront.rules import Rulebook
+from warmfront.wire import Json
+
+Summarize = Callable[[Json], object]
+_log = logging.getLogger("warmfront")
+
+
+class _Cut(NamedTuple):
+    place: int
+    outlook: Outlook
+    system: list[str]
+    request: Json  # for the summary; empty where there is no summarizer
+
+
+class Requester:
+    def __init__(
+        self,
+        state: State,
+        prompt: Prompt | None,
+        summarize: Summarize | None,
+        engine: Engine | None,
+        book: Rulebook,
+    ) -> None:
+        if summarize is not None and not callable(summarize):
+            raise TypeError("summarize must be a function, such as warmfront.summarizer(client)")
+        self.state, self.prompt, self.summarize, self.engine, self.book = (
+            state,
+            prompt,
+            summarize,
+            engine,
+            book,
+        )
+        self.target = aim(book, state.model, state.format, state.url, state.provider)
+        self.gauge = Gauge(self.target, book)
+        self._planned: Plan | None = None
+
+    def current_system(self) -> list[str]:
+        return self.prompt.render() if self.prompt else self.state.told
+
+    def plan(self, now: float, options: Json) -> Plan:
+        state = self.state
+        turns.check_ready(state)
+        if not state.checked:
+            system = self.current_system()
+            if change := describe_change(state.told, system):
+                state.entries.append(Notice(change, "update"))
+            state.told, state.checked = system, True
+        rendered = render(replace(state, options=state.options | turns.read_options(options)), self.target)
+        engine, self._planned = self._mark(rendered, now)
+        state.sent = Sent(now, markers.lifetime_of(engine, self._planned, self.target))
+        return self._planned
+
+    def headers(self, plan: Plan) -> dict[str, str]:
+        return {**plan.headers, **self.target.dialect.headers(plan.body)}
+
+    def arguments(self, plan: Plan) -> Json:
+        return self.target.dialect.arguments(copied(plan.body), self.state.model, self.headers(plan))
+
+    def add(self, given: object) -> None:
+        """All of it, or nothing."""
+        state, target = replace(self.state, entries=list(self.state.entries)), self.target
+        state.calibration, state.full_results = replace(state.calibration), dict(state.full_results)
+        for item in given if isinstance(given, list) else [given]:
+            messages = turns.read_reply(item, target)
+            if messages is None:
+                turns.add_message(state, target, item, self.gauge.result_limit(state))
+                continue
+            usage = target.dialect.format.usage(item)
+            if usage and state.entries and not isinstance(state.entries[-1], Reply):
+                self.gauge.learn(state, usage)
+            counts = item.get(target.dialect.usage_field) if usage else None
+            turns.add_reply(
+                state, target, Reply(messages, [], state.sent, counts, target.dialect.is_paused(item))
+            )
+            if self.engine and self._planned and usage:
+                self.engine.observe(self._planned, item, now=self._planned.time)
+            self._planned = None
+        self.state = state
+
+    def cut(self, now: float, forced: bool = False) -> bool:
+        cut = self._prepare(now, forced)
+        if cut is None or self.summarize is None:
+            return self._finish(cut, None)
+        try:
+            answer = self.summarize(cut.request)
+            if not inspect.isawaitable(answer):
+                return self._finish(cut, self._summary(answer, cut))
+        except Exception as error:
+            return _failed(error, forced)
+        if inspect.iscoroutine(answer):
+            answer.close()
+        raise TypeError("summarize is async: use `await chat.arequest()` or `await chat.acompact()`")
+
+    async def acut(self, now: float, forced: bool = False) -> bool:
+        cut = self._prepare(now, forced)
+        if cut is None or self.summarize is None:
+            return self._finish(cut, None)
+        try:
+            answer = self.summarize(cut.request)
+            return self._finish(
+                cut, self._summary(await answer if inspect.isawaitable(answer) else answer, cut)
+            )
+        except Exception as error:
+            return _failed(error, forced)
+
+    def _mark(self, rendered: Rendered, now: float) -> tuple[Engine, Plan]:
+        if self.engine:
+            return self.engine, markers.mark(self.engine, rendered, self.target, now, route=None)
+        engine = markers.rehearsed(rendered, self.target, self.book)
+        return engine, markers.mark(engine, rendered, self.target, now)
+
+    def _prepare(self, now: float, forced: bool) -> _Cut | None:
+        state, target = self.state, self.target
+        turns.check_ready(state, needs_input=not forced)
+        cold = is_cold(state, now)
+        outlook = self.gauge.outlook(state, now, self.summarize is not None)
+        if forced:
+            outlook = outlook._replace(budget=min(outlook.budget, outlook.size))
+        elif not outlook.is_due(cold):
+            return None
+        place = compaction.choose_cut(
+            state,
+            outlook,
+            lambda at: self.gauge.tokens(compaction.shortened(state, target, at, None, state.system)),
+        )
+        if place is None:
+            return None
+        request = {}
+        if self.summarize:
+            _, plan = self._mark(compaction.summary_request(state, target, place, outlook, cold), now)
+            request = self.arguments(plan)
+        return _Cut(place, outlook, self.current_system(), request)
+
+    def _summary(self, answer: object, cut: _Cut) -> str:
+        summary = compaction.summary_in(answer, self.target)
+        tokens = self.state.calibration.text(size_of_text(summary))
+        if tokens > (self.gauge.budget(self.state) - cut.outlook.head) / 2:
+            raise SummaryError(f"a summary of about {tokens:,.0f} tokens would leave too little room")
+        return summary
+
+    def _finish(self, cut: _Cut | None, summary: str | None) -> bool:
+        if cut is None:
+            return False
+        before = self.state
+        self.state = compaction.shortened(before, self.target, cut.place, summary, cut.system)
+        staying = {id(entry) for entry in self.state.entries}
+        gone = [entry for entry in before.entries[: cut.place] if id(entry) not in staying]
+        self.state.cut += copied(messages_of(gone, before, self.target))
+        self.state.compactions += 1
+        self.state.checked = True
+        return True
+
+
+def _failed(error: Exception, forced: bool) -> bool:
+    if forced:
+        raise error
+    # Another's error can quote the prompt, which no log may hold.
+    reason = str(error) if isinstance(error, SummaryError) else type(error).__name__
+    _log.warning("the history stays whole for now, as its summary failed (%s)", reason)
+    return False

@@ -1,0 +1,259 @@
+"""Appending to a conversation. Each function checks all that it is given before it changes anything."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from warmfront.engine.declared import longest_prefix
+from warmfront.engine.repair.thinking import without_thinking
+from warmfront.prompt.history import (
+    Entry,
+    Material,
+    Notice,
+    Part,
+    Prefill,
+    Reply,
+    Result,
+    State,
+    ToolCall,
+    ToolChange,
+    User,
+    is_for_one_call,
+    open_turn,
+    replies,
+    unanswered,
+)
+from warmfront.prompt.markers import REMEMBERED_CALLS
+from warmfront.prompt.material import as_text, capped, document, listed
+from warmfront.prompt.rendering import offered_tools, prefills, render_turn
+from warmfront.prompt.serializer import from_sdk
+from warmfront.prompt.target import Target
+from warmfront.prompt.tools import name_of
+from warmfront.wire import Json
+from warmfront.wire.blocks import unmarked
+
+# Providers refuse empty messages and blank texts.
+_NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
+
+
+def read_options(options: Json) -> Json:
+    for name in ("messages", "input", "contents", "system", "instructions", "tools", "model"):
+        if name in options:
+            raise TypeError(f"{name} is not an option: it comes from the Prompt and the conversation")
+    return dict(from_sdk(options))
+
+
+def check_ready(state: State, needs_input: bool = True) -> None:
+    """Raises where the provider would refuse the request."""
+    if waiting := unanswered(state.entries):
+        listed_calls = ", ".join(f"{call.name} ({call.id})" for call in waiting)
+        raise ValueError(f"these tool calls need chat.result(call, ...) first: {listed_calls}")
+    start = open_turn(state.entries)
+    paused = any(reply.paused for reply in replies(state.entries[max(start - 1, 0) : start]))
+    if needs_input and not paused and not any(isinstance(e, User | Result) for e in state.entries[start:]):
+        raise ValueError("there is nothing to answer: call chat.user(...) first")
+
+
+def user_entry(content: object, stable: str | Iterable[str], target: Target) -> User:
+    parts = read_parts(content, target)
+    if not parts:
+        raise ValueError("a user message needs some text or another content part")
+    prefixes = [stable] if isinstance(stable, str) else list(stable)
+    first = parts[0]
+    return User(parts, (longest_prefix(first, prefixes) or "") if isinstance(first, str) else "")
+
+
+def read_parts(content: object, target: Target) -> list[Part]:
+    """Text, or content parts of the conversation's format. Markers are taken out."""
+    given = [from_sdk(part) for part in listed(content)]
+    for part in given:
+        if not isinstance(part, str | dict):
+            raise TypeError(f"content must be text or a list of content parts, not {type(part).__name__}")
+    format = target.dialect.format
+    [message] = format.messages(format.unmark({format.messages_field: [target.dialect.user([*given, ""])]}))
+    parts = [target.dialect.read_part(part) for part in format.message_parts(message)]
+    return [part for part in parts if not isinstance(part, str) or part.strip()]
+
+
+def result_parts(content: object, target: Target) -> list[Part]:
+    """A list of content parts stays one. Any other data becomes JSON text."""
+    dialect = target.dialect
+    given = from_sdk(content)
+    if isinstance(given, list) and any(isinstance(p, dict) for p in given):
+        parts = [dialect.read_part(unmarked(p)) if isinstance(p, dict) else p for p in given]
+        if all(isinstance(p, str) or (isinstance(p, dict) and dialect.is_attachment(p)) for p in parts):
+            return read_parts(parts, target)
+    return [as_text("" if content is None else content)]
+
+
+def read_reply(given: object, target: Target) -> list[Json] | None:
+    """None for a message that is not the model's."""
+    dialect = target.dialect
+    if not isinstance(given, dict):
+        raise TypeError(f"add() takes a response or a message, not {type(given).__name__}")
+    if given.get("error"):
+        raise ValueError("this is an error, not a reply; the conversation is unchanged")
+    if dialect.role(given) in ("user", "tool", "system", "developer"):
+        return None
+    messages = dialect.read_reply(given)
+    if messages is None:
+        raise ValueError(f"this is no response of the {dialect.name} format; another API needs format=")
+    return dialect.format.messages(dialect.format.unmark({dialect.format.messages_field: messages}))
+
+
+def call_entries(
+    documents: object, notes: object, instruction: str | None, prefill: str | None, keep: bool
+) -> list[Entry]:
+    texts = [*map(document, listed(documents)), *map(as_text, listed(notes))]
+    parts: list[Part] = [text for text in texts if text.strip()]
+    entries: list[Entry] = [Material(parts, once=not keep)] if parts else []
+    if instruction and instruction.strip():
+        entries.append(Notice(as_text(instruction), "history" if keep else "once"))
+    if prefill and prefill.strip():
+        entries.append(Prefill(as_text(prefill).rstrip()))  # trailing space is refused
+    return entries
+
+
+def add_results(state: State, results: Sequence[Result], limit: int) -> None:
+    waiting = {call.id: call for call in unanswered(state.entries)}
+    names = ", ".join(waiting) or "none"
+    calls = [waiting.pop(result.id, None) for result in results]
+    for result, call in zip(results, calls, strict=True):
+        if call is None:
+            raise ValueError(f"no tool call {result.id!r} is waiting for a result; waiting: {names}")
+    start = open_turn(state.entries)
+    for result, call in zip(results, filter(None, calls), strict=True):
+        parts = [part for part in result.parts if not isinstance(part, str) or part.strip()] or [_NO_OUTPUT]
+        # Some hosts number their calls anew in every reply.
+        key = f"{call.id}-{len(state.full_results)}" if call.id in state.full_results else call.id
+        if (shown := capped(parts, limit, state.calibration, key)) is not parts:
+            state.full_results[key] = parts
+        state.entries.append(Result(call.id, call.name, shown, result.error))
+    if results:
+        # Tools that run in parallel finish in any order, and some APIs match results to calls by position.
+        order = {call.id: place for place, call in enumerate(replies(state.entries)[-1].calls)}
+        state.entries[start:] = sorted(
+            state.entries[start:], key=lambda e: order[e.id] if isinstance(e, Result) else len(order)
+        )
+
+
+def add_message(state: State, target: Target, message: Json, limit: int, stable: Iterable[str] = ()) -> None:
+    """A user's, a tool's or a system message, as the conversation's API spells it."""
+    dialect = target.dialect
+    [bare] = dialect.format.messages(dialect.format.unmark({dialect.format.messages_field: [message]}))
+    pieces = list(dialect.pieces(bare))
+    parts = [p for p in pieces if isinstance(p, dict) or (isinstance(p, str) and p.strip())]
+    results = [piece for piece in pieces if isinstance(piece, Result)]
+    role = dialect.role(bare)
+    entries: list[Entry] = []
+    if role in ("system", "developer") and all(isinstance(part, str) for part in parts):
+        lasts_once = bare.get("clear_at") == "next_user_message"
+        entries += [Notice(str(part), "once" if lasts_once else "history") for part in parts]
+    elif role != "user" and (parts or not results):
+        raise ValueError(f"a conversation cannot hold this {bare.get('type') or role} message")
+    elif parts or not results:
+        entries.append(user_entry(parts, stable, target))
+    add_results(state, results, limit)
+    state.entries += entries
+
+
+def add_reply(state: State, target: Target, reply: Reply) -> None:
+    """Settle what was for this call only, and append the reply."""
+    dialect, start = target.dialect, open_turn(state.entries)
+    turn, last = state.entries[start:], state.entries[-1] if state.entries else None
+    if isinstance(last, Reply) and not last.paused and not reply.usage:
+        # The items of one reply, given one at a time.
+        state.entries.pop()
+        reply = replace(last, messages=last.messages + reply.messages)
+    else:
+        check_ready(state)
+    messages = reply.messages or dialect.assistant(_NO_REPLY, ())
+    begun = [entry.text for entry in turn if isinstance(entry, Prefill)]
+    if begun and prefills(target):
+        messages = _continuing(begun[-1], reply.messages, target)
+    calls = [p for message in messages for p in dialect.pieces(message) if isinstance(p, ToolCall)]
+    reply = replace(reply, messages=messages, calls=calls)
+
+    lasting = [entry for entry in turn if not is_for_one_call(entry)]
+    if len(lasting) < len(turn):
+        unbound = unthinking(reply, target) if target.rules.binds_thinking else reply
+        if unbound is not reply and _must_stay(state, turn, reply, target):
+            lasting = turn
+        else:
+            reply = replace(unbound, usage=None)  # the usage counted what now goes
+    state.entries[len(state.entries) - len(turn) :] = [*lasting, reply]
+    state.sent, state.checked = None, False
+    for old in replies(state.entries)[:-REMEMBERED_CALLS]:
+        old.sent = old.usage = None
+
+
+def _must_stay(state: State, turn: list[Entry], reply: Reply, target: Target) -> bool:
+    """The reply's thinking is bound to all that was sent, so the two go or stay together.
+
+    The oldest thinking may be left out, but none from the middle, nor from under a tool call.
+    """
+    if reply.calls or reply.paused or render_turn(turn, target, set()).self_clearing:
+        return True
+    return any(unthinking(earlier, target) is not earlier for earlier in replies(state.entries))
+
+
+def _continuing(begun: str, messages: list[Json], target: Target) -> list[Json]:
+    dialect = target.dialect
+    parts = [dialect.read_part(p) for message in messages for p in dialect.format.message_parts(message)]
+    if parts and isinstance(parts[0], str):
+        begun += str(parts.pop(0))
+    return [{"role": "assistant", "content": dialect.parts([begun, *parts])}]
+
+
+def unthinking(reply: Reply, target: Target) -> Reply:
+    """The reply itself if it holds no thinking."""
+    format = target.dialect.format
+    body = {format.messages_field: reply.messages}
+    bare = without_thinking(format, body)
+    if bare is body:
+        return reply
+    messages = [message for message in format.messages(bare) if format.message_parts(message)]
+    return replace(reply, messages=messages or target.dialect.assistant(_NO_REPLY, ()))
+
+
+def after_edit(entries: Iterable[Entry], target: Target) -> list[Entry]:
+    """The entries that can follow a prefix which has changed, with its tool changes folded in."""
+    kept: list[Entry] = []
+    for entry in entries:
+        if isinstance(entry, Reply):
+            # What was for one call stayed only for the sake of bound thinking.
+            start = open_turn(kept)
+            kept[start:] = [e for e in kept[start:] if not is_for_one_call(e)]
+            reply = unthinking(entry, target) if target.rules.binds_thinking else entry
+            kept.append(replace(reply, usage=None))
+        elif not isinstance(entry, ToolChange):
+            kept.append(entry)
+    return kept
+
+
+def rebuilt(state: State, target: Target, system: list[str]) -> State:
+    """The state under a new system prompt, which has the updates that were appended until now."""
+    entries = [e for e in state.entries if not (isinstance(e, Notice) and e.lasts == "update")]
+    return replace(
+        state, system=system, told=system, tools=offered_tools(state), entries=after_edit(entries, target)
+    )
+
+
+def change_tools(state: State, target: Target, added: list[Json], removed: list[str]) -> bool:
+    """True if the prefix was kept."""
+    offered = offered_tools(state)
+    if missing := sorted(set(removed) - set(map(name_of, offered))):
+        raise ValueError(f"there is no tool named {missing[0]!r} to remove")
+    change = ToolChange([tool for tool in added if tool not in offered], removed)
+    if not change.added and not change.removed:
+        return True
+    defined = [*state.tools, *(t for e in state.entries if isinstance(e, ToolChange) for t in e.added)]
+    by_name = {name_of(tool): tool for tool in defined}
+    new = ToolChange([tool for tool in change.added if name_of(tool) not in by_name], removed)
+    redefined = any(by_name.get(name_of(tool), tool) != tool for tool in change.added)
+    started = bool(replies(state.entries))
+    state.entries.append(change)
+    if started and not redefined and target.dialect.appends(target.rules, new):
+        return True
+    state.tools, state.entries = offered_tools(state), after_edit(state.entries, target)
+    return not started
