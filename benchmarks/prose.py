@@ -1,5 +1,6 @@
 """Seeded filler: text, tools and messages in the Anthropic Messages format."""
 
+import json
 from random import Random
 
 from warmfront.wire.outline import BYTES_PER_TOKEN, Json
@@ -49,3 +50,33 @@ def tool_round(rng: Random, tools: list[Json], tokens: int, calls: int = 1) -> l
         {"type": "tool_result", "tool_use_id": id_, "content": prose(rng, tokens // calls)} for id_ in ids
     ]
     return [{"role": "assistant", "content": uses}, {"role": "user", "content": results}]
+
+
+def as_chat(body: Json) -> Json:
+    """The same request in the Chat Completions format. Texts and tool rounds only."""
+    messages = [{"role": "system", "content": body["system"]}]
+    for message in body["messages"]:
+        content = message["content"]
+        if isinstance(content, str):
+            messages.append(dict(message))
+        elif message["role"] == "user":
+            messages += [
+                {"role": "tool", "tool_call_id": it["tool_use_id"], "content": it["content"]}
+                for it in content
+            ]
+        else:
+            calls = [
+                {"id": it["id"], "type": "function", "function": {"name": it["name"], "arguments": arguments}}
+                for it in content
+                for arguments in [json.dumps(it["input"])]
+            ]
+            messages.append({"role": "assistant", "content": None, "tool_calls": calls})
+    chat = {"model": body["model"], "max_completion_tokens": body["max_tokens"], "messages": messages}
+    for tool in body.get("tools", ()):
+        function = {
+            "name": tool["name"],
+            "description": tool["description"],
+            "parameters": tool["input_schema"],
+        }
+        chat.setdefault("tools", []).append({"type": "function", "function": function})
+    return chat

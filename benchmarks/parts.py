@@ -1,0 +1,60 @@
+"""The parts of the benchmark, in the order of docs/benchmarks.md.
+
+`python -m benchmarks.parts NAME FILE [--full]` measures one in this process and saves the result.
+"""
+
+import sys
+import tempfile
+import time
+from importlib import import_module
+from inspect import cleandoc
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from benchmarks.figures import Figure
+
+
+class Part(NamedTuple):
+    title: str
+    needs_peers: bool = False  # runs in the peers' environment
+
+
+PARTS = {
+    "bill": Part("The bill", needs_peers=True),
+    "trimming": Part("Trimming history"),
+    "causes": Part("Diagnosis, beside promptcachelint", needs_peers=True),
+    "first_token": Part("Time to first token on a real cache"),
+    "engine_speed": Part("Engine"),
+    "beside_cachelens": Part("`wrap`, beside cachelens", needs_peers=True),
+    "wrap_overhead": Part("`wrap`, for each SDK"),
+    "conversation_speed": Part("Conversation"),
+    "beside_litellm": Part("The proxy, beside LiteLLM's"),
+    "proxy_load": Part("The proxy under load"),
+    "beside_auditors": Part("The audit, beside prefixcash and ccusage"),
+    "audit_speed": Part("The audit as logs grow"),
+    "readers": Part("Log readers"),
+    "commands": Part("Start-up and the HTML report"),
+}
+
+
+class Result(msgspec.Struct):
+    method: str
+    figures: list[Figure]
+    seconds: float
+    full: bool
+    finished: float
+    version: int = 1
+
+
+def measure(name: str, full: bool) -> Result:
+    start = time.perf_counter()
+    module = import_module(f"benchmarks.{name}")
+    with tempfile.TemporaryDirectory(prefix="warmfront-bench-") as scratch:
+        figures = list(module.measure(Path(scratch), full))
+    return Result(cleandoc(module.__doc__), figures, time.perf_counter() - start, full, time.time())
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_bytes(msgspec.json.encode(measure(sys.argv[1], "--full" in sys.argv)))
