@@ -10,6 +10,8 @@ _LONGEST_CACHE_KEY = 64
 class OpenAI(Dialect):
     def check(self, request: Request) -> None:
         refuse_fields(request.body, request.rules.refused_fields, "Unknown parameter: '{path}'.")
+        if "cache_control" in request.body and request.rules.provider in ("openai", "azure"):
+            raise Refused("Unknown parameter: 'cache_control'.")
         key = request.body.get("prompt_cache_key") or ""
         if len(key) > _LONGEST_CACHE_KEY:
             raise Refused(

@@ -18,7 +18,7 @@ class Responses(OpenAI):
         self._stored: dict[tuple[str, str], list[Json]] = {}
 
     def whole_prompt(self, body: Json, scope: str) -> Json:
-        previous = body.get("previous_response_id")
+        previous = str(body.get("previous_response_id") or "")
         if not previous:
             return body
         if (scope, previous) not in self._stored:
@@ -83,7 +83,7 @@ class Responses(OpenAI):
 
 def _items(body: Json) -> list[Json]:
     items = body.get("input") or []
-    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+    return items if isinstance(items, list) else [{"role": "user", "content": items}]
 
 
 def _output(request: Request, reply: Reply) -> list[Json]:

@@ -1,0 +1,102 @@
+"""`warmfront run`"""
+
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, echo
+
+from warmfront.cli import serving
+
+_RUNS_KEPT = 100
+
+
+def command(
+    program: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
+    upstream: serving.UpstreamOptions = None,
+    provider: serving.Provider = None,
+    log: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Where to log.", show_default="a new file in the data folder"),
+    ] = None,
+    record: serving.Record = False,
+    state: serving.State = None,
+    audit: Annotated[bool, Option(help="Print the audit at the end, on standard error.")] = True,
+    observe_only: serving.ObserveOnly = False,
+    repair: serving.Repair = False,
+    keep_alive: serving.KeepAlive = False,
+    override: serving.Override = False,
+    stable: serving.Stable = None,
+    fan_out: serving.FanOut = True,
+) -> None:
+    """Run a command with its LLM calls going through a proxy, then print the audit."""
+    import asyncio
+
+    from warmfront.proxy.command import run_command
+    from warmfront.proxy.environment import Redirection
+    from warmfront.proxy.server import serve
+    from warmfront.proxy.upstreams import Upstreams, parse_upstreams
+
+    with serving.plain_errors():
+        redirection = Redirection(os.environ, parse_upstreams(upstream or ()))
+        upstreams = Upstreams(redirection.upstreams)
+        path = (log or _new_log()).expanduser().absolute()
+        interceptor = serving.open_interceptor(
+            log=path,
+            record=record,
+            state=state,
+            provider=provider,
+            warn=False,  # the command may be drawing on the terminal, and the audit says the same
+            observe_only=observe_only,
+            repair=repair,
+            keep_alive=keep_alive,
+            override=override,
+            stable=stable,
+            fan_out=fan_out,
+        )
+
+    async def run() -> int:
+        async with serve(interceptor, upstreams, grace=1) as url:
+            return await run_command(program, redirection.environment(int(url.rpartition(":")[2])))
+
+    try:
+        code = asyncio.run(run())
+    except OSError as error:
+        echo(f"warmfront: cannot run {program[0]!r}: {error.strerror}", err=True)
+        raise Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+    finally:
+        if log is None and path.exists() and not path.stat().st_size:
+            path.unlink()
+    if audit:
+        _print_audit(path)
+    raise Exit(code)
+
+
+def _new_log() -> Path:
+    """A file for this run alone, so that its audit leaves out other runs, also simultaneous ones."""
+    from warmfront.journal.files import data_folder
+
+    data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = data_folder() / "runs"
+    for old in sorted(folder.glob("run-*.jsonl"), reverse=True)[_RUNS_KEPT - 1 :]:
+        old.unlink(missing_ok=True)
+    return folder / f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.jsonl"
+
+
+def _print_audit(log: Path) -> None:
+    from warmfront.proxy.report import audit_command
+
+    if (auditing := audit_command(log)) is None:
+        echo(
+            "warmfront: no call to a model was logged. A program is seen only if it takes its base URL from "
+            "ANTHROPIC_BASE_URL, OPENAI_BASE_URL or GOOGLE_GEMINI_BASE_URL.",
+            err=True,
+        )
+        return
+    echo(err=True)
+    # Standard output stays the command's own, so that it can be piped.
+    subprocess.run(auditing, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False)
+    echo(f"\nLog: {log}", err=True)

@@ -1,0 +1,99 @@
+"""The proxy: its own pages, and the way to the relay for everything else."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from warmfront.clients.interceptor import Interceptor
+from warmfront.proxy import DEFAULT_GRACE, DEFAULT_TIMEOUT
+from warmfront.proxy.forwarder import Forwarder
+from warmfront.proxy.guard import refusal
+from warmfront.proxy.headers import own_error
+from warmfront.proxy.listener import listening
+from warmfront.proxy.metrics import Metrics
+from warmfront.proxy.relay import Relay
+from warmfront.proxy.report import REFRESH_SECONDS, LiveReport, ReportFailed
+from warmfront.proxy.upstreams import NoUpstream, Upstreams
+
+_PRIVATE = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+@asynccontextmanager
+async def serve(
+    interceptor: Interceptor,
+    upstreams: Upstreams,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    allowed_hosts: Collection[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    grace: float = DEFAULT_GRACE,
+) -> AsyncIterator[str]:
+    """Gives the proxy's URL. On leaving, open calls get `grace` seconds, and the interceptor is closed."""
+    forwarder = Forwarder(timeout)
+    try:
+        proxy = _Proxy(interceptor, upstreams, forwarder, {host, *allowed_hosts})
+        async with listening(proxy.handle, host, port, grace) as url:
+            yield url
+    finally:
+        interceptor.close()
+        await forwarder.close()
+
+
+class _Proxy:
+    def __init__(
+        self, interceptor: Interceptor, upstreams: Upstreams, forwarder: Forwarder, hosts: set[str]
+    ) -> None:
+        self._upstreams = upstreams
+        # A request that is signed for an upstream has to name that host.
+        self._hosts = upstreams.hosts | {host.lower() for host in hosts}
+        self._metrics = Metrics(interceptor)
+        interceptor.listeners.append(self._metrics.completed)
+        self._relay = Relay(interceptor, forwarder, self._metrics)
+        self._journal = interceptor.journal
+        self._live_report = LiveReport(self._journal.path) if self._journal else None
+        self._pages = {"/health": self._health, "/metrics": self._scrape, "/report": self._report}
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if reason := refusal(request.headers, self._hosts):
+            return own_error(403, reason)
+        if request.method in ("GET", "HEAD") and (page := self._pages.get(request.path)):
+            response = await page()
+            response.headers.update(_PRIVATE)
+            return response
+        try:
+            upstream, url = self._upstreams.locate(request.raw_path, request.headers)
+        except NoUpstream as error:
+            return own_error(404, str(error))
+        self._metrics.open_requests += 1
+        try:
+            return await self._relay.handle(request, upstream, url)
+        finally:
+            self._metrics.open_requests -= 1
+
+    async def _health(self) -> web.Response:
+        """Healthy as long as it relays: a load balancer should not drop it for a full disk."""
+        unlogged = self._journal.dropped if self._journal else 0
+        return web.json_response(
+            {"status": "ok", "open_requests": self._metrics.open_requests, "unlogged_requests": unlogged}
+        )
+
+    async def _scrape(self) -> web.Response:
+        content_type = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(body=self._metrics.render(), headers={"Content-Type": content_type})
+
+    async def _report(self) -> web.Response:
+        if self._live_report is None:
+            return own_error(404, "there is no report, since this proxy keeps no log.")
+        try:
+            page = await self._live_report.page()
+        except (ReportFailed, OSError) as error:
+            return own_error(500, f"the audit of the log failed: {error}")
+        headers = {"Refresh": str(REFRESH_SECONDS)}
+        return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)

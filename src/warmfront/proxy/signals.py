@@ -1,0 +1,44 @@
+"""Signals, delivered in the event loop."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+
+
+@contextmanager
+def handling(
+    numbers: Iterable[signal.Signals], handler: Callable[[signal.Signals], object]
+) -> Iterator[None]:
+    loop, numbers = asyncio.get_running_loop(), list(numbers)
+    before = [signal.getsignal(number) for number in numbers]
+    for number in numbers:
+        try:
+            loop.add_signal_handler(number, handler, number)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda n, _: loop.call_soon_threadsafe(handler, signal.Signals(n)))
+    try:
+        yield
+    finally:
+        for number, previous in zip(numbers, before, strict=True):
+            with suppress(NotImplementedError):
+                loop.remove_signal_handler(number)
+            signal.signal(number, previous)
+
+
+async def serve_until_stopped(
+    server: AbstractAsyncContextManager[str], announce: Callable[[str], None]
+) -> None:
+    """The first SIGINT or SIGTERM lets open calls finish, and a second one cuts them off."""
+    stop = asyncio.Event()
+    main = asyncio.current_task()
+
+    def on_signal(_: signal.Signals) -> None:
+        for task in asyncio.all_tasks() - {main} if stop.is_set() else ():
+            task.cancel()
+        stop.set()
+
+    with handling((signal.SIGINT, signal.SIGTERM), on_signal), suppress(asyncio.CancelledError):
+        async with server as url:
+            announce(url)
+            await stop.wait()

@@ -1,0 +1,93 @@
+"""The proxy's own pages, and who may reach it."""
+
+import json
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.proxy.support import Upstream, proxied, request
+from warmfront.clients import counters
+from warmfront.testing import Failure, FakeProvider
+
+
+async def scrape(proxy):
+    families = text_string_to_metric_families((await proxy.get("/metrics"))[1])
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+async def test_metrics_agree_with_the_provider():
+    provider, route = FakeProvider(), 'a "quoted" \\ route'
+    provider.script(Failure(429))
+    async with proxied(provider) as proxy:
+        for _ in range(3):
+            await proxy.call(request(stream=True), headers={"x-warmfront-route": route})
+        metrics = await scrape(proxy)
+    bill = provider.bill()
+    assert metrics["warmfront_requests_total", route] == 3
+    assert (metrics["warmfront_replies_total", "200"], metrics["warmfront_replies_total", "429"]) == (2, 1)
+    assert metrics["warmfront_input_tokens_total", "read", route] == bill.read > 0
+    assert metrics["warmfront_input_usd_total", route] == pytest.approx(bill.input_usd)
+    assert [metrics["warmfront_first_token_seconds_count", kind] for kind in ("hit", "miss")] == [1, 1]
+
+
+async def test_labels_stay_bounded(monkeypatch):
+    monkeypatch.setattr(counters, "MAX_ROUTES", 5)
+    async with proxied(FakeProvider()) as proxy:
+        for number in range(20):
+            await proxy.call(request(model=f"model-{number}"), headers={"x-warmfront-route": f"r{number}"})
+        metrics = await scrape(proxy)
+    requests = [value for (name, *_), value in metrics.items() if name == "warmfront_requests_total"]
+    assert (len(requests), sum(requests)) == (6, 20)
+    # The price of these models is unknown, which is not zero.
+    assert not any(name == "warmfront_input_usd_total" for name, *_ in metrics)
+
+
+async def test_the_report_follows_the_log(tmp_path):
+    async with proxied(FakeProvider(), log=tmp_path / "calls.jsonl") as proxy:
+        assert "No calls have been logged yet" in (await proxy.get("/report"))[1]
+        await proxy.call(request(), headers={"x-warmfront-route": "<b>billing</b>"})
+        async with proxy.session.get(f"{proxy.url}/report") as reply:
+            page = await reply.text()
+    assert (reply.status, reply.content_type, reply.headers["X-Frame-Options"]) == (200, "text/html", "DENY")
+    assert "&lt;b&gt;billing" in page
+    assert "<b>billing" not in page
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://site.test"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "site.test", "Origin": "http://site.test"},
+        {"Host": "127.0.0.1.site.test"},
+    ],
+)
+async def test_a_page_on_another_origin_can_neither_read_nor_call(headers):
+    upstream = Upstream()
+    async with proxied(upstream) as proxy:
+        for path in ("/health", "/metrics", "/report", "/v1/models"):
+            assert (await proxy.get(path, **headers))[0] == 403
+        assert (await proxy.get("/v1/realtime", Upgrade="websocket", Connection="upgrade", **headers))[
+            0
+        ] == 403
+        assert (await proxy.call(request(), headers=headers))[0] == 403
+    assert upstream.received == []
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Sec-Fetch-Site": "none"},
+        {"Sec-Fetch-Mode": "cors"},  # what Node's fetch sends
+        {"Host": "localhost:8484", "Origin": "http://localhost:8484"},
+        {"Host": "[::1]:8484"},
+        {"Host": "warmfront:8484"},
+    ],
+)
+async def test_programs_and_the_users_own_browser_are_let_in(headers):
+    async with proxied(Upstream()) as proxy:
+        status, text = await proxy.get("/health", **headers)
+    assert (status, json.loads(text)["status"]) == (200, "ok")
