@@ -1,0 +1,236 @@
+"""Makes, uses, extends and deletes Gemini cache objects, beneath the layer that plans and meters.
+
+So the log holds each request whole, and what the objects cost stands in it as pings.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from warmfront.clients import gemini_heads
+from warmfront.clients.call import UNDECODABLE, Call, decode, encode, logger, report_fault
+from warmfront.clients.completed import Completed
+from warmfront.clients.exchange import library_of
+from warmfront.clients.gemini_heads import Head, Heads
+from warmfront.clients.http import CALL_EXTENSION
+from warmfront.clients.interceptor import Interceptor
+from warmfront.engine import Plan
+from warmfront.rules import Prices
+from warmfront.wire import Json, Outline, Usage
+from warmfront.wire.outline import segment
+
+if TYPE_CHECKING:
+    from httpx2 import Request, Response
+
+# Yields requests of our own, and is sent each one's JSON reply, or None where it failed.
+Upkeep = Generator["Request", Json | None, "Request | None"]
+
+_ADDRESS = re.compile(
+    r"(?P<root>.*/v1\w*/)(?P<parent>projects/[^/]+/locations/[^/]+/)?(?P<model>(publishers/google/)?models/[^:]+):"
+)
+_OBJECT_REFUSED = (400, 403, 404)
+_UPKEEP_SECONDS, _BARRED_SECONDS = 30, 3_600
+_DELETE_SECONDS = 5
+
+
+class CacheObjects:
+    """Threads and tasks may share one. No failure of an object reaches the caller."""
+
+    def __init__(self, interceptor: Interceptor, client: Any) -> None:
+        self._interceptor, self._client = interceptor, client
+        self._heads = Heads()
+        self._unanswered: WeakKeyDictionary[Plan, tuple[list[Head], Head | None]] = WeakKeyDictionary()
+        self._suspects: WeakKeyDictionary[Plan, Head] = WeakKeyDictionary()
+        self._deletions: dict[str, tuple[Head, Request, int]] = {}  # by name, with the process that made it
+        self._lock = threading.RLock()
+        interceptor.listeners.append(self._learn)
+
+    def beneath(self, sender: Any) -> Any:
+        """A twin of an httpx2 or httpx client that swaps an opening for its object."""
+        library = library_of(type(sender))
+        asynchronous = isinstance(sender, library.AsyncClient)
+        bases = (_AsyncSender, library.AsyncClient) if asynchronous else (_Sender, library.Client)
+        twin: Any = object.__new__(type("CacheObjectClient", bases, {}))
+        twin.__dict__, twin._sender, twin._objects = sender.__dict__, sender, self
+        return twin
+
+    def prepare(self, request: "Request") -> Upkeep:
+        """Returns the request with an object in place of its opening, or None to send it as it is."""
+        try:
+            return (yield from self._prepare(request))
+        except Exception as error:
+            report_fault(error, "sent a request without a cache object")
+            return None
+
+    def _prepare(self, request: "Request") -> Upkeep:
+        call: Call | None = request.extensions.get(CALL_EXTENSION)
+        address = _ADDRESS.match(request.url.path)
+        if not (call and address and (prices := self._prices(call.plan))):
+            return None
+        plan, now = call.plan, self._interceptor.clock()
+        with self._lock:
+            heads = self._heads.of(plan)
+            head = gemini_heads.choose(heads, plan, prices, now)
+            self._unanswered[plan] = (heads, None)
+            if head is None:
+                return None
+            lifetime, live = head.lifetime(prices), head.live(now)
+            needs_upkeep = head.busy_until <= now and head.expires - now < 0.8 * lifetime
+            if needs_upkeep:
+                head.busy_until = now + _UPKEEP_SECONDS
+        held, rest = gemini_heads.split(plan.body, head.messages)
+        if needs_upkeep:
+            life = {"ttl": f"{lifetime}s"}
+            if live:
+                reply = yield _own(request, "PATCH", address["root"] + head.name, life)
+            else:
+                parent = address["parent"] or ""
+                stored = {"model": parent + address["model"], "displayName": "warmfront", **held, **life}
+                reply = yield _own(request, "POST", f"{address['root']}{parent}cachedContents", stored)
+            self._kept(call, head, reply, now, lifetime)
+        with self._lock:
+            if not head.live(now):
+                return None
+            self._unanswered[plan] = (heads, head)
+            deletion = _own(request, "DELETE", address["root"] + head.name, None, _DELETE_SECONDS)
+            self._deletions[head.name] = (head, deletion, os.getpid())
+            return _with_body(request, "POST", request.url, {**rest, "cachedContent": head.name})
+
+    def _prices(self, plan: Plan) -> Prices | None:
+        """None where the request cannot have an object, or its storage has no known price."""
+        rules, outline = plan.rules, plan.outline
+        if not (rules and rules.cache_objects and outline) or outline.partial or "cacheControl" in plan.body:
+            return None
+        prices = self._interceptor.rulebook.prices(rules, time=plan.time)
+        return prices if prices and prices.storage is not None else None
+
+    def _kept(self, call: Call, head: Head, reply: Json | None, now: float, lifetime: int) -> None:
+        with self._lock:
+            made = not head.live(now)
+            if reply is None or "name" not in reply:
+                logger.warning("Google refused to %s a cache object", "make" if made else "extend")
+                head.busy_until, head.credit = now + _BARRED_SECONDS, 0
+                return
+            head.tokens = (reply.get("usageMetadata") or {}).get("totalTokenCount", head.tokens)
+            hours = (now + lifetime - (now if made else head.expires)) / 3600
+            head.name, head.expires, head.busy_until, head.credit = reply["name"], now + lifetime, 0, 0
+            for name, (owner, _, _) in list(self._deletions.items()):
+                if owner.name != name or owner.expires <= now:
+                    del self._deletions[name]
+        # Google Cloud bills the making as ordinary input. The Gemini API does not say, so it counts there too.
+        self._log(call, Usage(fresh=head.tokens if made else 0, stored=head.tokens * hours), now)
+
+    def _log(self, call: Call, usage: Usage, now: float) -> None:
+        source = call.plan
+        model = source.outline.model if source.outline else ""
+        outline = Outline("gemini", model, [segment("tools", []), segment("system", [])], partial=True)
+        plan = Plan(
+            source.url, {}, {}, now, source.scope, source.route, source.format, source.rules, outline,
+            is_ping=True, notes=["keeps a cache object, which is expected to pay for its storage"],
+        )  # fmt: skip
+        done = Completed(
+            plan=plan, outline=outline, sent=outline, time=now, status=200, usage=usage, ttft=None,
+            duration=self._interceptor.clock() - now, waited=0.0, partial=False,
+        )  # fmt: skip
+        self._interceptor.complete(done, call.identity)
+
+    def refused(self, request: "Request", response: "Response") -> bool:
+        """Whether to send `request` whole after all, since its object may have caused this error."""
+        if response.status_code not in _OBJECT_REFUSED:
+            return False
+        with self._lock:
+            plan = request.extensions[CALL_EXTENSION].plan
+            heads, head = self._unanswered.get(plan, ([], None))
+            self._unanswered[plan] = (heads, None)
+            if head:
+                self._suspects[plan] = head
+        return True
+
+    def _learn(self, done: Completed) -> None:
+        with self._lock:
+            heads, used = self._unanswered.pop(done.plan, ([], None))
+            suspect = self._suspects.pop(done.plan, None)
+            if suspect and done.succeeded:  # otherwise the fault was the request's own
+                suspect.expires, suspect.busy_until = 0, done.time + _BARRED_SECONDS
+            if heads and done.usage and done.outline and (prices := self._prices(done.plan)):
+                gemini_heads.learn(heads, done.outline.size, done.usage, used is not None, prices, done.time)
+
+    def delete_all(self) -> None:
+        """Stop paying for storage. An object that cannot be deleted runs out within the hour."""
+        with self._lock:
+            deletions, self._deletions = self._deletions, {}
+        now = self._interceptor.clock()
+        for head, request, process in deletions.values():
+            if process == os.getpid() and head.expires > now:
+                head.expires = 0
+                with suppress(Exception):
+                    self._client._api_client._httpx_client.send(request)
+
+
+def _own(
+    model: "Request", method: str, path: str, body: Json | None, seconds: int = _UPKEEP_SECONDS
+) -> "Request":
+    """A request of our own, with the caller's credentials."""
+    request = _with_body(model, method, model.url.copy_with(path=path).copy_remove_param("alt"), body)
+    request.extensions = {"timeout": dict.fromkeys(("connect", "read", "write", "pool"), seconds)}
+    return request
+
+
+def _with_body(model: "Request", method: str, url: Any, body: Json | None) -> "Request":
+    headers = [item for item in model.headers.raw if item[0].lower() != b"content-length"]
+    content = None if body is None else encode(body)
+    return type(model)(method, url, headers=headers, content=content, extensions=model.extensions)
+
+
+def _json(response: "Response") -> Json | None:
+    with suppress(*UNDECODABLE):
+        return decode(response.content) if response.is_success else None
+    return None
+
+
+class _Sender:
+    __slots__ = ("_objects", "_sender")
+    _objects: CacheObjects
+    _sender: Any
+
+    def send(self, request: "Request", **options: Any) -> Any:
+        upkeep, reply = self._objects.prepare(request), None
+        try:
+            while True:
+                own, reply = upkeep.send(reply), None
+                with suppress(Exception):
+                    reply = _json(self._sender.send(own))
+        except StopIteration as prepared:
+            shortened = prepared.value
+        if shortened is not None:
+            response = self._sender.send(shortened, **options)
+            if not self._objects.refused(request, response):
+                return response
+            response.close()
+        return self._sender.send(request, **options)
+
+
+class _AsyncSender:
+    __slots__ = ("_objects", "_sender")
+    _objects: CacheObjects
+    _sender: Any
+
+    async def send(self, request: "Request", **options: Any) -> Any:
+        upkeep, reply = self._objects.prepare(request), None
+        try:
+            while True:
+                own, reply = upkeep.send(reply), None
+                with suppress(Exception):
+                    reply = _json(await self._sender.send(own))
+        except StopIteration as prepared:
+            shortened = prepared.value
+        if shortened is not None:
+            response = await self._sender.send(shortened, **options)
+            if not self._objects.refused(request, response):
+                return response
+            await response.aclose()
+        return await self._sender.send(request, **options)
