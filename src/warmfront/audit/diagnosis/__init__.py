@@ -1,0 +1,1 @@
+"""Finds what each request could have read, and why it did not."""

@@ -1,0 +1,213 @@
+"""Divides what one call could have read, and did not, among the reasons.
+
+Going from the front: what the provider read; what the cache model expected it to read; the rest of the
+intact prefix, which timing or markers kept out of reach; and then what stands behind each change.
+"""
+
+from warmfront.audit.diagnosis.call import Call, Dropped, Evidence, Site
+from warmfront.audit.diagnosis.changes import Change, Difference
+from warmfront.audit.diagnosis.lineage import Kin
+from warmfront.audit.diagnosis.pricing import NOTICEABLE, Tab
+from warmfront.audit.report import Cause
+from warmfront.cache import Outcome
+from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
+
+_SLACK = NOTICEABLE * BYTES_PER_TOKEN
+_MAX_CHANGES = 8
+_BURST = 5.0  # seconds in which an entry may not be readable yet, where the log does not say
+_CARRIED = 3  # times the prompt: a history is compacted before it grows longer than that
+_EXCLUSIVE = ("model-changed", "cache-key")
+
+
+class Blame:
+    def __init__(self, call: Call, kin: Kin, outcome: Outcome, tab: Tab, timed: bool) -> None:
+        self._call, self._kin, self._outcome, self._tab, self._timed = call, kin, outcome, tab, timed
+        self._prefix = prefix = outcome.prefix
+        self._density = call.prompt / max(prefix.size, 1)
+        self._hit_size = outcome.hit.size if outcome.hit else 0
+        self.marker_site: Site | None = None  # why a marker beyond the shared part was of no use
+
+    def provider_miss(self) -> None:
+        """The cache model expected a read that the provider did not report."""
+        call, position = self._call, self._outcome.read_position
+        earlier = next((m.value for m in self._kin.matches if m.end >= position), call)
+        cause: Cause = "unexplained"
+        being_written = 0.95 * earlier.read <= call.read and earlier.read < 0.95 * self._outcome.read
+        if self._timed and being_written and call.time - earlier.cold_since <= _BURST and earlier is not call:
+            cause, call.cold_since = "parallel-cold-start", earlier.cold_since
+        self._tab.charge((Site(call.route, cause),), self._outcome.read, self._evidence(earlier, position))
+
+    def shortfall(self, found: Difference | None) -> None:
+        kin, prefix = self._kin, self._prefix
+        exact = prefix.size_at(kin.end) if kin.end else 0
+        changes = found.changes[:_MAX_CHANGES] if found else []
+        if not found or not changes or not kin.relative:
+            self._intact(min(exact, found.reusable) if found and kin.follows else exact, None)
+            return
+        first = changes[0]
+        doubted = sum([change.size for change in changes if change.is_long_line])
+        sites = [site_of(self._call.route, change, found, kin.follows) for change in changes]
+        if found.compacted:
+            self._intact(min(exact, first.at), None)
+            self._call.dropped = None
+            return
+        # The very same prefix may be there from longer ago, as when a user comes back.
+        stale = bool(kin.matches) and self._expired(kin.matches[-1].value) and not self._expired(kin.relative)
+        beyond = found.reusable + doubted - (max(self._hit_size, first.at) if stale else exact)
+        cause = (sites[0], self._evidence(kin.relative, change=first))
+        if beyond <= 0 or found.reusable + doubted < self._hit_size + _SLACK:
+            self._intact(min(exact, found.reusable) if kin.follows else exact, cause)
+        else:
+            self._intact(first.at, cause)
+            self._behind(changes, sites, found, kin.relative)
+
+    def _intact(self, size: int, change: tuple[Site, Evidence] | None) -> None:
+        """Charge the exact prefix up to `size`. If `change` ends it, it is to blame for a lost marker."""
+        if size < self._hit_size + _SLACK:
+            return
+        call, prefix, kin = self._call, self._prefix, self._kin
+        stretches: list[tuple[Call, int, int]] = []
+        for match in kin.matches:
+            if match.end > self._outcome.read_position and prefix.size_at(match.start) < size:
+                stretches.append((match.value, min(match.end, kin.end), min(prefix.size_at(match.end), size)))
+        if not stretches:
+            return
+        # The furthest stretch would have covered all. Only if that was too old do the others count.
+        if kin.follows or not self._expired(stretches[-1][0]):
+            stretches = stretches[-1:]
+        for earlier, position, end in stretches:
+            for causes, reached in self._obstacles(earlier, position):
+                tokens = self._tokens(min(end, prefix.size_at(reached)))
+                if tokens - self._tab.done < self._noise(tokens):
+                    continue
+                sites = tuple([Site(call.route, cause) for cause in causes])
+                evidence = self._evidence(earlier, reached, tokens)
+                stranded = causes in (("misplaced-marker",), ("below-minimum",))
+                if change and (stranded or not (causes or change[0].trailing)):
+                    sites, evidence = (change[0],), change[1]._replace(place=evidence.place)
+                if causes == ("misplaced-marker",):
+                    self.marker_site = sites[0]
+                self._tab.charge(sites, tokens, evidence, earlier)
+                earlier.reused = max(earlier.reused, int(tokens))
+
+    def _obstacles(self, earlier: Call, position: int) -> list[tuple[tuple[Cause, ...], int]]:
+        """Why what `earlier` sent, up to `position`, was not read; as far as each reason goes."""
+        call, rules = self._call, self._call.rules
+        old: tuple[Cause, ...] = ("expired",) if self._expired(earlier) else ()
+        tokens = self._tokens(self._prefix.size_at(position))
+        short = tokens < rules.minimum
+        if rules.style == "automatic":
+            if short:
+                return [(("below-minimum",) if 2 * tokens > rules.minimum and not old else (), position)]
+            unready = any(entry.ready_at > call.time for entry in earlier.entries)
+            return [(old or (("parallel-cold-start",) if unready else ()), position)]
+        within = [e for e in earlier.entries if self._outcome.read_position < e.position <= position]
+        entry = max(within, key=lambda entry: entry.position, default=None)
+        found: list[tuple[tuple[Cause, ...], int]] = []
+        if entry is None:
+            pass
+        elif entry.tokens < rules.minimum:
+            if short:
+                return [(() if old else ("below-minimum",), entry.position)]
+        elif not entry.live(call.time):
+            lapsed = call.time - earlier.time > entry.lifetime or entry.base is not None
+            found.append((("expired" if lapsed else "unexplained",), entry.position))
+        elif entry.ready_at > call.time:
+            found.append((("parallel-cold-start",), entry.position))
+        else:
+            found.append((("lookback" if call.last_mark >= entry.position else "unmarked",), entry.position))
+        if short:
+            return [*found, ((), position)]
+        if (
+            self._kin.follows
+            and self._kin.outline is None
+            and earlier.messages > call.messages - 1
+            and not found
+        ):
+            # A branch: the call that ended here came long before the conversation's latest.
+            return [(("expired" if earlier.last_mark else "unmarked",), position)]
+        return [
+            *found,
+            (("misplaced-marker" if earlier.last_mark > position else "unmarked", *old), position),
+        ]
+
+    def _behind(self, changes: list[Change], sites: list[Site], found: Difference, earlier: Call) -> None:
+        call, tab = self._call, self._tab
+        doubted = sum([change.size for change in changes if change.is_long_line])
+        if self._tokens(found.reusable + doubted) < call.rules.minimum:
+            return
+        others = [Site(call.route, "expired")] if self._expired(earlier) else []
+        if call.rules.style == "markers" and not earlier.last_mark:
+            others.append(Site(call.route, "unmarked"))
+        blockers: tuple[Site, ...] = tuple(others)
+        ends = [change.at for change in changes[1:]] + [found.reusable]
+        exclusive = changes[0].cause in _EXCLUSIVE
+        for change, site, end in zip(
+            changes, sites, [found.reusable] * len(ends) if exclusive else ends, strict=True
+        ):
+            blockers = (*[other for other in blockers if other != site], site)
+            evidence = self._evidence(earlier, change=change)
+            tokens = self._tokens(end)
+            charged = len(tab.losses)
+            if self._tokens(found.reusable) - call.read >= self._noise(tokens):
+                tab.charge(blockers, tokens, evidence, earlier)
+            if exclusive:
+                break
+            if change.is_long_line:
+                tab.doubt(blockers, change.size * self._density, evidence)
+            elif len(tab.losses) == charged:
+                tab.credit(blockers, 0, evidence)  # it has no stretch of its own, but needs its evidence
+            if change.cause in ("sliding-window", "history-edited") and change.detail != "latest":
+                size = found.dropped + (call.dropped.size if call.dropped else 0)
+                call.dropped = (
+                    Dropped(min(size, _CARRIED * self._prefix.size), site, evidence) if size else None
+                )
+        earlier.reused = max(earlier.reused, int(tab.done))
+
+    def _tokens(self, size: int) -> float:
+        """The offset in tokens of a size, counted from the nearest point whose count is known."""
+        call, hit = self._call, self._outcome.hit
+        if hit and size >= hit.size and hit.tokens <= call.prompt and self._prefix.size > hit.size:
+            return hit.tokens + (size - hit.size) * (call.prompt - hit.tokens) / (
+                self._prefix.size - hit.size
+            )
+        return size * self._density
+
+    def _noise(self, tokens: float) -> float:
+        """Where the provider read more than expected, an estimate is all that there is to compare it with."""
+        surprise = self._call.read > 1.05 * self._outcome.read
+        return max(NOTICEABLE, self._call.rules.step, 0.25 * tokens if surprise else 0)
+
+    def _expired(self, earlier: Call) -> bool:
+        return self._call.time - earlier.time > earlier.lifetime
+
+    def _evidence(
+        self, earlier: Call, position: int = 0, tokens: float = 0, change: Change | None = None
+    ) -> Evidence:
+        call, outline = self._call, self._prefix.outline
+        place = self._prefix.locate(position) if position else None
+        if place and place[1] < 0:  # only a message's header is shared
+            end = next(self._prefix.blocks_back(position), None)
+            place = end and self._prefix.locate(end[0])
+        index = change.new.segment if change else place[0] if place else -1
+        return Evidence(
+            earlier.source, call.source, outline.format, call.rules, change, place, outline.head,
+            self._prefix.segments[index].role if 0 <= index < len(self._prefix.segments) else "",
+            call.time - earlier.time, earlier.lifetime, int(tokens or self._outcome.read), call.read,
+            earlier.rules.model, outline.may_think,
+        )  # fmt: skip
+
+    def credit(self) -> None:
+        if dropped := self._call.dropped:
+            self._tab.credit((dropped.site,), dropped.size * self._density, dropped.evidence)
+
+    def unread(self) -> None:
+        """Note what a first call's writes will have cost, should no later call have a use for them."""
+        call = self._call
+        site = self.marker_site or Site(call.route, "unread-writes")
+        call.unread = self._tab.premium((site,), self._evidence(call, call.last_mark))
+
+
+def site_of(route: str, change: Change, found: Difference, follows: bool) -> Site:
+    trailing = not follows and change.new.segment > TOOLS and found.reusable - change.at < _SLACK
+    return Site(route, change.cause, change.detail, change.spot, not follows, trailing)

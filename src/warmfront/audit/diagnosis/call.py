@@ -1,0 +1,90 @@
+"""A call as the diagnosis remembers it, and what it lost."""
+
+from typing import NamedTuple
+
+from warmfront.audit.diagnosis.changes import Change
+from warmfront.audit.exchange import Exchange, Source
+from warmfront.audit.report import Cause
+from warmfront.cache import Entry
+from warmfront.rules.model import Rules
+from warmfront.wire.outline import Outline
+
+
+class Call:
+    """Counts are in tokens. Only the latest call of a conversation keeps its outline."""
+
+    __slots__ = (
+        "anchors", "cold_since", "continued", "conversation", "dropped", "entries", "last_mark", "lifetime",
+        "messages", "opening", "outline", "prompt", "reach", "read", "reused", "route", "rules", "source",
+        "time", "turn", "unread", "write",
+    )  # fmt: skip
+
+    def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
+        self.source, self.rules, self.time = exchange.source, rules, time
+        self.outline: Outline | None = exchange.outline
+        self.route = exchange.route
+        self.conversation = exchange.conversation
+        self.turn = 0  # how many calls of its conversation came before it
+        self.messages = 0
+        self.opening = 0  # the position at which its conversation's first call ended
+        self.continued = False
+        self.anchors: tuple[int, ...] = ()
+        self.entries: list[Entry] = []  # those that it read, renewed or wrote
+        self.last_mark = 0
+        self.lifetime = rules.lifetimes[0].seconds
+        self.prompt = self.read = self.write = 0
+        self.reach = 0  # what it could have read
+        self.reused = 0  # the most of it that a later call could have read
+        self.dropped: Dropped | None = None
+        self.cold_since = time  # when the first of a burst of calls found its prefix cold
+        self.unread: Loss | None = None  # the premium on each written token, if none is ever read
+
+
+class Site(NamedTuple):
+    """Where on a route, and in what way, calls lose money. The text then gives each site its cause."""
+
+    route: str
+    cause: Cause
+    detail: str = ""
+    spot: object = None
+    across: bool = False  # seen between conversations, not within one
+    trailing: bool = False  # nothing that is shared follows it
+
+
+class Evidence(NamedTuple):
+    """The two calls behind a loss."""
+
+    earlier: Source
+    later: Source
+    format: str
+    rules: Rules
+    change: Change | None = None
+    place: tuple[int, int, int] | None = None  # of a loss that no change explains: (segment, block, lines)
+    head: int = 0  # segments ahead of the later call's conversation; 0 where the log has no prompts
+    role: str = ""
+    gap: float = 0.0  # seconds
+    lifetime: int = 0
+    tokens: int = 0  # that the later call could have read
+    read: int = 0
+    was: str = ""  # the earlier call's model
+    may_think: bool = False
+
+
+class Dropped(NamedTuple):
+    """History that a conversation no longer carries. Without the fault, every later call would read it."""
+
+    size: int
+    site: Site
+    evidence: Evidence
+
+
+class Loss(NamedTuple):
+    """A stretch of a prompt that was paid for in full. Each of its sites alone would have caused that."""
+
+    sites: tuple[Site, ...]
+    tokens: float
+    units: float  # the cost, in tokens at the ordinary input price
+    usd: float | None
+    evidence: Evidence  # for the last of the sites
+    confirmed: bool = False
+    doubtful: bool = False  # a changed long line: it counts only as far as it is the old line

@@ -1,0 +1,204 @@
+"""Takes a log's calls in time order, and says for each what it lost and to what."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warmfront.audit.diagnosis.blame import Blame
+from warmfront.audit.diagnosis.call import Call, Loss
+from warmfront.audit.diagnosis.changes import Difference, difference
+from warmfront.audit.diagnosis.counters import Counters
+from warmfront.audit.diagnosis.lineage import Kin, Lineage
+from warmfront.audit.diagnosis.pricing import NOTICEABLE, Rates, Tab
+from warmfront.audit.exchange import Exchange
+from warmfront.audit.report import Prediction
+from warmfront.cache import CacheModel, Outcome, Placement, Prefix
+from warmfront.engine.routes import Routes
+from warmfront.rules import Rulebook
+from warmfront.wire.outline import Outline
+from warmfront.wire.usage import Usage
+
+_FIRST_TOKEN = 0.5  # seconds, assumed where a log has neither that time nor usage to go by
+_SAME_TEMPLATE = 0.7
+
+
+class Assessment(NamedTuple):
+    call: Call
+    usage: Usage | None  # as reported, or else as predicted
+    predicted: bool = False
+    losses: tuple[Loss, ...] = ()
+    earlier: Call | None = None  # the call that it continues
+    kin: Kin | None = None
+    difference: Difference | None = None  # from its relative
+
+
+class Examiner:
+    def __init__(self, rulebook: Rulebook, on_unread: Callable[[Loss], None] = lambda loss: None) -> None:
+        self.prediction = Prediction()
+        self._rulebook, self._on_unread = rulebook, on_unread
+        self._model, self._counters, self._routes = CacheModel(32_000_000), Counters(), Routes()
+        self._lineage = Lineage(self._retire)
+        self._now = 0.0
+        self._conversations = 0
+
+    def examine(self, exchange: Exchange) -> Assessment:
+        # Calls without a time are taken to follow each other closely, so that nothing expires.
+        self._now = now = self._now + 1e-3 if exchange.time is None else exchange.time
+        rules = self._rulebook.resolve(
+            exchange.url, exchange.format, exchange.model, exchange.provider or None
+        )
+        call, outline, usage = Call(exchange, rules, now), exchange.outline, exchange.usage
+        if outline and not outline.partial and exchange.succeeded:
+            return self._with_prompt(exchange, call, outline)
+        call.outline = None
+        if not call.route:
+            call.route = self._routes.name(outline, exchange.scope) if outline else rules.model or "unknown"
+        if usage is None or exchange.is_ping or not exchange.succeeded:
+            return Assessment(call, usage)
+        earlier = self._counters.follow(exchange, call, usage)
+        if earlier is None or call.read >= call.reach - NOTICEABLE:
+            return Assessment(call, usage, earlier=earlier)
+        losses = self._counters.losses(exchange, call, earlier, usage, self._rates(exchange, call))
+        return Assessment(call, usage, False, losses, earlier)
+
+    def close(self) -> None:
+        self._lineage.close()
+
+    def _with_prompt(self, exchange: Exchange, call: Call, outline: Outline) -> Assessment:
+        prefix = Prefix(outline, call.rules, exchange.scope)
+        reported = exchange.usage if exchange.usage and exchange.usage.cache_reported else None
+        outcome = self._serve(exchange, call, prefix, reported)
+        usage = reported or outcome.usage()
+        call.prompt, call.read, call.write = usage.prompt_tokens, usage.read, usage.write
+        if exchange.is_ping:
+            call.route = call.route or self._routes.name(outline, exchange.scope)
+            return Assessment(call, exchange.usage or usage, exchange.usage is None)
+        kin = self._lineage.admit(call, prefix, exchange.scope)
+        found = None
+        if kin.relative and kin.outline:
+            same_model = kin.relative.rules.model == call.rules.model
+            found = difference(kin.outline, outline, call.rules, same_model, kin.follows)
+        self._place(call, kin, found, prefix, exchange.scope)
+        losses: tuple[Loss, ...] = ()
+        # Server tools and extra passes add tokens that the request does not hold.
+        plain = not usage.passes and not (outline.server_tools and usage.input > 1.5 * outcome.usage().input)
+        missed = reported is not None and plain and self._check(exchange, outcome, reported)
+        call.reach = call.read
+        if (
+            plain
+            and call.rules.style != "none"
+            and (missed or found or call.dropped or not call.turn or kin.end > outcome.read_position)
+        ):
+            losses = self._losses(exchange, call, kin, outcome, found, usage, missed)
+        if reported:
+            self._model.settle(outcome, reported)
+        earlier = kin.relative if kin.follows else None
+        return Assessment(call, exchange.usage or usage, exchange.usage is None, losses, earlier, kin, found)
+
+    def _serve(self, exchange: Exchange, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
+        placement = logged_placement(exchange, prefix)
+        known = exchange.usage.prompt_tokens if exchange.usage and not reported else None
+        outcome = self._model.serve(
+            prefix, placement, call.time, call.time + unready(exchange, prefix), known
+        )
+        call.entries = [*outcome.renewed, *outcome.entries]
+        if outcome.hit:
+            call.entries.append(outcome.hit)
+        if placement.marks:
+            call.last_mark, call.lifetime = placement.marks[-1]
+        if placement.implicit or call.rules.style == "automatic":
+            call.last_mark, call.lifetime = prefix.end, prefix.seconds()
+        return outcome
+
+    def _place(self, call: Call, kin: Kin, found: Difference | None, prefix: Prefix, scope: str) -> None:
+        """Give a call its route and conversation. A changed head does not make another route."""
+        relative = kin.relative
+        if relative and kin.follows:
+            call.route = call.route or relative.route
+            call.conversation = call.conversation or relative.conversation
+            return
+        if not call.conversation:
+            self._conversations += 1
+            call.conversation = f"#{self._conversations}"
+        if not call.route:
+            head = prefix.size_at(prefix.segment_end(prefix.outline.head - 1))
+            edited = found is not None and any(
+                change.new.segment < prefix.outline.head for change in found.changes
+            )
+            if relative and found and edited and found.reusable >= _SAME_TEMPLATE * head:
+                call.route = relative.route
+            else:
+                call.route = self._routes.name(prefix.outline, scope)
+
+    def _check(self, exchange: Exchange, outcome: Outcome, usage: Usage) -> bool:
+        """Score the prediction. True if the provider clearly read less than was expected."""
+        expected, hit, rules = outcome.read, outcome.hit, outcome.prefix.rules
+        if not expected or not hit:
+            return False
+        if not outcome.prefix.outline.server_tools and not exchange.approximate:
+            self.prediction.compared += 1
+            self.prediction.exact += usage.read == expected
+            self.prediction.close += abs(usage.read - expected) <= 0.05 * expected
+        margin = expected * (0.05 if hit.exact else 0.35)
+        return expected - usage.read > max(margin, NOTICEABLE, 2 * rules.step + rules.holdback)
+
+    def _losses(
+        self,
+        exchange: Exchange,
+        call: Call,
+        kin: Kin,
+        outcome: Outcome,
+        found: Difference | None,
+        usage: Usage,
+        missed: bool,
+    ) -> tuple[Loss, ...]:
+        reported = exchange.usage is usage
+        agrees = abs(usage.read - outcome.read) <= max(0.1 * outcome.read, 2 * call.rules.step, NOTICEABLE)
+        tab = Tab(usage, self._rates(exchange, call), confirmed=reported and agrees)
+        blame = Blame(call, kin, outcome, tab, timed=exchange.time is not None)
+        if missed:
+            blame.provider_miss()
+        blame.shortfall(found)
+        blame.credit()
+        call.reach = int(tab.done)
+        if not call.turn:
+            for match in kin.matches:
+                shared = outcome.prefix.size_at(match.end) * call.prompt // max(outcome.prefix.size, 1)
+                match.value.reused = max(match.value.reused, shared)
+            if call.write:
+                blame.unread()
+        return tuple(tab.losses)
+
+    def _rates(self, exchange: Exchange, call: Call) -> Rates:
+        tier = exchange.usage.tier if exchange.usage else ""
+        return Rates(call.rules, self._rulebook.prices(call.rules, call.prompt, exchange.time, tier))
+
+    def _retire(self, call: Call) -> None:
+        tokens = call.read + call.write - max(call.reach, call.reused)
+        if (each := call.unread) and not call.continued and tokens > 0 and each.units > 0:
+            usd = None if each.usd is None else each.usd * tokens
+            self._on_unread(each._replace(tokens=tokens, units=each.units * tokens, usd=usd))
+
+
+def logged_placement(exchange: Exchange, prefix: Prefix) -> Placement:
+    """A trace may leave out the markers. The usual ones are assumed, unless the usage shows none."""
+    placement, usage, rules = prefix.placement(), exchange.usage, prefix.rules
+    if not exchange.approximate or placement.marks or rules.style != "markers":
+        return placement
+    if usage and usage.cache_reported and not usage.read and not usage.write:
+        return placement
+    granted = [life for life in rules.lifetimes if usage and usage.write_by_ttl.get(life.name)]
+    return usual_placement(prefix, (granted or rules.lifetimes)[0].seconds)
+
+
+def usual_placement(prefix: Prefix, seconds: int) -> Placement:
+    """A marker on the head, and one on the last message."""
+    ends = {prefix.markable_before(end) for end in (prefix.segment_end(prefix.outline.head - 1), prefix.end)}
+    return Placement(tuple([(end, seconds) for end in sorted(ends) if end]))
+
+
+def unready(exchange: Exchange, prefix: Prefix) -> float:
+    """Seconds until what a call writes can be read."""
+    if exchange.time is None:
+        return 0.0
+    wait = exchange.duration if prefix.rules.readable_at == "end" else exchange.ttft
+    return wait if wait is not None else 0.0 if exchange.usage else _FIRST_TOKEN

@@ -1,0 +1,218 @@
+"""Adds up losses by site, and turns them into findings in which no dollar stands twice."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from warmfront.audit.diagnosis.advice import advise
+from warmfront.audit.diagnosis.call import Evidence, Loss, Site
+from warmfront.audit.diagnosis.naming import Named, name_site
+from warmfront.audit.exchange import Source
+from warmfront.audit.report import Cause, Finding, Grade
+from warmfront.wire import Json
+
+Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]
+
+_MAX_POTS = 20_000
+_QUOTED_SITES, _SAMPLES = 50, 3
+# A change within a conversation is a fault however rare. Some expiry, a few cold starts and some
+# difference between conversations belong to healthy traffic, and count only as a share of the bill.
+_SHARE, _SHARE_BY_CHANCE, _SHARE_UNREAD = 0.01, 0.05, 0.10
+_REAL_MONEY, _SHARE_OF_REAL_MONEY = 1.0, 0.01
+_PATTERN = 3  # calls
+_BY_CHANCE = (
+    "expired",
+    "below-minimum",
+    "parallel-cold-start",
+    "unmarked",
+    "misplaced-marker",
+    "unexplained",
+)
+_NEVER_INTENDED = ("timestamp", "tool-order", "serialization")
+
+
+class Traffic(Struct):
+    """A route's calls, as far as they decide which losses matter."""
+
+    units: float = 0.0  # the bill, in tokens at the ordinary input price
+    openings: int = 0
+    continued: int = 0  # openings that had a second call
+
+    @property
+    def one_offs(self) -> bool:
+        return 2 * self.continued < self.openings
+
+
+class Pot(Struct):
+    tokens: float = 0.0
+    units: float = 0.0
+    usd: float | None = None
+    confirmed: float = 0.0  # of the units
+
+    def add(self, other: "Pot | Loss", share: float = 1.0) -> None:
+        self.tokens += other.tokens * share
+        self.units += other.units * share
+        self.confirmed += (
+            other.confirmed if isinstance(other, Pot) else other.confirmed * other.units
+        ) * share
+        if other.usd is not None:
+            self.usd = (self.usd or 0.0) + other.usd * share
+
+
+class Names:
+    """The cause of each site, once the text has been looked at."""
+
+    def __init__(self, named: dict[Site, Named], excused: set[Site]) -> None:
+        self.named, self._excused = named, excused
+
+    def shares(
+        self, sites: Sequence[Site], doubtful: bool, alone: Iterable[Cause] | None = None
+    ) -> dict[Site, float]:
+        """Causes that would each have cost the whole stretch bear equal parts of it."""
+        if self._excused.intersection(sites):
+            return {}
+        by_cause = {self.named[site].cause: site for site in reversed(sites) if site in self.named}
+        # With an expired entry nothing else mattered, unless a fault would otherwise go unseen.
+        if "expired" in by_cause and (alone is None or set(by_cause) - {"expired"} <= set(alone)):
+            by_cause = {"expired": by_cause["expired"]}
+        weight = self.named[sites[-1]].alike if doubtful and sites[-1] in self.named else float(not doubtful)
+        return {site: weight / len(by_cause) for site in by_cause.values()} if weight else {}
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._pots: dict[tuple[tuple[Site, ...], bool], Pot] = {}
+        self._calls: Counter[frozenset[Site]] = Counter()
+        self._samples: dict[Site, list[Evidence]] = {}
+
+    def add_unread(self, loss: Loss) -> None:
+        """A call's premium, known only later. With a misplaced marker, the call has been counted already."""
+        self.add([loss], calls=int(loss.sites[0].cause == "unread-writes"))
+
+    def add(self, losses: Sequence[Loss], calls: int = 1) -> None:
+        """The losses of one call."""
+        involved: set[Site] = set()
+        for loss in losses:
+            sites = loss.sites
+            if len(self._pots) >= _MAX_POTS and (sites, loss.doubtful) not in self._pots:
+                sites = (sites[-1]._replace(spot=None),)
+            self._pots.setdefault((sites, loss.doubtful), Pot()).add(loss)
+            involved.update(sites if loss.units >= 0 else ())
+            for site in sites:
+                # A site that is not the last has given its own evidence already, unless it is no change.
+                samples = self._samples.setdefault(site, [])
+                if len(samples) < _SAMPLES and not (samples and samples[-1].later == loss.evidence.later):
+                    own = site is sites[-1]
+                    samples.append(loss.evidence if own else loss.evidence._replace(change=None))
+        self._calls[frozenset(involved) if len(self._calls) < _MAX_POTS else frozenset(sites)] += calls
+
+    def name(self, bodies: Bodies, traffic: Mapping[str, Traffic]) -> Names:
+        weights: dict[Site, float] = defaultdict(float)
+        for (sites, _), pot in self._pots.items():
+            for site in sites:
+                weights[site] += abs(pot.units) / len(sites)
+        ranked = sorted(self._samples, key=weights.__getitem__, reverse=True)
+        leaders = {site._replace(spot=None): site for site in reversed(ranked)}
+        changed = [site for site in ranked if self._samples[site][0].change]
+        quoted = {
+            *changed[:_QUOTED_SITES],
+            *[site for site in changed if leaders[site._replace(spot=None)] is site][:_QUOTED_SITES],
+        }
+        found = (
+            bodies({source for site in quoted for sample in self._samples[site] for source in sample[:2]})
+            if quoted
+            else {}
+        )
+        named: dict[Site, Named] = {}
+        for site in ranked:
+            leader = leaders[site._replace(spot=None)]
+            if site in quoted or leader is site:
+                named[site] = name_site(site, self._samples[site], found, traffic[site.route].one_offs)
+            else:
+                named[site] = named[leader]
+        # A line that changes within conversations differs between them too, for the same reason.
+        within = {
+            (site.route, site.spot): named[site]
+            for site in reversed(ranked)
+            if site.cause == "system-changed" and not site.across
+        }
+        for site, name in named.items():
+            twin = within.get((site.route, site.spot))
+            if (
+                twin
+                and site.cause == "system-changed"
+                and name.cause in ("personalization", "misplaced-marker")
+            ):
+                named[site] = name._replace(cause=twin.cause, detail=twin.detail)
+        # A key for each conversation is what providers recommend.
+        excused = {s for s in named if s.cause == "cache-key" and s.across and not traffic[s.route].one_offs}
+        return Names(named, excused)
+
+    def findings(self, names: Names, traffic: Mapping[str, Traffic]) -> tuple[list[Finding], float]:
+        """The findings, largest first, and the dollars of the losses that are too small to be one."""
+        alone: dict[str, set[Cause]] = defaultdict(set)
+        for sites, doubtful in self._pots:
+            if all(site.cause != "expired" for site in sites):
+                alone[sites[0].route].update(
+                    names.named[site].cause for site in names.shares(sites, doubtful)
+                )
+        by_site: dict[Site, Pot] = defaultdict(Pot)
+        for (sites, doubtful), pot in self._pots.items():
+            for site, share in names.shares(sites, doubtful, alone[sites[0].route]).items():
+                by_site[site].add(pot, share)
+        groups: dict[tuple[str, Cause], list[Site]] = defaultdict(list)
+        for site in sorted(by_site, key=lambda site: by_site[site].units, reverse=True):
+            groups[site.route, names.named[site].cause].append(site)
+        requests: Counter[tuple[str, Cause]] = Counter()
+        for involved, count in self._calls.items():
+            for key in {(site.route, names.named[site].cause) for site in involved if site in by_site}:
+                requests[key] += count
+        ranked, minor = [], 0.0
+        for (route, cause), members in groups.items():
+            total = Pot()
+            for site in members:
+                total.add(by_site[site])
+            if _matters(cause, members, total, requests[route, cause], traffic[route]):
+                finding = _finding(
+                    route, [names.named[site] for site in members], total, requests[route, cause]
+                )
+                ranked.append((total.usd or 0.0, total.units, finding))
+            else:
+                minor += max(0.0, total.usd or 0.0)
+        return [finding for *_, finding in sorted(ranked, key=lambda item: item[:2], reverse=True)], minor
+
+
+def _matters(cause: Cause, sites: list[Site], total: Pot, requests: int, traffic: Traffic) -> bool:
+    across = all(site.across for site in sites) and cause not in _NEVER_INTENDED
+    if cause == "unread-writes":
+        return requests >= _PATTERN and traffic.one_offs and total.units >= _SHARE_UNREAD * traffic.units
+    if across and cause != "misplaced-marker" and requests < _PATTERN - 1:
+        return False
+    share = _SHARE_BY_CHANCE if across or cause in _BY_CHANCE else _SHARE
+    if (total.usd or 0.0) >= _REAL_MONEY:
+        share = _SHARE_OF_REAL_MONEY
+    return total.units > 0 and total.units >= share * traffic.units
+
+
+def _finding(route: str, names: list[Named], total: Pot, requests: int) -> Finding:
+    named = next((name for name in names if name.was or name.now), names[0])
+    advice, evidence = advise(named), named.evidence
+    grade: Grade = "confirmed" if total.confirmed >= 0.8 * total.units and not named.guessed else "likely"
+    return Finding(
+        cause=named.cause,
+        route=route,
+        requests=requests,
+        lost_usd=total.usd,
+        lost_tokens=round(total.tokens),
+        where=named.where,
+        fix=advice.fix,
+        summary=advice.summary,
+        grade="unknown" if named.cause == "unexplained" else grade,
+        remedy=advice.remedy,
+        switch=advice.switch,
+        was=named.was,
+        now=named.now,
+        example=str(evidence.later),
+        previous=str(evidence.earlier) if evidence.earlier != evidence.later else "",
+    )

@@ -1,0 +1,125 @@
+"""The text behind a change, and the name of its place."""
+
+import json
+from typing import Any, NamedTuple
+
+from warmfront.audit.diagnosis.call import Evidence
+from warmfront.audit.diagnosis.changes import Change
+from warmfront.audit.diagnosis.lines import Place
+from warmfront.audit.diagnosis.texts import visible
+from warmfront.wire import FORMATS, Format, Json
+from warmfront.wire.blocks import unmarked
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS
+
+_CONTEXT = 200  # characters
+_NAME = 60
+
+
+class Quote(NamedTuple):
+    """One side of a change."""
+
+    text: str = ""  # the lines that differ
+    before: str = ""  # a little of what leads up to them
+    after: str = ""  # and of what follows
+    whole: str = ""  # all of the segments that they stand in
+
+
+def quote(format: Format, body: Json, start: Place, stop: Place, empty: bool, by_line: bool) -> Quote:
+    """`empty`: this side has no lines of its own at the place. `by_line`: its fingerprints have lines."""
+    if start.segment < 0:
+        return Quote()
+    stop = max(start, stop)
+    lines = [
+        (Place(segment, block, number), "\n" * (block > 0 and not number) + line.decode(errors="replace"))
+        for segment in range(start.segment, stop.segment + 1)
+        for block, part in enumerate(format.parts(body, segment))
+        for number, line in enumerate(_lines(part, by_line))
+    ]
+    if empty:
+        stop = start._replace(line=start.line - 1)
+    return Quote(
+        "".join(line for place, line in lines if start <= place <= stop).removeprefix(
+            "\n" * (start.block > 0 and not start.line)
+        ),
+        "".join(line for place, line in lines if place < start)[-_CONTEXT:],
+        "".join(line for place, line in lines if place > stop)[:_CONTEXT],
+        "".join(line for _, line in lines),
+    )
+
+
+def _lines(part: Json, by_line: bool) -> list[bytes]:
+    """The lines as the block model counts them: blank ones at the end belong to the last."""
+    data = text_of(part).encode(errors="replace")
+    if not by_line or not isinstance(part.get("text"), str):
+        return [data]
+    lines = data.rstrip().splitlines(keepends=True)[:-1]
+    return [*lines, data[sum(map(len, lines)) :]]
+
+
+def text_of(part: Any) -> str:
+    if isinstance(part, list):
+        return "\n".join(map(text_of, part))
+    if not isinstance(part, dict):
+        return str(part)
+    if isinstance(part.get("text"), str):
+        return str(part["text"])
+    if part.get("type") == "tool_result" and part.get("content"):
+        return text_of(part["content"])
+    return as_json(unmarked(part))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def tool_name(tool: Json) -> str:
+    nested = next((value for value in tool.values() if isinstance(value, dict) and "name" in value), {})
+    return visible(str(tool.get("name") or nested.get("name") or tool.get("type") or "")[:_NAME])
+
+
+def differing_field(old: Any, new: Any) -> tuple[list[str], Any, Any]:
+    """The path to the innermost value that holds all of the first difference, and that value in each."""
+    if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
+        for key in old:
+            if as_json(old[key]) != as_json(new[key]):
+                path, was, now = differing_field(old[key], new[key])
+                return [visible(key[:_NAME]), *path], was, now
+    return [], old, new
+
+
+def setting(body: Json, name: str) -> str:
+    value: Any = body
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return "" if value is None else as_json(value)
+
+
+def place_name(evidence: Evidence, place: Place, line: bool = True) -> str:
+    """Such as 'system, line 3' or 'messages[4] (user), block 2'. Lines and blocks count from 1."""
+    format = FORMATS[evidence.format]
+    if place.segment == TOOLS:
+        return f"tools[{max(place.block, 0)}]"
+    if place.segment == SYSTEM:
+        name = format.system_field or "system"
+    else:
+        name = f"{format.messages_field}[{place.segment - FIRST_MESSAGE}] ({visible(evidence.role[:_NAME])})"
+    block = f", block {place.block + 1}" if place.block > 0 else ""
+    return name + block + (f", line {place.line + 1}" if line else "")
+
+
+def has_lines(evidence: Evidence) -> bool:
+    return evidence.role not in ("assistant", "tool")
+
+
+def change_place(evidence: Evidence, change: Change) -> str:
+    if change.new.segment < 0:
+        return (
+            "tools" if change.old.segment == TOOLS else change.detail if change.old.segment < 0 else "system"
+        )
+    by_line = has_lines(evidence) and change.detail not in ("added", "removed", "fields")
+    in_message = change.new.segment >= evidence.head
+    return place_name(
+        evidence,
+        change.new,
+        by_line and change.cause != "sliding-window" and not (in_message and not change.new.line),
+    )

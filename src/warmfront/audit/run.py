@@ -1,0 +1,37 @@
+"""The audit as one call."""
+
+from collections.abc import Callable
+
+from warmfront.audit.readers import Inputs, open_logs
+from warmfront.audit.report import CallRow, Report
+from warmfront.audit.survey import rows, survey
+from warmfront.audit.workers import workers
+from warmfront.rules import Rulebook
+
+
+def audit(
+    logs: Inputs,
+    *,
+    model: str | None = None,
+    replay: bool = True,
+    rules: Rulebook | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    on_call: Callable[[CallRow], object] | None = None,
+) -> Report:
+    """Meter and diagnose logs: paths, folders, globs or URLs, or the rows of a log as dicts.
+
+    `model` replaces the model of every call. `scheduler` is the address of a Dask cluster that reads
+    the logs. `progress` gets the bytes read and their total, and `on_call` a row for each call.
+    Raises `UnreadableLog` where there is nothing to audit.
+    """
+    rulebook = rules or Rulebook.from_environment()
+    with open_logs(logs, model) as opened:
+        with workers(len(opened.chunks), scheduler) as spread:
+            timeline = opened.timeline(spread, progress)
+        report, names = survey(opened.exchanges(), opened.bodies, rulebook)
+        report.intake, report.skipped = opened.intake, opened.intake.skipped
+        if on_call:
+            for row in rows(timeline, names, rulebook):
+                on_call(row)
+    return report

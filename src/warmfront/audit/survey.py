@@ -1,0 +1,153 @@
+"""One pass over a log's calls: the meter, the diagnosis and the series, gathered into a report."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from warmfront.audit.diagnosis.examiner import Examiner
+from warmfront.audit.diagnosis.ledger import Bodies, Names
+from warmfront.audit.exchange import Exchange
+from warmfront.audit.findings import Diagnosis
+from warmfront.audit.meter import Meter
+from warmfront.audit.report import CallRow, Finding, Report, Route
+from warmfront.audit.series import Periods, Strips
+from warmfront.rules import Rulebook
+
+HEALTHY = 0.8
+
+
+def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) -> tuple[Report, Names]:
+    diagnosis, periods, strips = Diagnosis(rulebook), Periods(), Strips()
+    whole, meters = Meter(), defaultdict[str, Meter](Meter)
+    report = Report()
+    for exchange in exchanges:
+        found = diagnosis.add(exchange)
+        call, usage, time = found.call, found.usage, exchange.time
+        cost = rulebook.cost(call.rules, usage, time) if usage else None
+        whole.add(exchange, found, cost)
+        meters[call.route].add(exchange, found, cost)
+        if time is not None:
+            report.end = time
+            if report.start is None:
+                report.start = time
+            if usage:
+                periods.add(time, usage, cost, exchange.is_ping)
+        if usage and call.conversation and not exchange.is_ping:
+            strips.add(time, found, usage, cost)
+    findings, report.minor_usd, names = diagnosis.conclude(bodies)
+    whole.read(report)
+    report.findings, report.prediction = findings, diagnosis.examiner.prediction
+    report.lost_usd = _lost(findings, report.input_usd)
+    by_route: dict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_route[finding.route].append(finding)
+    report.routes = [_route(name, meter, by_route[name]) for name, meter in meters.items()]
+    report.routes.sort(key=lambda route: (route.input_usd or 0.0, route.tokens.total), reverse=True)
+    report.periods, report.strips = periods.read(), strips.read(names, findings)
+    report.notes = list(_notes(report, whole, names))
+    return report, names
+
+
+def _lost(findings: list[Finding], input_usd: float | None) -> float | None:
+    return None if input_usd is None else sum([finding.lost_usd or 0.0 for finding in findings], 0.0)
+
+
+def _route(name: str, meter: Meter, findings: list[Finding]) -> Route:
+    route = meter.read(Route(route=name))
+    route.models = list(dict.fromkeys(rules.model for rules in meter.rules))
+    route.conversations = meter.conversations
+    route.self_hosted = all(rules.self_hosted for rules in meter.rules)
+    route.lost_usd = _lost(findings, route.input_usd)
+    if findings:
+        causes = ", ".join(finding.cause for finding in findings)
+        share = (
+            f"{route.lost_usd / route.input_usd:.0%} of its input bill"
+            if route.lost_usd and route.input_usd
+            else "cache hits"
+        )
+        route.status, route.verdict = "losing", f"Loses {share} to {causes}."
+    elif route.hit_rate is None:
+        route.verdict = "No cache counts were reported." if route.no_cache_counts else "No usage to go by."
+    elif route.hit_rate >= HEALTHY:
+        route.status, route.verdict = "healthy", "Healthy: nothing to recover."
+    elif all(rules.style == "none" for rules in meter.rules):
+        route.status, route.verdict = "fine", "This model has no prompt cache."
+    elif meter.with_prompt or 0 < 2 * meter.conversations <= route.requests:
+        route.status, route.verdict = "fine", "Nothing to recover: what was not read was new."
+    else:
+        route.verdict = "The log does not show how much these calls share."
+    return route
+
+
+def _notes(report: Report, meter: Meter, names: Names) -> Iterator[str]:
+    if report.predicted:
+        yield (
+            f"{_calls(report.predicted)} had no usage. Their tokens and cost are the cache model's "
+            "prediction."
+        )
+    if report.no_cache_counts:
+        flags = sorted({rules.counts_flag for rules in meter.rules if rules.counts_flag})
+        hint = f" Start the server with {' or '.join(flags)} to get them." if flags else ""
+        yield (
+            f"{_calls(report.no_cache_counts)} came back with no cache counts, and are left out of "
+            f"the hit rate.{hint}"
+        )
+    if report.unpriced and not all(rules.self_hosted for rules in meter.rules):
+        yield (
+            f"{_calls(report.unpriced)} went to models of unknown price, and are in no dollar figure. "
+            "Add prices in a rules file."
+        )
+    if meter.untimed:
+        yield (
+            f"{_calls(meter.untimed)} had no time. They are taken in the log's order, with nothing expiring."
+        )
+    if meter.partial:
+        yield (
+            f"{_calls(meter.partial)} left part of the prompt on the server. They are metered, and "
+            "not compared."
+        )
+    if any(name.guessed for name in names.named.values()) and any(
+        f.grade == "likely" for f in report.findings
+    ):
+        yield (
+            "This log has fingerprints and no text, so some causes are told by shape alone. Log with "
+            "record=True to see what changed."
+        )
+
+
+def _calls(count: int) -> str:
+    return f"{count:,} request{'' if count == 1 else 's'}"
+
+
+def rows(exchanges: Iterable[Exchange], names: Names, rulebook: Rulebook) -> Iterator[CallRow]:
+    """Causes are known only at a log's end, so this goes through its calls once more."""
+    examiner = Examiner(rulebook)
+    for exchange in exchanges:
+        found = examiner.examine(exchange)
+        call, usage = found.call, found.usage
+        cost = rulebook.cost(call.rules, usage, exchange.time) if usage else None
+        shares = [
+            (loss.units * share, (loss.usd or 0.0) * share, names.named[site].cause)
+            for loss in found.losses
+            for site, share in names.shares(loss.sites, loss.doubtful).items()
+        ]
+        counted = usage is not None and usage.cache_reported
+        yield CallRow(
+            time=exchange.time,
+            source=str(exchange.source),
+            route=call.route,
+            conversation=call.conversation,
+            model=exchange.model,
+            status=exchange.status,
+            is_ping=exchange.is_ping,
+            predicted=found.predicted,
+            read=usage.read if usage and counted else None,
+            write=usage.write if usage and counted else None,
+            fresh=usage.fresh if usage else None,
+            output=usage.output if usage and not found.predicted else None,
+            input_usd=cost.input_usd if cost else None,
+            uncached_usd=cost.uncached_usd if cost else None,
+            output_usd=cost.output_usd if cost and not found.predicted else None,
+            ttft=exchange.ttft,
+            cause=max(shares)[2] if shares and max(shares)[0] > 0 else None,
+            lost_usd=sum([usd for _, usd, _ in shares], 0.0) if cost else None,
+        )

@@ -1,0 +1,62 @@
+"""Where independent pieces of work run: here, on this machine's cores, or on a Dask cluster."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from multiprocessing import current_process
+from typing import Any
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+_CONNECT_SECONDS = 10
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def workers(tasks: int, scheduler: str | None = None) -> Iterator[Map]:
+    """A `map` that keeps its order. With one task, or one core, it is the built-in one."""
+    if scheduler:
+        with _cluster(scheduler) as (executor, threads):
+            yield partial(_ordered, executor, 2 * threads)
+    elif (count := min(tasks, cores())) < 2 or current_process().daemon:
+        yield map
+    else:
+        with ProcessPoolExecutor(count) as executor:
+            yield partial(_ordered, executor, 2 * count)
+
+
+def _ordered(
+    executor: Executor, ahead: int, work: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    """Unlike `Executor.map`, this holds only a few results at a time."""
+    waiting = iter(items)
+    running: list[Future[Any]] = [executor.submit(work, item) for item in islice(waiting, ahead)]
+    try:
+        while running:
+            result = running.pop(0).result()
+            running += [executor.submit(work, item) for item in islice(waiting, 1)]
+            yield result
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs Dask: pip install 'warmfront[cluster]'") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        raise ValueError(f"no Dask scheduler answers at {address}") from error
+    with client:
+        threads = sum(client.nthreads().values())
+        yield client.get_executor(pure=False), max(threads, 2)
