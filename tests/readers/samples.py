@@ -201,6 +201,10 @@ def span_attributes(call):
     return attributes
 
 
+def otlp_value(value):
+    return {"intValue" if isinstance(value, int) else "stringValue": str(value)}
+
+
 def otel(calls):
     for call in calls:
         outer = {"gen_ai.request.model": MODEL, "gen_ai.usage.input_tokens": call.total}
@@ -212,10 +216,7 @@ def otel(calls):
             span = {
                 "traceId": call.id, "spanId": name, "parentSpanId": parent,
                 "startTimeUnixNano": str(int(call.time) * 10**9),
-                "attributes": [
-                    {"key": key, "value": {"intValue" if isinstance(value, int) else "stringValue": str(value)}}
-                    for key, value in attributes.items()
-                ],
+                "attributes": [{"key": key, "value": otlp_value(value)} for key, value in attributes.items()],
             }  # fmt: skip
             yield {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
@@ -267,3 +268,7 @@ KINDS = (*WITH_TEXT, claude_code, codex, pi, spend)
 
 def jsonl(rows):
     return b"".join(encode(row) + b"\n" for row in rows)
+
+
+def counts(calls):
+    return [(call.read, call.write, call.fresh, call.output) for call in calls]

@@ -164,7 +164,8 @@ def _run(
 def _default_paths() -> list[str]:
     from warmfront.journal import default_log_path, log_files
 
-    if files := log_files(default_log_path()):
+    runs = sorted((default_log_path().parent / "runs").glob("*.jsonl"))
+    if files := [*log_files(default_log_path()), *runs]:
         return [str(file) for file in files]
     piped = sys.stdin is not None and not sys.stdin.isatty()
     raise ValueError(

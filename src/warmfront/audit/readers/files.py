@@ -13,6 +13,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,9 +73,9 @@ def _unzstd(stream: IO[bytes]) -> Callable[[], bytes]:
 def _unpacked(stream: IO[bytes], magic: bytes) -> Callable[[], bytes] | None:
     # read1 hands over all that precedes the damage in a cut-off file.
     if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=stream).read1
+        return partial(gzip.GzipFile(fileobj=stream).read1, BUFFER)
     if magic.startswith(b"\xfd7zXZ"):
-        return lzma.LZMAFile(stream).read1
+        return partial(lzma.LZMAFile(stream).read1, BUFFER)
     return _unzstd(stream) if magic.startswith(b"\x28\xb5\x2f\xfd") else None
 
 
@@ -104,7 +105,9 @@ def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[L
         try:
             found = list(_remote(path) if is_url(path) else _local(path, scratch / f"input-{number}"))
         except OSError as error:
-            raise UnreadableLog(f"{path}: {error.strerror or error}") from error
+            missing = isinstance(error, FileNotFoundError)
+            reason = "no such file or folder" if missing else error.strerror or error
+            raise UnreadableLog(f"{_shown(path) if is_url(path) else path}: {reason}") from error
         if not found:
             raise UnreadableLog(f"{path}: no log files there (*.jsonl, *.ndjson, *.json, *.har, *.log)")
         for file in found:
@@ -146,7 +149,7 @@ def _remote(url: str) -> Iterator[LogFile]:
     try:
         system, path = _fsspec().url_to_fs(url)
     except (ImportError, ValueError) as error:
-        raise UnreadableLog(f"{url}: {error}") from error
+        raise UnreadableLog(f"{_shown(url)}: {error}") from error
     named = False
     if glob.has_magic(path) and not url.startswith("http"):
         found = system.glob(path, detail=True)
@@ -159,9 +162,12 @@ def _remote(url: str) -> Iterator[LogFile]:
     for name, info in sorted(found.items()):
         if info["type"] == "file":
             location = url if named else system.unstrip_protocol(name)
-            # A signed URL carries its credential in the query, which no report may show.
-            shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", location)
-            yield LogFile(shown, location, info["size"] or 0)
+            yield LogFile(_shown(location), location, info["size"] or 0)
+
+
+def _shown(url: str) -> str:
+    """A signed URL carries its credential, which no report may show."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
 
 
 def _fsspec() -> Any:

@@ -13,6 +13,7 @@ from warmfront.audit.readers.files import BUFFER
 
 MAX_ROW = 256 << 20  # bytes in one line, or in one value of an indented file
 TOO_LONG = f"over the limit of {MAX_ROW >> 20} MB for one JSON value"
+NOT_JSON = "not valid JSON"
 
 Row = tuple[int, int, "bytes | BadRow"]  # line, offset, text
 
@@ -28,7 +29,7 @@ _OTHER_KINDS = {
 }
 _ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _INDENTED = re.compile(rb"\s*\{[^\r\n]*[\r\n]")
-_ONE_LINE_OBJECT = re.compile(rb"^\{.*\}[ \t\r]*$", re.M)
+_ONE_LINE_OBJECT = re.compile(rb'^\{.*\}[ \t\r]*$|\n\{"', re.M)
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
 
 
@@ -86,7 +87,11 @@ def _pass_line(stream: io.BufferedReader) -> int:
 
 def values(stream: io.BufferedReader) -> Iterator[Row]:
     """The items of top-level arrays, and other top-level values, however they are laid out."""
-    reader = io.TextIOWrapper(stream, "utf-8", "replace")
+    with io.TextIOWrapper(stream, "utf-8", "replace") as reader:
+        yield from _values(reader)
+
+
+def _values(reader: io.TextIOWrapper) -> Iterator[Row]:
     decoder = json.JSONDecoder()
     text, position, line = "", 0, 1
     while True:
@@ -134,9 +139,9 @@ def decode(text: bytes | str) -> Any:
         raise BadRow("nested too deeply") from None
     except json.JSONDecodeError as error:
         ends_early = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        raise BadRow("cut off before its end" if ends_early else "not valid JSON") from None
+        raise BadRow("cut off before its end" if ends_early else NOT_JSON) from None
     except ValueError:
-        raise BadRow("not valid JSON") from None
+        raise BadRow(NOT_JSON) from None
 
 
 def embedded(value: Any) -> Any:

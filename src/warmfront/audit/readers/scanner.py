@@ -167,7 +167,7 @@ def _refusal(doubts: list[Skip]) -> Skip:
     whole = Source(doubts[0].source.file, 0)
     if unknown := next((skip for skip in doubts if skip.kind == "unknown"), None):
         return Skip("file", f"JSON, but no log of model calls (it has {unknown.reason})", whole)
-    if len(doubts) == 1:
+    if len(doubts) == 1 and doubts[0].reason != rows.NOT_JSON:
         return Skip("file", doubts[0].reason, doubts[0].source)
     return Skip("file", "not a log: it is text, such as CSV, with no line that is a JSON object", whole)
 

@@ -39,8 +39,8 @@ def _spelled_out(text: str) -> datetime:
     day_first = not text.lstrip()[:4].isdigit()
     try:
         # Two readings with different defaults also expose a date that is partly missing.
-        first: datetime = parser.parse(text, datetime(2001, 1, 1), tzinfos=zone)
-        second = parser.parse(text, datetime(2002, 2, 2), tzinfos=zone, dayfirst=day_first)
+        first: datetime = parser.parse(text, default=datetime(2001, 1, 1), tzinfos=zone)
+        second = parser.parse(text, default=datetime(2002, 2, 2), tzinfos=zone, dayfirst=day_first)
         agree = first == second
     except (ValueError, ArithmeticError):
         raise ValueError("is not a time") from None

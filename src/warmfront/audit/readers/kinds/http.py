@@ -43,9 +43,10 @@ class HttpReader(Reader[Row]):
         reply_id = response.get("id") or response.get("responseId")
         if isinstance(reply_id, str) and not exchange.identity:
             # Test servers give every reply the same id, so the id alone does not make a repeat.
-            last = exchange.outline.segments if exchange.outline else ()
-            prompt = b"".join([segment.atoms for segment in last])
-            exchange.identity = identity(reply_id, exchange.time, exchange.scope, usage, prompt)
+            segments = exchange.outline.segments if exchange.outline else ()
+            prompt = b"".join([segment.atoms for segment in segments])
+            counts = f"{usage.read} {usage.write} {usage.fresh} {usage.output}" if usage else ""
+            exchange.identity = identity(reply_id, exchange.time, exchange.scope, counts, prompt)
         return exchange
 
 
