@@ -15,7 +15,7 @@ class AutomaticCache:
 
     def serve(self, outcome: Outcome, now: float, ready_at: float, density: float, total: int | None) -> None:
         prefix = outcome.prefix
-        rules, lifetime = prefix.rules, prefix.seconds()
+        rules, lifetime = prefix.rules, prefix.seconds(prefix.outline.tail_marker)
         stored: list[Entry] = []
         matches = self._prompts.visit(prefix, now, stored)
         found = [hit for match in matches if (hit := _reusable(prefix, match, now, lifetime))]

@@ -121,7 +121,7 @@ class CacheObjects:
             for name, (owner, _, _) in list(self._deletions.items()):
                 if owner.name != name or owner.expires <= now:
                     del self._deletions[name]
-        # Google Cloud bills the making as ordinary input. The Gemini API does not say, so it counts there too.
+        # Google Cloud bills the making as input. The Gemini API does not say, so it counts there too.
         self._log(call, Usage(fresh=head.tokens if made else 0, stored=head.tokens * hours), now)
 
     def _log(self, call: Call, usage: Usage, now: float) -> None:

@@ -162,7 +162,7 @@ def _check_content(content: list[Json], path: str, rules: Rules) -> None:
         if "cachePoint" not in part:
             continue
         _check_marker(part["cachePoint"], rules)
-        before = content[index - 1] if index else {"cachePoint": None}
+        before: Json = content[index - 1] if index else {"cachePoint": None}
         if "cachePoint" in before:
             raise Refused(f"{path}.{index}: There is nothing available to cache before this cache point.")
         if "reasoningContent" in before:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from warmfront.rules import Rules
 from warmfront.wire import Json, Usage
 
-
 ALWAYS_COUNTING = ("openrouter", "deepseek", "mistral")  # their streams end with usage, asked for or not
 
 
