@@ -83,8 +83,9 @@ def test_the_file_is_private_and_expired_text_is_erased(tmp_path):
     assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
     assert b"a moved line" in path.read_bytes()
     with closing(open_state(path)) as store:
+        store.put(b"k2", b"a moved line", 60, NOW)
         store.get(b"other", NOW + 61)
-    assert all(b"a moved line" not in file.read_bytes() for file in path.parent.iterdir())
+        assert all(b"a moved line" not in file.read_bytes() for file in path.parent.iterdir())
 
 
 def test_every_acknowledged_write_survives_kill_9(tmp_path):

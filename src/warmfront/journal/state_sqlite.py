@@ -42,6 +42,7 @@ class SqliteBackend:
         self._lock = Lock()
         self._connections: dict[int, sqlite3.Connection] = {}  # by process: one must not cross a fork
         self._next_sweep = 0.0
+        self._erased = False
         try:
             self._connection()
         except OSError as error:
@@ -75,8 +76,13 @@ class SqliteBackend:
         if now >= self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
             with suppress(sqlite3.OperationalError):  # a full disk can still be read
-                if connection.execute(_SWEEP, (now,)).rowcount == _SWEEP_ROWS:
+                erased = connection.execute(_SWEEP, (now,)).rowcount
+                self._erased = self._erased or erased > 0
+                if erased == _SWEEP_ROWS:
                     self._next_sweep = now
+                elif self._erased:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the journal has old copies
+                    self._erased = False
         return connection
 
     def _connection(self) -> sqlite3.Connection:

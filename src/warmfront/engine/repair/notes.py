@@ -4,6 +4,8 @@ This is the only prompt text in the state. A note names the one before it, and e
 newest note, so a request writes only what it adds.
 """
 
+from math import inf
+
 from msgspec import Struct
 
 from warmfront.engine.repair.records import HOUR, Records, fingerprint
@@ -28,6 +30,7 @@ class Turn(Struct, frozen=True, array_like=True):
     newest: bytes  # a note's id, or empty
     inherited: bytes  # the newest note that came from earlier turns
     saved: float  # when the oldest note was last written
+    contested: bool = False  # conversations with this very history had different notes
 
 
 class Receipt(Struct, frozen=True):
@@ -43,7 +46,9 @@ class Notes:
     def __init__(self) -> None:
         self._chains = MemoryStore(16 << 20)  # whole chains, which spares a read for each note
 
-    def recall(self, records: Records, request: Request, head: bytes) -> tuple[list[Note], float] | None:
+    def recall(
+        self, records: Records, request: Request, head: bytes, text: bytes, bound: bool
+    ) -> tuple[list[Note], float] | None:
         """The notes that the conversation's last request carried, and when they were saved."""
         for turns in request.earlier_ends(_TURNS_SEARCHED):
             place = fingerprint(head, request.history(turns))
@@ -52,6 +57,10 @@ class Notes:
                 reply = request.format.messages(request.body)[request.head - FIRST_MESSAGE + turns]
                 turn = records.get(records.key("signed", place, signature_of(reply)), Turn)
             turn = turn or records.get(records.key("turn", place), Turn)
+            if turn is not None and turn.contested and not turn.newest and bound and text:
+                # Without a note the thinking is sure to be refused. It holds if the lines never changed.
+                first = request.earlier_ends(len(request.turns))[-1]
+                return [Note(fingerprint(b"", first, text), b"", first, text)], -inf
             if turn is not None:
                 chain = self._chain(records, turn.newest)
                 return None if chain is None else (chain, turn.saved)
@@ -84,8 +93,9 @@ class Notes:
         if rival is not turn:
             # Two conversations that both open with "hi" must never get each other's lines, so where
             # they differ, neither gets them back, unless a signature tells the two apart.
+            alike = rival.newest == newest and not rival.contested
             agreed = inherited if rival.inherited == inherited else b""
-            records.put(key, turn if rival.newest == newest else Turn(agreed, agreed, saved))
+            records.put(key, turn if alike else Turn(agreed, agreed, saved, contested=True))
         return notes, Receipt(records.space, records.seconds, place, turn)
 
     def _chain(self, records: Records, newest: bytes) -> list[Note] | None:

@@ -69,7 +69,7 @@ class Repairer:
         notes: list[Note] = []
         receipt = None
         if moves_to_turn(recipe.layout) and (arranged := request.system.arrange(recipe.layout)):
-            recalled = self._notes.recall(records, request, decision.head)
+            recalled = self._notes.recall(records, request, decision.head, arranged.note, bound)
             if recalled is None and bound and not request.is_new:
                 recipe, order = UNREPAIRED, None  # its thinking did not come about under this recipe
             else:
