@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote
 
+LONGEST_NAME = 2048  # Bedrock's limit for an ARN
 _BEDROCK_PREFIX = re.compile(
     r"^((global|us|us-gov|eu|apac|au|ca|jp|in)\.)?"
     r"(anthropic|amazon|openai|meta|mistral|google|qwen|minimax|moonshot(ai)?|xai|deepseek|zai|nvidia|writer|cohere|ai21)\."
@@ -10,7 +11,7 @@ _BEDROCK_PREFIX = re.compile(
 _RESELLER_PREFIX = re.compile(r"^(databricks|openai|anthropic)-(?=claude|gpt)")
 _FINE_TUNE = re.compile(r"^ft:([^:]+):.*")
 # After the name: a Vertex version, an OpenRouter variant or Bedrock revision, Claude Code's "[1m]".
-_QUALIFIER = re.compile(r"(?<!^claude)(-v\d+)?[@:\[].*$|(?<=\d)-v\d$")
+_QUALIFIER = re.compile(r"(?<!^claude)(-v\d)?:\d.*$|(-v\d)?@.*$|[:\[].*$|(?<=\d)-v\d$")
 _SNAPSHOT = re.compile(r"[-_](20\d\d-?\d\d-?\d\d|latest|00\d)$")
 _CLAUDE_VERSION_FIRST = re.compile(r"^claude-([4-9](?:-\d)?)-([a-z]+)$")
 _CLAUDE_POINT_ZERO = re.compile(r"^(claude-[a-z]+-\d)-0$")
@@ -19,7 +20,7 @@ _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
 
 def canonical(model: str) -> str:
     """`us.anthropic.claude-opus-4-5-20251101-v1:0` and `anthropic/claude-opus-4.5` are one model."""
-    name = unquote(model).strip().lower().rpartition("/")[2]
+    name = unquote(model[:LONGEST_NAME]).strip().lower().rpartition("/")[2]
     name = _FINE_TUNE.sub(r"\1", name)
     name = _RESELLER_PREFIX.sub("", _BEDROCK_PREFIX.sub("", name))
     name = _SNAPSHOT.sub("", _QUALIFIER.sub("", name)).replace(".", "-")

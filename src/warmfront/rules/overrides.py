@@ -102,6 +102,8 @@ def _model_fields(value: Any) -> Fields:
             raise RulesError(f"{name}: {error}") from None
     if result.get("marker_field", "") not in _MARKER_FIELDS:
         raise RulesError(_unknown("marker_field", result["marker_field"], _MARKER_FIELDS[1:]))
+    if result.get("style") in ("markers", "breakpoints") and not {"marker_field", "like"} & result.keys():
+        raise RulesError(f'style = "{result["style"]}" needs a marker_field, or a model to be `like`')
     if "lifetimes" in result:
         result["lifetimes"] = _shortest_first(result["lifetimes"])
     if "like" in result:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from warmfront.rules.model import Rules
-from warmfront.rules.names import canonical
+from warmfront.rules.names import LONGEST_NAME, canonical
 from warmfront.rules.overrides import RulesError, read_overrides
 from warmfront.rules.prices import Cost, Ladder, Listing, Prices
 from warmfront.rules.resolve import resolve
 from warmfront.wire.usage import Usage
 
 _REMEMBERED = 4096
+_LONGEST_URL = 4096
 _PRICE_PERIOD = 1800  # seconds; listed prices change on the hour or the half hour
 _LAST_PERIOD = int(datetime(9999, 1, 1, tzinfo=UTC).timestamp()) // _PRICE_PERIOD
 
@@ -52,7 +53,7 @@ class Rulebook:
 
     def resolve(self, url: str, format_name: str, model: str, provider: str | None = None) -> Rules:
         """A `provider` that is not known counts as none: `check_provider` is for what a user typed."""
-        return self._resolved(url, format_name, model, provider)
+        return self._resolved(url[:_LONGEST_URL], format_name, model[:LONGEST_NAME], provider)
 
     def prices(
         self, rules: Rules, prompt_tokens: int = 0, time: float | None = None, tier: str = ""
