@@ -72,7 +72,8 @@ class Call:
         self._abandoned: float | None = None
         self._ttft: float | None = None
         self._waited = 0.0
-        self._outline, self._sent = interceptor.outlines(plan)
+        # Read now, as the caller may change its objects while the reply is on its way.
+        self._outline, self._sent = interceptor.outlines(plan) if interceptor.journal else (None, None)
 
     @property
     def body(self) -> Json:
@@ -124,7 +125,8 @@ class Call:
         if again is None:
             return False
         self.plan = again
-        self._outline, self._sent = self._interceptor.outlines(again)
+        if self._interceptor.journal:
+            self._outline, self._sent = self._interceptor.outlines(again)
         self._status, self._waited = 0, 0.0
         self._unfinished.append(True)
         self._restart()
@@ -170,6 +172,8 @@ class Call:
     def release(self) -> None:
         """Let go of the request's text, where nothing needs it after the reply has begun."""
         if not self._interceptor.record:
+            if self._sent is None and self.plan.body:
+                self._outline, self._sent = self._interceptor.outlines(self.plan)
             changed, self.plan.original = self.plan.changed, {}
             self.plan.body = {} if changed else self.plan.original
 

@@ -12,8 +12,9 @@ class Completed(Struct, kw_only=True):
     """One attempt that has ended: an SDK's retries, and warmfront's own, are one each."""
 
     plan: Plan
-    outline: Outline | None  # the request as the caller wrote it; None if it could not be read
-    sent: Outline | None  # as it went out
+    # For the log: the request as the caller wrote it, and as it went out. Without a log they may be None.
+    outline: Outline | None
+    sent: Outline | None
     time: float  # when it went out, in epoch seconds
     status: int  # 0: no reply arrived
     usage: Usage | None

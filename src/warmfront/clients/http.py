@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from httpx2 import Request, Response
 
 _Original = TypeVar("_Original")
-_PLANNED = "warmfront"  # a request extension, which tells an inner twin to stand aside
+# On a planned request: its Call, or None for a ping. An inner twin that finds it stands aside.
+CALL_EXTENSION = "warmfront_call"
 # With these, a gateway could answer a different body with its stored reply to the first.
 _ONE_BODY_ONLY = ("idempotency-key", "x-idempotency-key")
 _PROCESS = secrets.token_hex(16)
@@ -68,18 +69,19 @@ class _Outgoing:
     def __init__(self, request: "Request", forward: Callable[["Request"], Any]) -> None:
         self._library = library_of(request)
         self._url, self._headers = request.url, request.headers
-        self._extensions = {**request.extensions, _PLANNED: True}
+        self._extensions = request.extensions
         self._forward = forward
         self._sent = False
 
     def send(self, content: bytes, call: Call) -> Any:
-        return self._post(self._url, call.content if call.changed else content, call.headers)
+        return self._post(self._url, call.content if call.changed else content, call.headers, call)
 
-    def _post(self, url: Any, content: bytes, added: dict[str, str]) -> Any:
+    def _post(self, url: Any, content: bytes, added: dict[str, str], call: Call | None = None) -> Any:
         body = self._library.ByteStream(content)
         request = self._library.Request(
             "POST", url, headers=self._headers, stream=body, extensions=self._extensions
         )
+        request.extensions[CALL_EXTENSION] = call
         request.read()
         request.headers["Content-Length"] = str(len(content))
         if added:
@@ -116,7 +118,7 @@ class _Twin:
     def _begin(
         self, request: "Request", forward: Callable[["Request"], Any], asynchronous: bool, auth: object = None
     ) -> tuple[Call, Callable[[Call], Any]] | None:
-        if _PLANNED in request.extensions:
+        if CALL_EXTENSION in request.extensions:
             return None
         headers = dict(request.headers.items())
         if ROUTE_HEADER in headers and not is_signed(headers):

@@ -88,7 +88,7 @@ class Interceptor:
         self.engine = Engine(rules=self.rulebook, state=state, **self._engine_options)
         self._memo = SegmentMemo(8_000_000)
         self._counters = Counters(self.rulebook)
-        self._misses = MissWatch(self.rulebook) if self._warn else None
+        self._misses = MissWatch(self.engine) if self._warn else None
         self._pings = KeepAlive(self) if self.keep_alive else None
         self._tickets_lock = threading.Lock()
         self._closing_lock = threading.RLock()
@@ -256,7 +256,7 @@ class Interceptor:
             usage=done.usage,
             ttft=done.ttft and round(done.ttft, 6),
             duration=round(done.duration, 6),
-            waited=round(done.waited, 6),
+            waited=round(done.waited, 6) or None,
             ping=plan.is_ping,
             partial=done.partial,
             repairs=tuple(plan.repairs),

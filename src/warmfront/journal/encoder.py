@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress
 from operator import attrgetter, sub
 from typing import Any, TypeVar
 
@@ -20,8 +21,7 @@ from warmfront.wire.outline import ATOM
 _Item = TypeVar("_Item")
 _encode = Encoder().encode
 _atoms, _marked = attrgetter("atoms"), attrgetter("marked")
-_FACTS = Facts.__struct_fields__
-_facts = attrgetter(*_FACTS)
+_facts = attrgetter(*Facts.__struct_fields__)
 
 _WHOLE_VALUE_BYTES = 64  # a shorter value is not worth taking apart
 _ANCHOR = 4 * ATOM  # texts that share this many lines at one end are compared in full
@@ -52,7 +52,7 @@ class RunEncoder:
     def encode(self, entry: Entry, keying: Keying) -> bytes:
         self._serial += 1
         self._define = []
-        call = Facts(**dict(zip(_FACTS, _facts(entry), strict=True)))
+        call = Facts(*_facts(entry))
         call.scope = keying.scope
         record = Record(warmfront=records.VERSION, run=self.run, serial=self._serial, call=call)
         record.after, self._after = self._after, ""
@@ -61,8 +61,8 @@ class RunEncoder:
             if entry.body is not None:
                 request.body = self._body(entry.body)
             if entry.sent is not None and entry.sent is not entry.outline:
-                record.sent = sent = self._shape(entry.sent, keying)
-                same_blocks = sent.head == request.head and sent.messages == request.messages
+                same_blocks = [*map(_atoms, entry.sent.segments)] == [*map(_atoms, entry.outline.segments)]
+                record.sent = sent = self._shape(entry.sent, keying, request if same_blocks else None)
                 if entry.sent_body is not None and not same_blocks:
                     sent.body = self._body(entry.sent_body)
         record.define = self._define
@@ -72,17 +72,16 @@ class RunEncoder:
         self._numbers[key] = self._last_number = self._last_number + 1
         return self._last_number
 
-    def _shape(self, outline: Outline, keying: Keying) -> Shape:
-        segments, head = outline.segments, outline.head
-        space = keying.scope + outline.format
-        messages = segments[head:]
-        return Shape(
-            self._settings(outline, space, keying),
-            [self._segment(part, space, keying) for part in segments[:head]],
-            self._list(messages, map(_atoms, messages), space, lambda m: self._segment(m, space, keying)),
-            _markers(segments) if any(map(_marked, segments)) else [],
-            outline.tail_marker,
-        )
+    def _shape(self, outline: Outline, keying: Keying, same_blocks: Shape | None = None) -> Shape:
+        segments, space = outline.segments, keying.scope + outline.format
+        if same_blocks:
+            head, chain = same_blocks.head, same_blocks.messages
+        else:
+            head = [self._segment(part, space, keying) for part in segments[: outline.head]]
+            rest = segments[len(head) :]
+            chain = self._list(rest, map(_atoms, rest), space, lambda new: self._segment(new, space, keying))
+        settings = self._settings(outline, space, keying)
+        return Shape(settings, head, chain, _markers(segments), outline.tail_marker)
 
     def _settings(self, outline: Outline, space: str, keying: Keying) -> int:
         plain = (outline.partial, outline.may_think, outline.server_tools, outline.output_limit)
@@ -184,9 +183,8 @@ class RunEncoder:
 def _markers(segments: list[Segment]) -> list[PlacedMarker]:
     return [
         PlacedMarker(index, place, marker.field, marker.ttl, marker.nested)
-        for index, segment in enumerate(segments)
-        if segment.marked
-        for place, block in enumerate(segment.blocks)
+        for index in compress(range(len(segments)), map(_marked, segments))
+        for place, block in enumerate(segments[index].blocks)
         if (marker := block.marker)
     ]
 

@@ -5,21 +5,21 @@ from msgspec import Struct
 from warmfront.wire import Json, Outline, Usage
 
 
-class Facts(Struct, kw_only=True, omit_defaults=True, gc=False):
+class Facts(Struct, omit_defaults=True, gc=False):
     """What a line says of a call in plain values."""
 
     time: float  # the request's start, in epoch seconds
     url: str
     format: str
+    status: int  # 0: no reply arrived
     model: str = ""
     provider: str = ""
     scope: str = ""
     route: str = ""
-    status: int  # 0: no reply arrived
     usage: Usage | None = None
     ttft: float | None = None  # seconds to the first token; known for streams only
     duration: float | None = None
-    waited: float = 0.0  # seconds spent behind a parallel call that was writing the same prefix
+    waited: float | None = None  # seconds spent behind a parallel call that was writing the same prefix
     ping: bool = False  # warmfront's own request: a keep-alive or a pre-warm
     partial: bool = False  # cancelled or cut off, so `usage` may be missing or short
     repairs: tuple[str, ...] = ()

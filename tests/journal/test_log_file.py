@@ -1,0 +1,169 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.journal.helpers import SECRET, entry, read, request
+from warmfront.journal import BadRecord, Decoder, Journal, log_files
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "logs" / "calls.jsonl"
+
+
+def converse(journal, topic, turns):
+    for turn in turns:
+        journal.write(entry(request(turn, topic=topic), route=topic), SECRET)
+
+
+def assert_whole(entries, topics, turns):
+    for topic in topics:
+        lengths = [len(found.outline.segments) for found in entries if found.route == topic]
+        assert lengths == [2 * turn + 1 for turn in turns]
+    assert len({found.id for found in entries}) == len(entries) == len(topics) * len(turns)
+
+
+def run(path, script):
+    opening = "import os, sys\nfrom tests.journal.test_log_file import *\npath = Path(sys.argv[1])\n"
+    root = Path(__file__).parents[2]
+    return subprocess.run(
+        [sys.executable, "-c", opening + script, str(path)], cwd=root, capture_output=True, text=True, timeout=120
+    )
+
+
+@posix_only
+def test_the_log_and_its_folder_are_private(path):
+    Journal(path)
+    assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+
+
+def test_a_path_that_cannot_work_is_refused_at_once(tmp_path):
+    with pytest.raises(OSError, match="Cannot open the log"):
+        Journal(tmp_path)
+
+
+def test_threads_share_a_journal(path):
+    journal = Journal(path)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda topic: converse(journal, topic, range(1, 20)), "abcdef"))
+    assert_whole(read(path), "abcdef", range(1, 20))
+
+
+@posix_only
+@pytest.mark.parametrize("rotate_bytes", [None, 30_000])
+def test_forked_processes_share_a_file_and_lose_nothing_to_a_kill(path, rotate_bytes):
+    done = run(
+        path,
+        f"""
+journal = Journal(path, rotate_bytes={rotate_bytes})
+converse(journal, "p", [1])
+journal._lock.acquire()  # as another thread might hold it
+children = []
+for topic in "abc":
+    if not (pid := os.fork()):
+        converse(journal, topic, range(1, 40))
+        os.kill(os.getpid(), 9)
+    children.append(pid)
+journal._lock.release()
+converse(journal, "p", range(2, 40))
+for pid in children:
+    os.waitpid(pid, 0)
+""",
+    )
+    assert done.stderr == ""
+    entries = [found for file in log_files(path) for found in read(file)]
+    assert_whole(sorted(entries, key=lambda found: len(found.outline.segments)), "pabc", range(1, 40))
+
+
+def test_each_rotated_file_reads_alone(path):
+    converse(Journal(path, rotate_bytes=12_000), "a", range(1, 30))
+    files = log_files(path)
+    assert len(files) > 3
+    assert files[-1] == path
+    assert_whole([found for file in files for found in read(file)], "a", range(1, 30))
+
+
+def test_only_the_newest_rotated_files_are_kept(path):
+    journal = Journal(path, rotate_bytes=1, keep=2)
+    neighbour = path.with_name("calls.backup.jsonl")
+    neighbour.write_text("mine")
+    converse(journal, "a", range(1, 8))
+    assert_whole([found for file in log_files(path) for found in read(file)], "a", range(5, 8))
+    assert neighbour.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "disturb",
+    [Path.unlink, lambda path: path.rename(path.with_suffix(".1")), lambda path: path.write_bytes(b"")],
+    ids=["deleted", "renamed", "emptied"],
+)
+def test_a_log_that_another_program_rotates_starts_afresh(path, disturb):
+    journal = Journal(path)
+    converse(journal, "a", [1, 2])
+    disturb(path)
+    converse(journal, "a", [3, 4])
+    assert_whole(read(path), "a", [3, 4])
+
+
+def readable(path):
+    decoder, entries = Decoder(), []
+    for line in path.read_bytes().splitlines():
+        with suppress(BadRecord):
+            entries.append(decoder.decode(line))
+    return entries
+
+
+def test_a_line_that_another_process_left_unfinished_spoils_no_other(path):
+    journal = Journal(path)
+    converse(journal, "a", [1])
+    with path.open("ab") as file:
+        file.write(b'{"warmfront":1,"run":"cut off')
+    converse(journal, "a", [2, 3])
+    assert_whole(readable(path), "a", [1, 2, 3])
+
+
+@posix_only
+def test_a_full_disk_warns_once_and_logging_resumes(path):
+    done = run(
+        path,
+        """
+import resource
+journal = Journal(path)
+converse(journal, "a", [1])
+_, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 100, most))
+converse(journal, "a", [2, 3, 4])
+resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+converse(journal, "a", [5, 6])
+print(journal.dropped)
+""",
+    )
+    assert done.stdout == "3\n"
+    assert done.stderr.count("Cannot write to the log") == 1
+    assert_whole(readable(path), "a", [1, 5, 6])
+
+
+def test_a_call_that_ends_after_close_is_still_logged(path):
+    journal = Journal(path)
+    converse(journal, "a", [1])
+    journal.close()
+    converse(journal, "a", [2])
+    assert_whole(read(path), "a", [1, 2])
+
+
+def test_a_reader_forgets_processes_that_have_gone_quiet_but_not_one_that_returns(path):
+    steady, decoder = Journal(path), Decoder()
+    steady.write(entry(request(1), time=0.0), SECRET)
+    for hour in range(1, 60):
+        Journal(path).write(entry(request(1, system="Short."), time=3600.0 * hour), SECRET)
+    steady.write(entry(request(2), time=3600.0 * 60), SECRET)
+    entries = [decoder.decode(line) for line in path.read_bytes().splitlines()]
+    assert not any(found.incomplete for found in entries)
+    assert len(decoder._runs) <= 16
