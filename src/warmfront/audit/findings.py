@@ -24,9 +24,9 @@ class Diagnosis:
         if usage:
             traffic, rules = self.traffic[call.route], call.rules
             traffic.units += usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write
-            if call.turn < 2 and call.conversation and not exchange.is_ping:
+            if call.conversation and not exchange.is_ping:
                 traffic.openings += call.turn == 0
-                traffic.continued += call.turn == 1
+                traffic.follow_ups += call.turn > 0
         if found.losses:
             self._ledger.add(found.losses)
         return found

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from warmfront.audit.readers import Inputs, open_logs
+from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
 from warmfront.audit.survey import rows, survey
 from warmfront.audit.workers import workers
@@ -29,9 +30,11 @@ def audit(
     with open_logs(logs, model) as opened:
         with workers(len(opened.chunks), scheduler) as spread:
             timeline = opened.timeline(spread, progress)
-        report, names = survey(opened.exchanges(), opened.bodies, rulebook)
+        report, learned = survey(opened.exchanges(), opened.bodies, rulebook)
         report.intake, report.skipped = opened.intake, opened.intake.skipped
+        if replay:
+            add_bills(report, timeline, learned, rulebook)
         if on_call:
-            for row in rows(timeline, names, rulebook):
+            for row in rows(timeline, learned.names, rulebook):
                 on_call(row)
     return report

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from sys import intern
+from typing import NamedTuple
 
 from warmfront.audit.diagnosis.examiner import Examiner
 from warmfront.audit.diagnosis.ledger import Bodies, Names
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.findings import Diagnosis
 from warmfront.audit.meter import Meter
+from warmfront.audit.replay.scenarios import Facts
 from warmfront.audit.report import CallRow, Finding, Report, Route
 from warmfront.audit.series import Periods, Strips
 from warmfront.rules import Rulebook
@@ -15,15 +18,29 @@ from warmfront.rules import Rulebook
 HEALTHY = 0.8
 
 
-def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) -> tuple[Report, Names]:
+class Learned(NamedTuple):
+    """What a later pass over the same calls needs."""
+
+    names: Names
+    facts: Facts
+    routes: list[str]  # of each call
+
+
+def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) -> tuple[Report, Learned]:
     diagnosis, periods, strips = Diagnosis(rulebook), Periods(), Strips()
     whole, meters = Meter(), defaultdict[str, Meter](Meter)
-    report = Report()
+    report, facts, routes = Report(), Facts(), []
     for exchange in exchanges:
         found = diagnosis.add(exchange)
         call, usage, time = found.call, found.usage, exchange.time
         cost = rulebook.cost(call.rules, usage, time) if usage else None
         whole.add(exchange, found, cost)
+        routes.append(intern(call.route))
+        facts.wrapped = facts.wrapped or exchange.original is not None
+        if usage:
+            facts.asked.update(
+                [entry.lifetime for entry in call.entries] or [call.lifetime * (usage.read + usage.write > 0)]
+            )
         meters[call.route].add(exchange, found, cost)
         if time is not None:
             report.end = time
@@ -44,7 +61,12 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
     report.routes.sort(key=lambda route: (route.input_usd or 0.0, route.tokens.total), reverse=True)
     report.periods, report.strips = periods.read(), strips.read(names, findings)
     report.notes = list(_notes(report, whole, names))
-    return report, names
+    facts.prompts = whole.with_prompt > 0
+    for rules in whole.rules:
+        facts.pings = facts.pings or rules.ping_tokens is not None
+        if len(rules.lifetimes) > 1 and rules.marker_field:
+            facts.lifetimes |= {life.name: life.seconds for life in rules.lifetimes}
+    return report, Learned(names, facts, routes)
 
 
 def _lost(findings: list[Finding], input_usd: float | None) -> float | None:

@@ -14,9 +14,9 @@ class Call:
     """Counts are in tokens. Only the latest call of a conversation keeps its outline."""
 
     __slots__ = (
-        "anchors", "cold_since", "continued", "conversation", "dropped", "entries", "last_mark", "lifetime",
-        "messages", "opening", "outline", "prompt", "reach", "read", "reused", "route", "rules", "source",
-        "time", "turn", "unread", "write",
+        "__weakref__", "anchors", "cold_since", "continued", "conversation", "dropped", "entries",
+        "first_read", "last_mark", "lifetime", "messages", "opening", "outline", "prompt", "reach", "read",
+        "reused", "route", "rules", "source", "time", "turn", "unread", "write",
     )  # fmt: skip
 
     def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
@@ -33,6 +33,7 @@ class Call:
         self.last_mark = 0
         self.lifetime = rules.lifetimes[0].seconds
         self.prompt = self.read = self.write = 0
+        self.first_read = 0  # of its conversation, which shows what others keep warm
         self.reach = 0  # what it could have read
         self.reused = 0  # the most of it that a later call could have read
         self.dropped: Dropped | None = None

@@ -41,6 +41,7 @@ class Difference(Struct, gc=False):
     reusable: int = 0  # size of all that both requests hold
     dropped: int = 0  # size of the history that the new request no longer carries
     compacted: bool = False
+    appended: int = 0  # the first segment that continues the conversation
 
 
 def difference(old: Outline, new: Outline, rules: Rules, same_model: bool, follows: bool) -> Difference:
@@ -223,9 +224,11 @@ def _history(found: Difference, old: Outline, old_head: int, new: Outline, new_h
     while same < min(len(before), len(after)) and before[same].atoms == after[same].atoms:
         same += 1
     found.reusable += sum([message.size for message in after[:same]])
+    found.appended = new_head + same
     if same in (len(before), len(after)):
         return
     pairs = _paired(before, after, same)
+    found.appended = new_head + pairs[-1][1] + 1 if pairs else found.appended
     kept = [(i, j) for i, j in pairs if before[i].atoms == after[j].atoms]
     gone = pairs[0][0] - same if pairs else 0
     shift = kept[-1][0] - kept[-1][1] if kept else 0

@@ -34,6 +34,7 @@ class Counters:
         granted = [life.seconds for life in rules.lifetimes if usage.write_by_ttl.get(life.name)]
         if granted or earlier:
             call.lifetime = granted[0] if granted or not earlier else earlier.lifetime
+        call.first_read = earlier.first_read if earlier else usage.read
         if earlier is None:
             return None
         call.turn = earlier.turn + 1

@@ -31,18 +31,27 @@ class Assessment(NamedTuple):
     difference: Difference | None = None  # from its relative
 
 
+class Clock:
+    """Calls without a time are taken to follow each other closely, so that nothing expires."""
+
+    now = 0.0
+
+    def at(self, exchange: Exchange) -> float:
+        self.now = self.now + 1e-3 if exchange.time is None else exchange.time
+        return self.now
+
+
 class Examiner:
     def __init__(self, rulebook: Rulebook, on_unread: Callable[[Loss], None] = lambda loss: None) -> None:
         self.prediction = Prediction()
         self._rulebook, self._on_unread = rulebook, on_unread
         self._model, self._counters, self._routes = CacheModel(32_000_000), Counters(), Routes()
         self._lineage = Lineage(self._retire)
-        self._now = 0.0
+        self._clock = Clock()
         self._conversations = 0
 
     def examine(self, exchange: Exchange) -> Assessment:
-        # Calls without a time are taken to follow each other closely, so that nothing expires.
-        self._now = now = self._now + 1e-3 if exchange.time is None else exchange.time
+        now = self._clock.at(exchange)
         rules = self._rulebook.resolve(
             exchange.url, exchange.format, exchange.model, exchange.provider or None
         )
@@ -79,8 +88,7 @@ class Examiner:
             found = difference(kin.outline, outline, call.rules, same_model, kin.follows)
         self._place(call, kin, found, prefix, exchange.scope)
         losses: tuple[Loss, ...] = ()
-        # Server tools and extra passes add tokens that the request does not hold.
-        plain = not usage.passes and not (outline.server_tools and usage.input > 1.5 * outcome.usage().input)
+        plain = not has_hidden_input(exchange)
         missed = reported is not None and plain and self._check(exchange, outcome, reported)
         call.reach = call.read
         if (
@@ -202,3 +210,11 @@ def unready(exchange: Exchange, prefix: Prefix) -> float:
         return 0.0
     wait = exchange.duration if prefix.rules.readable_at == "end" else exchange.ttft
     return wait if wait is not None else 0.0 if exchange.usage else _FIRST_TOKEN
+
+
+def has_hidden_input(exchange: Exchange) -> bool:
+    """Server tools and extra passes add tokens that the request does not hold."""
+    usage, outline = exchange.usage, exchange.outline
+    if usage is None or outline is None:
+        return False
+    return bool(usage.passes) or (outline.server_tools and usage.input > 1_000 + outline.size // 2)

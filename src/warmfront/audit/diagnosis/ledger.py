@@ -37,11 +37,11 @@ class Traffic(Struct):
 
     units: float = 0.0  # the bill, in tokens at the ordinary input price
     openings: int = 0
-    continued: int = 0  # openings that had a second call
+    follow_ups: int = 0
 
     @property
     def one_offs(self) -> bool:
-        return 2 * self.continued < self.openings
+        return 2 * self.follow_ups < self.openings
 
 
 class Pot(Struct):

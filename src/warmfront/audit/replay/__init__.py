@@ -1,0 +1,1 @@
+"""Bills a log's calls once more through the cache model, under each change that could be made."""

@@ -1,0 +1,159 @@
+"""Runs the replays, and sets their bills side by side."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE
+from warmfront.audit.diagnosis.call import Call
+from warmfront.audit.diagnosis.counters import Counters
+from warmfront.audit.diagnosis.examiner import Clock, Examiner, has_hidden_input, logged_placement, unready
+from warmfront.audit.exchange import Exchange
+from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
+from warmfront.audit.replay.worlds import Logged, World
+from warmfront.audit.report import Bill, Finding, Report
+from warmfront.audit.survey import Learned
+from warmfront.audit.workers import cores, workers
+from warmfront.cache import Prefix
+from warmfront.rules import Rulebook
+from warmfront.wire.outline import BYTES_PER_TOKEN
+
+_WORTH_A_PROCESS = 2_000  # calls
+_PLANNERS_AT_ONCE = 2  # in one process, for the sake of its memory
+_FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
+_FAITHFUL = 0.1
+_WORTH_A_SWITCH = 0.1  # of the loss
+_BILLS = {DEFAULTS: "defaults", OVERRIDE: "override", KEEP_ALIVE: "keep-alive", REPAIR: "repair"}
+
+
+class Task(NamedTuple):
+    exchanges: Iterable[Exchange]
+    scenarios: list[Scenario]
+    learned: Learned
+    racing: set[str]  # routes with parallel cold starts
+    rulebook: Rulebook
+
+
+def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, rulebook: Rulebook) -> None:
+    """`exchanges` must be readable more than once, and by another process."""
+    facts = learned.facts
+    wanted = list(scenarios(facts, report.findings, learned.names))
+    # A log that has one lifetime throughout has been replayed with it already.
+    same = [
+        each
+        for each in wanted
+        if each.lifetime and {facts.lifetimes[each.lifetime]} == facts.asked and not report.pings
+    ]
+    if len(wanted) - len(same) < 2 or not report.tokens.total + report.predicted_tokens.total:
+        return
+    racing = {finding.route for finding in report.findings if finding.cause == "parallel-cold-start"}
+    parallel = report.requests >= _WORTH_A_PROCESS
+    groups = _grouped([each for each in wanted if each not in same], parallel)
+    tasks = [Task(exchanges, group, learned, racing, rulebook) for group in groups]
+    with workers(len(tasks) if parallel else 1) as spread:
+        bills = {bill.name: bill for found in spread(_replay, tasks) for bill in found}
+    logged = bills[AS_LOGGED]
+    bills |= {
+        each.name: replace(logged, name=each.name, label=each.label, remedy=each.remedy) for each in same
+    }
+    uncached = Bill(
+        name="uncached",
+        label="With no caching",
+        remedy="none",
+        input_usd=report.uncached_usd,
+        saved_usd=None,
+        hit_rate=0.0,
+        routes={r.route: r.uncached_usd for r in report.routes if r.uncached_usd is not None},
+    )
+    report.bills = [uncached, *[bills[each.name] for each in wanted]]
+    if logged.input_usd is None or not report.input_usd:
+        return
+    for bill in report.bills:
+        bill.saved_usd = None if bill.input_usd is None else logged.input_usd - bill.input_usd
+    for finding in report.findings:
+        _check_switch(finding, bills)
+    if abs(logged.input_usd / report.input_usd - 1) > _FAITHFUL:
+        report.notes.append(
+            f"The replay of the log as it was comes to {logged.input_usd / report.input_usd:.0%} of its real "
+            "bill. It starts with a cold cache and has no misses of the provider's own."
+        )
+
+
+def _check_switch(finding: Finding, bills: dict[str, Bill]) -> None:
+    """Recommend a switch only where its replay bears it out."""
+    options = [KEEP_ALIVE, OVERRIDE, DEFAULTS] if finding.cause == "expired" else [finding.switch]
+    if not finding.switch or not finding.lost_usd or finding.switch == STABLE:
+        return
+    before = bills[AS_LOGGED].routes.get(finding.route, 0.0)
+    saved = {
+        switch: before - bills[_BILLS[switch]].routes.get(finding.route, before)
+        for switch in options
+        if _BILLS[switch] in bills
+    }
+    best = max(saved, key=saved.__getitem__, default="")
+    if best and saved[best] >= _WORTH_A_SWITCH * finding.lost_usd:
+        finding.switch = best
+    elif best:
+        finding.switch, finding.remedy = "", "application"
+
+
+def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:
+    """Scenarios in one group share a reading of the log; those that mend share its diagnosis too."""
+    groups: list[list[Scenario]] = []
+    size = 1 if parallel and cores() > 2 else _PLANNERS_AT_ONCE
+    for mends in (True, False):
+        members = [each for each in wanted if bool(each.mended) == mends]
+        planned = [each for each in members if each.uses_planner]
+        found = [planned[start : start + size] for start in range(0, len(planned), size)] or [[]]
+        found[-1] += [each for each in members if not each.uses_planner]
+        groups += filter(None, found)
+    return groups
+
+
+def _replay(task: Task) -> list[Bill]:
+    rulebook, learned, clock = task.rulebook, task.learned, Clock()
+    worlds = [World(scenario, learned.names, rulebook) for scenario in task.scenarios]
+    examiner = Examiner(rulebook) if any(scenario.mended for scenario in task.scenarios) else None
+    counters = Counters()
+    for exchange, route in zip(task.exchanges, learned.routes, strict=True):
+        now, outline, usage = clock.at(exchange), exchange.outline, exchange.usage
+        found = examiner.examine(exchange) if examiner else None
+        rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
+        if outline is None or outline.partial or not exchange.succeeded or has_hidden_input(exchange):
+            call = Call(exchange, rules, now)
+            call.route = route
+            _by_counters(exchange, call, counters, worlds, rulebook)
+            continue
+        sent = Prefix(outline, rules, exchange.scope)
+        density = usage.prompt_tokens / sent.size if usage and sent.size else 1 / BYTES_PER_TOKEN
+        wait = unready(exchange, sent) or (_FIRST_TOKEN if route in task.racing else 0.0)
+        asked = Prefix(exchange.original, rules, exchange.scope) if exchange.original else sent
+        prices = rulebook.prices(
+            rules, round(sent.size * density), exchange.time, usage.tier if usage else ""
+        )
+        logged = Logged(
+            exchange, route, now, wait, sent, logged_placement(exchange, sent), asked, density, prices, found
+        )
+        for world in worlds:
+            world.send(logged)
+    return [world.close(clock.now) for world in worlds]
+
+
+def _by_counters(
+    exchange: Exchange, call: Call, counters: Counters, worlds: Sequence[World], rulebook: Rulebook
+) -> None:
+    usage, rules = exchange.usage, call.rules
+    if usage is None:
+        return
+    cost = rulebook.cost(rules, usage, exchange.time)
+    simple = exchange.outline is None and usage.cache_reported and not usage.passes and not exchange.is_ping
+    prices = (
+        rulebook.prices(rules, usage.prompt_tokens, exchange.time, usage.tier) if simple and cost else None
+    )
+    earlier = counters.follow(exchange, call, usage) if simple else None
+    for world in worlds:
+        if prices and world.recounts and rules.style in ("markers", "breakpoints"):
+            world.recount(call, earlier, usage, prices)
+        else:
+            world.pay(call.route, usage, cost.input_usd if cost else None)
