@@ -5,11 +5,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from warmfront.testing.answer import Answer
+    from warmfront.testing.assertions import assert_keeps_prefix
     from warmfront.testing.ledger import Bill, Call
     from warmfront.testing.provider import FakeProvider
     from warmfront.testing.replies import Failure, Refused, Reply, ToolCall
 
-__all__ = ["Answer", "Bill", "Call", "Failure", "FakeProvider", "Refused", "Reply", "ToolCall"]
+__all__ = [
+    "Answer",
+    "Bill",
+    "Call",
+    "Failure",
+    "FakeProvider",
+    "Refused",
+    "Reply",
+    "ToolCall",
+    "assert_keeps_prefix",
+]
 
 # pytest imports this package in every project that has warmfront installed, so names load on first use.
 _HOMES = {
@@ -21,6 +32,7 @@ _HOMES = {
     "Refused": "replies",
     "Reply": "replies",
     "ToolCall": "replies",
+    "assert_keeps_prefix": "assertions",
 }
 
 if not TYPE_CHECKING:

@@ -13,15 +13,17 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache import CacheModel, Prefix, refusal
-from warmfront.rules import Rulebook, check_provider
+from warmfront.rules import Cost, Rulebook, check_provider
 from warmfront.testing.answer import Answer
 from warmfront.testing.clock import Clock
 from warmfront.testing.dialects import DIALECTS
+from warmfront.testing.dialects.anthropic import Messages
 from warmfront.testing.dialects.base import Dialect, Request
+from warmfront.testing.dialects.gemini import GenerateContent
 from warmfront.testing.ledger import Bill, Call
 from warmfront.testing.replies import Failure, Refused, Reply
 from warmfront.testing.sdks import SdkClients
-from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, detect_format
+from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest
 from warmfront.wire.outline import BYTES_PER_TOKEN
 
 if TYPE_CHECKING:
@@ -74,7 +76,7 @@ class FakeProvider(SdkClients):
         """Empty the cache, the ledger and the script."""
         with self._lock:
             self._cache = CacheModel()
-            self._dialects = {dialect.format: dialect() for dialect in DIALECTS}
+            self._dialects = [dialect() for dialect in DIALECTS]
             self._bill = Bill()
             self._calls.clear()
             self._script.clear()
@@ -121,25 +123,33 @@ class FakeProvider(SdkClients):
         return answer.body
 
     def handle(
-        self, url: str, body: Json | bytes, headers: Mapping[str, str] | None = None, now: float | None = None
+        self,
+        url: str,
+        body: Json | bytes,
+        headers: Mapping[str, str] | None = None,
+        now: float | None = None,
+        method: str = "POST",
     ) -> Answer:
         """The HTTP response, at once: the latency passes only in the transport and the server."""
         named = {name.lower(): value for name, value in (headers or {}).items()}
         path = urlsplit(url).path
-        format = FORMATS["anthropic"] if path.endswith(_COUNT_TOKENS) else detect_format(url)
+        served = path.removesuffix("/count_tokens") if path.endswith(_COUNT_TOKENS) else url
         with self._lock:
             time = self.clock() if now is None else now
             call = Call(time=time, url=url, headers=named, body={}, scope=_scope(url, named))
-            dialect = self._dialects.get(format.name if format else "")
+            dialect = next((dialect for dialect in self._dialects if dialect.serves(served)), None)
             try:
                 if dialect is None:
                     raise Refused(f"The fake provider has no endpoint {path}.", 404)
-                call.body = _decoded(body)
+                call.body = _decoded(body if body or method == "POST" else {})
                 if path.endswith(_COUNT_TOKENS):
                     return self._count_tokens(dialect, call)
-                answer = self._generate(dialect, call)
+                if isinstance(dialect, GenerateContent) and dialect.manages(url):
+                    answer = self._manage(dialect, call, method)
+                else:
+                    answer = self._generate(dialect, call)
             except Refused as refused:
-                answer = _error(dialect or self._dialects["anthropic"], refused, time)
+                answer = _error(dialect or Messages(), refused, time)
             call.status, call.error, call.response = answer.status, answer.error, answer.body
             self._calls.append(call)
             self._bill = self._bill.plus(call)
@@ -170,7 +180,9 @@ class FakeProvider(SdkClients):
 
         ready_at = call.time + self.latency + (self.duration if request.rules.readable_at == "end" else 0)
         usage = self._cache.serve(prefix, prefix.placement(), call.time, ready_at).usage()
-        call.usage = msgspec.structs.replace(usage, output=_tokens(reply), model=request.model)
+        call.usage = msgspec.structs.replace(
+            dialect.billed(request, usage), output=_tokens(reply), model=request.model
+        )
         call.cost = self._rulebook.cost(request.rules, call.usage, call.time)
 
         response = dialect.respond(request, reply, call.usage)
@@ -180,8 +192,27 @@ class FakeProvider(SdkClients):
         chunks = list(dialect.stream(request, response))
         gap = self.duration / max(1, len(chunks) - 1)
         return Answer(
-            200, {"content-type": dialect.stream_type}, response, chunks, call.time, self.latency, gap
+            200,
+            {"content-type": dialect.stream_type(call.url)},
+            response,
+            chunks,
+            call.time,
+            self.latency,
+            gap,
         )
+
+    def _manage(self, dialect: GenerateContent, call: Call, method: str) -> Answer:
+        """Gemini's cache objects. Nothing of what they cost would be spent without caching."""
+        if method == "POST":
+            request, prefix = self._read(dialect, call)
+            tokens = CacheModel().serve(prefix, prefix.placement(), call.time).usage().input
+            response, call.usage = dialect.create(request, tokens)
+        else:
+            response, call.usage = dialect.change(method, call.url, call.body, call.scope, call.time)
+        rules = self._rulebook.resolve(call.url, dialect.format, call.usage.model, self._provider)
+        cost = self._rulebook.cost(rules, call.usage, call.time) if call.usage.model else Cost(0, 0, 0)
+        call.cost = cost and msgspec.structs.replace(cost, uncached_usd=0.0)
+        return Answer(200, dict(_JSON), response, [msgspec.json.encode(response)], call.time)
 
     def _count_tokens(self, dialect: Dialect, call: Call) -> Answer:
         _, prefix = self._read(dialect, call)

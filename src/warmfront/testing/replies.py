@@ -23,6 +23,10 @@ class Failure(Struct, frozen=True, forbid_unknown_fields=True):
     message: str = "The fake provider was told to fail."
     headers: dict[str, str] = {}
 
+    def __post_init__(self) -> None:
+        if not 400 <= self.status <= 599:
+            raise ValueError(f"A failure's status is from 400 to 599, not {self.status}.")
+
 
 class Refused(Exception):
     """The provider answers this request with an error."""

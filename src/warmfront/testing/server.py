@@ -39,7 +39,9 @@ class MockServer:
             except ValueError as error:
                 return _json({"error": str(error)}, 400)
         content = decompress(content, request.headers.get("Content-Encoding", "")) or content
-        answer = self._provider.handle(f"http://{request.host}{request.raw_path}", content, request.headers)
+        answer = self._provider.handle(
+            f"http://{request.host}{request.raw_path}", content, request.headers, method=request.method
+        )
         chunks = await answer.start_async(self._provider.clock)
         if len(answer.chunks) == 1:
             return web.Response(status=answer.status, headers=answer.headers, body=answer.chunks[0])

@@ -26,4 +26,4 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return httpx2.Response(answer.status, headers=answer.headers, content=chunks)
 
     def _answer(self, request: httpx2.Request, content: bytes) -> "Answer":
-        return self._provider.handle(str(request.url), content, request.headers)
+        return self._provider.handle(str(request.url), content, request.headers, method=request.method)

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from warmfront.rules.model import Rules
 from warmfront.testing.replies import Refused, Reply
+from warmfront.wire import detect_format
 from warmfront.wire.outline import Json
 from warmfront.wire.usage import Usage
 
@@ -28,7 +29,17 @@ class Dialect(ABC):
     """Each provider has its own instance, and calls it under a lock."""
 
     format: ClassVar[str]  # the name of its `wire` format
-    stream_type: ClassVar[str] = "text/event-stream"
+
+    def serves(self, url: str) -> bool:
+        found = detect_format(url)
+        return found is not None and found.name == self.format
+
+    def stream_type(self, url: str) -> str:
+        return "text/event-stream"
+
+    def billed(self, request: Request, usage: Usage) -> Usage:
+        """What the call is charged for, given what the cache model makes of it."""
+        return usage
 
     def whole_prompt(self, body: Json, scope: str) -> Json:
         """The request with whatever the server holds of its prompt put back."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from warmfront.testing.dialects.base import Request, as_text, event, pieces
+from warmfront.testing.dialects.hosts import ALWAYS_COUNTING, cache_counts
 from warmfront.testing.dialects.openai import OpenAI, call_id, check_minimum
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire.outline import Json
@@ -39,9 +40,6 @@ class Chat(OpenAI):
                 }
                 for index, call in enumerate(reply.tool_calls)
             ]
-        details = {"cached_tokens": usage.read}
-        if request.rules.style != "automatic":
-            details["cache_write_tokens"] = usage.write
         finish = "tool_calls" if reply.tool_calls else "stop"
         return {
             "id": f"chatcmpl-fake{request.number:08}",
@@ -53,7 +51,7 @@ class Chat(OpenAI):
                 "prompt_tokens": usage.input,
                 "completion_tokens": usage.output,
                 "total_tokens": usage.input + usage.output,
-                "prompt_tokens_details": details,
+                **cache_counts(usage, request.rules),
             },
         }
 
@@ -72,7 +70,8 @@ class Chat(OpenAI):
         for index, call in enumerate(message.get("tool_calls", ())):
             yield chunk({"tool_calls": [{"index": index} | call]})
         yield chunk({}, choice["finish_reason"])
-        if (request.body.get("stream_options") or {}).get("include_usage"):
+        asked = (request.body.get("stream_options") or {}).get("include_usage")
+        if asked or request.rules.provider in ALWAYS_COUNTING:
             yield event(frame | {"choices": [], "usage": response["usage"]}, named=False)
         yield b"data: [DONE]\n\n"
 
