@@ -5,10 +5,11 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import aiohttp
+import httpx2
 from aiohttp import web
 
 from warmfront.clients import Interceptor
@@ -86,12 +87,15 @@ class Running:
             return reply.status, await reply.text()
 
 
+def serving(upstream):
+    return listening(upstream if callable(upstream) else MockServer(upstream).handle, "127.0.0.1", 0, grace=0)
+
+
 @asynccontextmanager
 async def proxied(upstream, timeout=PATIENCE, **options):
-    """`upstream` is a FakeProvider or a handler. The options are the interceptor's."""
-    handler = upstream if callable(upstream) else MockServer(upstream).handle
+    """`upstream` is a URL, a FakeProvider or a handler. The options are the interceptor's."""
     completed = []
-    async with listening(handler, "127.0.0.1", 0, grace=0) as upstream_url:
+    async with nullcontext(upstream) if isinstance(upstream, str) else serving(upstream) as upstream_url:
         interceptor = Interceptor(listeners=[completed.append], **options)
         async with (
             serve(interceptor, Upstreams({"default": upstream_url}), timeout=timeout, grace=0) as url,
@@ -102,6 +106,11 @@ async def proxied(upstream, timeout=PATIENCE, **options):
             ) as session,
         ):
             yield Running(url, upstream_url, interceptor, session, completed)
+
+
+def post(url, body):
+    """Send from a test that has no event loop."""
+    return httpx2.post(url, json=body, headers=HEADERS, timeout=PATIENCE, verify=False)
 
 
 @contextmanager

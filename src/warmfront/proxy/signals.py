@@ -34,8 +34,8 @@ async def serve_until_stopped(
     main = asyncio.current_task()
 
     def on_signal(_: signal.Signals) -> None:
-        for task in asyncio.all_tasks() - {main} if stop.is_set() else ():
-            task.cancel()
+        if stop.is_set() and main:
+            main.cancel()
         stop.set()
 
     with handling((signal.SIGINT, signal.SIGTERM), on_signal), suppress(asyncio.CancelledError):
