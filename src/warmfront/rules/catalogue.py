@@ -49,7 +49,8 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     title: str
     checked: date
     sources: list[str]
-    evidence: Literal["server", "recordings", "documentation"]
+    # A real server; recordings with cache hits; recorded replies without any; or neither.
+    evidence: Literal["server", "recordings", "replies", "documentation"]
     note: str
     also: list[str] = []  # what other tools' logs call it
     hosts: list[str] = []

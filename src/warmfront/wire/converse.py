@@ -195,7 +195,9 @@ def _unmarked_block(part: Json, role: str) -> Block:
         tool = blocks.tool_block(part, part[kind].get("name"))
         return tool if kind == "toolSpec" else replace(tool, kind="server_tool")
     if kind == "text":
-        return blocks.text_block(part[kind], role)
+        # Unlike Anthropic, Bedrock takes a marker on blank text: clients put one after a document.
+        block = blocks.text_block(part[kind], role)
+        return replace(block, markable=True) if part[kind].isspace() else block
     if kind in _MEDIA:
         # A cache point after any document but a PDF is refused.
         return blocks.media_block(kind, part, kind != "document" or part[kind].get("format") == "pdf")

@@ -157,7 +157,7 @@ def _check_content(content: list[Json], path: str, rules: Rules) -> None:
     for index, part in enumerate(content):
         if len(part) != 1:
             raise Refused(f"The ContentBlock object at {path}.{index} must set exactly one of its keys.")
-        if "text" in part and not part["text"].strip():
+        if "text" in part and not (part["text"].strip() if len(content) == 1 else part["text"]):
             raise Refused(f"The text field in the ContentBlock object at {path}.{index} is blank.")
         if "cachePoint" not in part:
             continue
