@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -95,13 +96,16 @@ class Scanner:
 
     def _read(self, stream: io.BufferedReader) -> Iterator[Exchange | Skip]:
         name, start, stop = self.piece.file.name, self.piece.start, self.piece.stop
-        texts = rows.lines(stream, start, stop) if start or rows.is_lines(stream) else rows.values(stream)
-        for self.lines, offset, text in texts:
-            source = Source(name, self.lines, 0, offset)
+        is_lines = start > 0 or rows.is_lines(stream)
+        # Where values can share a line, they are numbered through the file.
+        items = None if is_lines else count(1)
+        for line, offset, text in rows.lines(stream, start, stop) if is_lines else rows.values(stream):
+            self.lines = line
+            source = Source(name, line, 0, offset)
             try:
                 if isinstance(text, BadRow):
                     raise text
-                if self._skimming:
+                if self._skimming and is_lines:
                     reader, decode = self._skimming
                     try:
                         row = decode(text)
@@ -115,13 +119,14 @@ class Scanner:
                     if not text.removeprefix(b"\xef\xbb\xbf").strip():
                         continue
                     text = text[stamp.end() :] if (stamp := _STAMPED.match(text)) else text
-                yield from self._unwrap(rows.decode(text), source)
+                yield from self._unwrap(rows.decode(text), source, items)
             except BadRow as error:
                 yield Skip("bad", str(error), source)
 
-    def _unwrap(self, value: Any, source: Source) -> Found:
-        for item, row in enumerate(leaves(value, reader_for), 1):
-            place = source if row is value else Source(source.file, source.line, item, source.offset)
+    def _unwrap(self, value: Any, source: Source, items: Iterator[int] | None) -> Found:
+        for row, item in zip(leaves(value, reader_for), items or count(1), strict=False):
+            is_alone = row is value and not items
+            place = source if is_alone else Source(source.file, source.line, item, source.offset)
             try:
                 yield from self._route(row, place)
             except BadRow as error:

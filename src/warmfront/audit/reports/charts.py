@@ -1,7 +1,9 @@
 """The geometry of the page's charts. Positions are percentages of the plot, from its top left."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from warmfront.audit.report import Latency, Period, Step, Strip
@@ -117,6 +119,12 @@ def strip(conversation: Strip) -> Chart:
         Spot(i * width, width, _step_title(i + 1, step), bool(step.cause)) for i, step in enumerate(steps)
     ]
     return Chart(list(paths.items()), spots)
+
+
+def by_turns(strips: list[Strip]) -> list[Strip]:
+    """The routes take turns, so that the first few strips are not all of one fault."""
+    turns: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+    return sorted(strips, key=lambda strip: next(turns[strip.route]))
 
 
 def largest(conversation: Strip) -> int:

@@ -1,5 +1,6 @@
 """The report on one screen."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,7 +20,10 @@ _TONES = {"good": "bold green", "bad": "bold red", "": "bold"}
 
 def print_report(report: Report, console: Console | None = None, everything: bool = False) -> None:
     """`everything` lifts the limits that keep the report to a screen."""
-    console = console or Console()
+    if console is None:
+        console = Console()
+        if not console.is_terminal and "COLUMNS" not in os.environ:
+            console.width = _WIDTH
     sections = (
         _summary(report),
         _routes(report, None if everything else _ROUTES),
@@ -103,7 +107,7 @@ def _routes(report: Report, limit: int | None) -> Iterator[RenderableType]:
             verdicts.setdefault(route.verdict, []).append(route)
     for verdict, routes in verdicts.items():
         style = "green" if routes[0].status == "healthy" else "dim"
-        yield _text(f"{', '.join(route.route for route in routes)}: {verdict}", style)
+        yield _text(f"{verdict.rstrip('.')} ({', '.join(route.route for route in routes)}).", style)
 
 
 def _counts(route: Route) -> list[RenderableType]:
@@ -198,25 +202,34 @@ def _bills(report: Report, bars: bool) -> Iterator[RenderableType]:
         yield table
         return
     table = _table("Simulated bill", "Input", "Change", "Hit rate", "Takes", *[""] * bars, left=(0, 4, 5))
+    notes = dict.fromkeys(bill.note for bill in report.bills if bill.note)
+    marks = {note: f"[{number}]" for number, note in enumerate(notes, 1)}
     dearest = max(bill.input_usd or 0 for bill in report.bills) or 1
     for bill in report.bills:
         change = wording.change(bill)
         style = {"-": "green", "+": "red"}.get(change[:1], "dim")
         bar = Text("▬" * max(1, round(_BAR * (bill.input_usd or 0) / dearest)), style)
         figures = (usd(bill.input_usd), Text(change, style), percent(bill.hit_rate))
-        table.add_row(_text(bill.label), *figures, Text(wording.remedy(bill), "dim"), *[bar] * bars)
+        label = _text(bill.label).append(f" {marks[bill.note]}" if bill.note else "", "dim")
+        table.add_row(label, *figures, Text(wording.remedy(bill), "dim"), *[bar] * bars)
     yield table
-    for bill in report.bills:
-        if bill.note:
-            yield _text(f"{bill.label}: {bill.note}", "dim")
+    for note, mark in marks.items():
+        yield _text(f"{mark} {note}", "dim")
 
 
 def _notes(report: Report, limit: int | None) -> Iterator[RenderableType]:
-    # Broken rows come first: they are the ones that the user can mend.
-    skips = sorted(report.intake.skips, key=lambda skip: skip.kind == "unsupported")
+    skips = report.intake.skips
+    others = [skip for skip in skips if skip.kind == "unsupported"]
+    if limit and len(others) > 1:
+        skips = [skip for skip in skips if skip.kind != "unsupported"]
+        named = ", ".join(f"{skip.reason} ({skip.count:,})" for skip in others[:2])
+        more = ", and more (--all shows them)" * (len(others) > 2)
+        yield _text(
+            f"Skipped {plural(sum(skip.count for skip in others), 'unsupported call')}: {named}{more}"
+        )
     for skip in skips[:limit]:
         yield _text(wording.skipped(skip, 3 if limit else 5), "" if skip.kind == "unsupported" else "yellow")
     if limit and (rest := sum(skip.count for skip in skips[limit:])):
-        yield Text(f"Skipped {rest:,} more (--all shows them)")
+        yield Text(f"Skipped {rest:,} more (--all shows them)", "yellow")
     for note in wording.notes(report):
         yield _text(note, "dim")

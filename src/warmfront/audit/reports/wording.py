@@ -11,11 +11,11 @@ from warmfront.audit.report import Bill, Finding, Latency, Report, Totals
 UNKNOWN = "unknown"
 
 _KINDS = {
-    "warmfront": "warmfront's log", "exchange": "exchange log", "bodies": "bare bodies",
+    "warmfront": "warmfront's log", "exchange": "exchange logs", "bodies": "bare bodies",
     "claude-code": "Claude Code", "codex": "Codex", "litellm": "LiteLLM", "bedrock": "Bedrock",
     "otel": "OpenTelemetry", "langfuse": "Langfuse", "har": "HAR", "batch": "batch files",
 }  # fmt: skip
-_SKIPS = {"bad": "bad row", "unknown": "unknown row", "unsupported": "unaudited call", "file": "file"}
+_SKIPS = {"bad": "bad row", "unknown": "unknown row", "unsupported": "unsupported call", "file": "file"}
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
@@ -121,7 +121,7 @@ def headline(report: Report) -> list[Figure]:
     figures = [Figure(f"Hit rate{basis}", percent(report.hit_rate), share)]
     if report.input_usd is None:
         lost_tokens = sum(finding.lost_tokens for finding in report.findings)
-        figures.append(Figure("Prefill saved", UNKNOWN if read is None else tokens(read), "tokens"))
+        figures.append(Figure("Prefill saved", *((UNKNOWN,) if read is None else (tokens(read), "tokens"))))
         if report.ttft_hit or report.ttft_miss:
             on_miss = f"on a hit; {median(report.ttft_miss)} on a miss"
             figures.append(Figure("First token", median(report.ttft_hit), on_miss))
@@ -162,6 +162,8 @@ def by_cause(report: Report) -> list[CauseGroup]:
 
 
 def remedy(item: Finding | Bill) -> str:
+    if isinstance(item, Finding) and item.remedy == "switch" and item.switch:
+        return "warmfront does this " + ("by default" if item.switch == "defaults" else f"with {item.switch}")
     return {"switch": "a switch", "application": "a code change", "none": ""}[item.remedy]
 
 
@@ -183,9 +185,11 @@ def prediction(report: Report) -> str:
 
 
 def skipped(skip: Skipped, places: int) -> str:
+    shown = skip.places[:places]
+    file = shown[0].rpartition(":")[0] + ":"
+    where = ", ".join([shown[0], *[place.removeprefix(file) for place in shown[1:]]])
     more = ", ..." if skip.count > places else ""
-    where = ", ".join(skip.places[:places]) + more
-    return f"Skipped {plural(skip.count, _SKIPS[skip.kind])}: {skip.reason} ({where})"
+    return f"Skipped {plural(skip.count, _SKIPS[skip.kind])}: {skip.reason} ({where}{more})"
 
 
 def notes(report: Report) -> list[str]:

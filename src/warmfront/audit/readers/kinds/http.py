@@ -111,6 +111,7 @@ class _Record(Struct):
     response_b64: str | None = None
     time: Time = None
     url: str | None = None
+    provider: str | None = None
     status: int | None = None
     scope: Label = None
     route: Label = None
@@ -138,7 +139,7 @@ class ExchangeReader(HttpReader[_Record]):
             source, row.url or "", embedded(row.request), reply,
             time=self.time(row.time, source), status=200 if row.status is None else row.status,
             scope=label(row.scope), route=label(row.route), conversation=label(row.conversation),
-            ttft=row.ttft, duration=row.duration,
+            provider=row.provider or "", ttft=row.ttft, duration=row.duration,
         )  # fmt: skip
 
 

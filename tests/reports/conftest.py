@@ -1,0 +1,26 @@
+import pytest
+from typer.testing import CliRunner
+
+from tests.readers.samples import jsonl
+from tests.reports.traffic import day
+from warmfront.cli import build_app
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return list(day(conversations=6))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, rows):
+    """Runs `warmfront audit` in a folder that holds `day.jsonl`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    (tmp_path / "day.jsonl").write_bytes(jsonl(rows))
+
+    def run(*arguments, log=None):
+        if log is not None:
+            (tmp_path / "day.jsonl").write_bytes(jsonl(log))
+        return CliRunner().invoke(build_app(("audit",)), ["audit", *arguments], catch_exceptions=False)
+
+    return run
