@@ -43,10 +43,12 @@ def test_the_log_tells_the_callers_markers_from_ours(provider, log):
     assert list(markers(entry.sent)) == [(1, 0), (2, 0)]
 
 
-@pytest.mark.parametrize("options", [{}, {"repair": True}, {"stable": [HANDBOOK[:9000]]}], ids=["default", "repair", "stable"])
+@pytest.mark.parametrize(
+    "options", [{}, {"repair": True}, {"stable": [HANDBOOK[:9000]]}], ids=["default", "repair", "stable"]
+)
 def test_the_logged_fingerprints_replay_to_the_providers_own_counts(frozen, log, options):
     client = wrap(frozen.anthropic(), log=log, record=True, clock=frozen.clock, **options)
-    requests = [stamped(n) if n % 2 else question(system=f"{HANDBOOK}User {n}") for n in range(12)]
+    requests = [stamped(n) if n % 2 else question(f"Order {n}?") for n in range(12)]
     for request in requests:
         frozen.advance(10)
         client.messages.create(**request)
@@ -108,20 +110,26 @@ def test_a_full_disk_never_breaks_a_call(provider, caplog):
 def test_a_forked_child_has_its_own_engine_and_shares_the_log(log):
     script = f"""
 import os
-from tests.clients.helpers import question
+import httpx2
+from tests.clients.helpers import HOST, question
 from warmfront.clients import interceptor_of, stats, wrap
 from warmfront.testing import FakeProvider
-client = wrap(FakeProvider().anthropic(), log={str(log)!r}, state={str(log.with_suffix(".sqlite"))!r}, repair=True)
-client.messages.create(**question())
+plain = httpx2.Client(transport=FakeProvider().transport(), base_url=HOST)
+client = wrap(plain, log={str(log)!r}, state={str(log.with_suffix(".sqlite"))!r}, repair=True)
+client.post("/v1/messages", json=question())
 with interceptor_of(client).engine._lock:
     if not os.fork():
-        client.messages.create(**question("child"))
+        client.post("/v1/messages", json=question("child"))
         os._exit(stats(client).total.requests)
 print(os.waitstatus_to_exitcode(os.wait()[1]))
-client.messages.create(**question("parent"))
+client.post("/v1/messages", json=question("parent"))
 """
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     assert (done.stdout, done.stderr) == ("1\n", "")
     assert [entry.incomplete for entry in read(log)] == [False] * 3
@@ -161,6 +169,15 @@ def test_a_repeated_miss_is_warned_of_once_without_quoting_the_prompt(frozen, ca
     assert "2027-01-04" not in warnings[0]
 
 
+def test_the_callers_own_useless_marker_is_warned_of(frozen, caplog):
+    client = wrap(frozen.anthropic(), clock=frozen.clock)
+    for number in range(20):
+        frozen.advance(60)
+        letter = "".join(f"Line {line} of letter {number}.\n" for line in range(400))
+        client.messages.create(**question(letter, system="Summarise.", cache_control={"type": "ephemeral"}))
+    assert caplog.text.count("unread-writes") == 1
+
+
 @pytest.mark.parametrize("traffic", ["healthy", "one-off", "silenced"])
 def test_no_warning(frozen, caplog, traffic):
     client = wrap(frozen.anthropic(), clock=frozen.clock, warn=traffic != "silenced")
@@ -168,7 +185,9 @@ def test_no_warning(frozen, caplog, traffic):
         frozen.advance(5)
         unique = "".join(f"Line {line} of letter {number}.\n" for line in range(400))
         one_off = question(unique, system="Summarise.")
-        client.messages.create(**{"healthy": question(unique), "one-off": one_off}.get(traffic, stamped(number)))
+        client.messages.create(
+            **{"healthy": question(unique), "one-off": one_off}.get(traffic, stamped(number))
+        )
     assert [record.getMessage() for record in caplog.records if record.name == "warmfront"] == []
 
 

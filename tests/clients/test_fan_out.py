@@ -11,7 +11,9 @@ from tests.journal.helpers import read
 from warmfront.clients import prewarm, stats, wrap
 from warmfront.testing import Failure, FakeProvider
 
-DOCUMENT = "".join(f"Clause {number:04}: the parties agree to this.\n" for number in range(2000))  # 20,000 tokens
+DOCUMENT = "".join(
+    f"Clause {number:04}: the parties agree to this.\n" for number in range(2000)
+)  # 20,000 tokens
 
 
 def in_system(number):
@@ -24,7 +26,9 @@ def as_block(number):
 
 
 def in_one_string(number):
-    return question(f"{DOCUMENT}\nWhat does clause {number} say?", system="You read contracts.")
+    # By default a text is cut only where no thinking can be bound to it.
+    text = f"{DOCUMENT}\nWhat does clause {number} say?"
+    return question(text, system="You read contracts.", thinking={"type": "disabled"})
 
 
 @pytest.fixture

@@ -32,7 +32,10 @@ def test_the_users_mounts_hooks_headers_and_timeouts_apply_to_the_planned_reques
         headers={"x-team": "shop"},
         params={"tenant": "7"},
         timeout=12,
-        event_hooks={"request": [seen.append], "response": [lambda response: seen.append(response.status_code)]},
+        event_hooks={
+            "request": [seen.append],
+            "response": [lambda response: seen.append(response.status_code)],
+        },
     )
     client = wrap(openai.OpenAI(api_key=KEY, base_url=f"{HOST}/v1", http_client=http))
     client.chat.completions.create(**chat())
@@ -94,7 +97,8 @@ def test_a_wrapped_transport_inside_a_wrapped_client_counts_nothing_twice(provid
 
 
 @pytest.mark.parametrize(
-    "content", [b"\x1f\x8b not json", b"[1]", b'{"messages": 7}', b'{"messages": [], "x": NaN}', b'{"a": "\\ud800"}']
+    "content",
+    [b"\x1f\x8b not json", b"[1]", b'{"messages": 7}', b'{"messages": [], "x": NaN}', b'{"a": "\\ud800"}'],
 )
 def test_what_cannot_be_read_is_forwarded_byte_for_byte(content):
     client = wrap(through(lambda request: httpx2.Response(200, content=request.content)))

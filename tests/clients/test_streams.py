@@ -36,7 +36,9 @@ def test_streams_of_each_api_are_metered_once(provider, log):
         for text in "ab":
             with claude.messages.stream(**question(text)) as stream:
                 assert "".join(stream.text_stream) == provider.reply
-            list(gpt.chat.completions.create(**chat(text, stream=True, stream_options={"include_usage": True})))
+            list(
+                gpt.chat.completions.create(**chat(text, stream=True, stream_options={"include_usage": True}))
+            )
             list(gpt.responses.create(model=GPT, input=chat(text)["messages"], stream=True))
     entries = read(log)
     for entry, call in zip(entries, provider.calls, strict=True):
@@ -164,7 +166,11 @@ with client.messages.create(**question(stream=True)) as cancelled:
     next(cancelled)
 """
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert [entry.partial for entry in read(log)] == [False, False, True, True]

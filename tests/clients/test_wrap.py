@@ -51,7 +51,10 @@ def test_openai_responses(provider):
 
 def test_azure_deployments(provider, log):
     azure = openai.AzureOpenAI(
-        api_key=KEY, api_version="2026-10-01", azure_endpoint=HOST, http_client=through(lambda r: answer(provider, r))
+        api_key=KEY,
+        api_version="2026-10-01",
+        azure_endpoint=HOST,
+        http_client=through(lambda r: answer(provider, r)),
     )
     client = wrap(azure, log=log)
     for text in "abc":
@@ -158,7 +161,9 @@ def test_a_host_that_refuses_markers_gets_the_original_and_is_remembered(provide
     def gateway(request):
         sent.append(request)
         if is_marked(json.loads(request.content)):
-            return httpx2.Response(400, json={"error": {"message": "cache_control: extra inputs not permitted"}})
+            return httpx2.Response(
+                400, json={"error": {"message": "cache_control: extra inputs not permitted"}}
+            )
         return answer(provider, request)
 
     client = wrap(provider.anthropic(http_client=through(gateway)), log=log)

@@ -34,7 +34,11 @@ def run(path, script):
     opening = "import os, sys\nfrom tests.journal.test_log_file import *\npath = Path(sys.argv[1])\n"
     root = Path(__file__).parents[2]
     return subprocess.run(
-        [sys.executable, "-c", opening + script, str(path)], cwd=root, capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", opening + script, str(path)],
+        cwd=root,
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
 
 

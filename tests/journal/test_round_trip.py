@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from tests.journal.helpers import SECRET, SYSTEM, entry, outline_of, read, request
@@ -38,8 +39,8 @@ def assert_survives(entries, path, **options):
         journal.write(written, SECRET)
     for written, found in zip(entries, read(path), strict=True):
         keying = Keying(SECRET, written.scope)
-        assert found.outline == keyed(written.outline, keying)
-        assert found.sent == keyed(written.sent, keying)
+        assert to_builtins(found.outline) == to_builtins(keyed(written.outline, keying))
+        assert to_builtins(found.sent) == to_builtins(keyed(written.sent, keying))
         assert json.dumps(found.body) == json.dumps(written.body)
         assert (found.usage, found.time, found.status) == (written.usage, written.time, written.status)
 

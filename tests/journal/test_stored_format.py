@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from msgspec import to_builtins
 from msgspec.structs import fields
 
 from tests.journal.helpers import SECRET, read
@@ -47,7 +48,7 @@ def test_the_prompts_of_a_version_1_log():
     assert second.body["messages"][2] == {"role": "user", "content": "주문 42"}
     assert second.sent_body["system"][1]["text"] == "It is 10:01."
     assert ping.sent is ping.outline
-    assert ping.outline == second.outline
+    assert to_builtins(ping.outline) == to_builtins(second.outline)
 
 
 def test_keys_are_derived_as_in_version_1():

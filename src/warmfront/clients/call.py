@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -62,6 +63,7 @@ class Call:
         self.usage: Usage | None = None
         self.streams = plan.body.get("stream") is True or ":stream" in plan.url
         self._interceptor = interceptor
+        self._process = os.getpid()  # a forked child inherits the finalizers of its parent's calls
         self._gate = gate
         self._behind = behind
         self._meter: StreamMeter | None = None
@@ -150,12 +152,12 @@ class Call:
             self._gate.open()
 
     def feed(self, chunk: bytes) -> None:
-        self._meter_with(StreamMeter.feed, chunk, b"[DONE]" in chunk[-16:])
+        self._meter_with(StreamMeter.feed, chunk)
 
     def feed_event(self, event: Json) -> None:
-        self._meter_with(StreamMeter.add, event, False)
+        self._meter_with(StreamMeter.add, event)
 
-    def _meter_with(self, take: Callable[..., None], data: bytes | Json, last: bool) -> None:
+    def _meter_with(self, take: Callable[..., None], data: bytes | Json) -> None:
         if (meter := self._meter) is None:
             return
         try:
@@ -163,11 +165,17 @@ class Call:
             if self._ttft is None and meter.saw_output:
                 self._ttft = time.perf_counter() - self._started
             # A reader may stop at the last event and leave the stream open, or make its next call first.
-            if meter.complete and (last or (self.plan.format and self.plan.format.usage(meter.response()))):
+            if meter.complete and self._has_ended(meter, data):
                 self.close()
         except Exception as error:
             self._meter = None
             report_fault(error, "stopped metering a stream")
+
+    def _has_ended(self, meter: StreamMeter, latest: bytes | Json) -> bool:
+        """Some APIs send the usage after the event that ends the answer, and some send none."""
+        if isinstance(latest, bytes) and b"[DONE]" in latest[-16:]:
+            return True
+        return self.plan.format is not None and self.plan.format.usage(meter.response()) is not None
 
     def release(self) -> None:
         """Let go of the request's text, where nothing needs it after the reply has begun."""
@@ -195,7 +203,7 @@ class Call:
 
     def abandon(self) -> None:
         """`close` for finalizers, which can run while their own thread holds a lock that closing needs."""
-        if self._unfinished and self._abandoned is None:
+        if self._unfinished and self._abandoned is None and self._process == os.getpid():
             self._abandoned = time.perf_counter()
             self._interceptor.close_soon(self)
 

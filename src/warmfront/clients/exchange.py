@@ -1,6 +1,7 @@
 """Takes one call through httpx2 or httpx: the wait, the one retry, and the metering of its reply."""
 
 import sys
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -126,12 +127,11 @@ class _Tee:
             self._decoded = library.Response(200, headers=response.headers, stream=self._stream)
             del response.headers["content-encoding"]
             response.headers.pop("content-length", None)
+        # A stream that is dropped, or still open when the program ends, was billed all the same.
+        weakref.finalize(self, call.abandon)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
-
-    def __del__(self) -> None:
-        self._call.abandon()
 
 
 class _SyncTee(_Tee):

@@ -179,6 +179,20 @@ class _AsyncClient(_Twin):
         await self._inner.aclose()
 
 
+def _unread(response: "Response") -> "Response":
+    """A client times a response by closing it, so a transport must not return one that is read already."""
+    if not response.is_stream_consumed:
+        return response
+    library, headers = library_of(response), response.headers
+    if headers.pop("content-encoding", None):
+        headers["Content-Length"] = str(len(response.content))
+    body = library.ByteStream(response.content)
+    fresh: Response = library.Response(
+        response.status_code, headers=headers, stream=body, extensions=response.extensions
+    )
+    return fresh
+
+
 class _Transport(_Twin):
     _closed = False
 
@@ -192,13 +206,13 @@ class _Transport(_Twin):
         handle: Callable[[Request], Response] = self._inner.handle_request
         self._closed = False
         begun = self._begin(request, partial(self._forward, handle), False)
-        return handle(request) if begun is None else exchange(*begun)
+        return handle(request) if begun is None else _unread(exchange(*begun))
 
     async def handle_async_request(self, request: "Request") -> "Response":
         handle: Callable[[Request], Awaitable[Response]] = self._inner.handle_async_request
         self._closed = False
         begun = self._begin(request, partial(self._forward, handle), True)
-        return await (handle(request) if begun is None else exchange_async(*begun))
+        return await handle(request) if begun is None else _unread(await exchange_async(*begun))
 
     def __enter__(self) -> "_Transport":
         self._inner.__enter__()

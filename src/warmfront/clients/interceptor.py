@@ -268,7 +268,10 @@ class Interceptor:
 
     def close_soon(self, call: Call) -> None:
         self._abandoned.append(call)
-        if not sys.is_finalizing():
+        main = threading.main_thread()
+        if threading.current_thread() is main and not main.is_alive():
+            self._close_abandoned()  # the program is ending, and would wait for no new thread
+        elif not sys.is_finalizing():
             # Not a daemon: a program that ends just after cancelling a stream still logs it.
             with suppress(RuntimeError):
                 threading.Thread(target=self._close_abandoned, name="warmfront close", daemon=False).start()

@@ -6,6 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from warmfront.clients.completed import Completed
+from warmfront.clients.counters import MAX_ROUTES
 from warmfront.engine import Engine
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ _COSTLY_TOKENS = 1024
 _REPEATS = 3
 _FIRST_LOOK = _REPEATS + 1  # a route's first call is a miss by nature
 _LONGEST_PAUSE = 4096
-_MAX_ROUTES = 1000
+_MARKER_CAUSES = ("misplaced-marker", "unread-writes", "expired")
 
 
 class MissWatch:
-    """Counts calls that paid in full for most of a long prompt, and has the audit explain the latest.
+    """Counts calls that paid in full for much of a long prompt, and has the audit explain the latest.
 
     The audit runs at doubling intervals, so a route whose misses have no remedy costs next to nothing.
     """
@@ -38,7 +39,7 @@ class MissWatch:
 
     def add(self, done: Completed) -> None:
         plan, usage = done.plan, done.usage
-        if usage is None or plan.outline is None or plan.rules is None or not usage.cache_reported:
+        if usage is None or plan.outline is None or not usage.cache_reported:
             return
         missed = usage.write + usage.fresh >= max(_COSTLY_TOKENS, usage.read // 2)
         if not (missed or self._watching):
@@ -46,33 +47,25 @@ class MissWatch:
         with self._lock:
             self._watching = _WINDOW_CALLS if missed else max(0, self._watching - 1)
             self._remember(done, plan.outline.size)
-            if not missed or (plan.route not in self._misses and len(self._misses) >= _MAX_ROUTES):
-                return
-            count = self._misses[plan.route] = self._misses.get(plan.route, 0) + 1
-            if count < _FIRST_LOOK or (count & (count - 1) and count % _LONGEST_PAUSE):
+            if not (missed and self._is_time_to_look(plan.route)):
                 return
             recent = [found for found, _ in self._window]
         for finding in self._explain(recent):
-            key = (finding.route, finding.cause)
-            with self._lock:
-                new = (
-                    finding.requests >= _REPEATS and finding.route in self._misses and key not in self._warned
-                )
-                if new:
-                    self._warned.add(key)
-            if new:
-                _warn(finding)
+            if finding.requests >= _REPEATS and self._is_for_the_user(finding, recent):
+                self._warn_once(finding)
 
     def _remember(self, done: Completed, size: int) -> None:
         self._window.append((done, size))
         self._window_bytes += size
-        while len(self._window) > _WINDOW_CALLS or (
-            self._window_bytes > _WINDOW_BYTES and len(self._window) > _FIRST_LOOK
-        ):
+        most, least = (_WINDOW_CALLS, _FIRST_LOOK) if self._watching else (0, 0)
+        while len(self._window) > (least if self._window_bytes > _WINDOW_BYTES else most):
             self._window_bytes -= self._window.popleft()[1]
-        if not self._watching:
-            self._window.clear()
-            self._window_bytes = 0
+
+    def _is_time_to_look(self, route: str) -> bool:
+        if route not in self._misses and len(self._misses) >= MAX_ROUTES:
+            return False
+        count = self._misses[route] = self._misses.get(route, 0) + 1
+        return count >= _FIRST_LOOK and (count.bit_count() == 1 or count % _LONGEST_PAUSE == 0)
 
     def _explain(self, recent: list[Completed]) -> "list[Finding]":
         from warmfront.audit.exchange import Exchange, Source
@@ -82,11 +75,11 @@ class MissWatch:
         for number, done in enumerate(sorted(recent, key=lambda done: done.time), 1):
             plan, source = done.plan, Source("call", number)
             sent = done.sent or (self._engine.sent_outline(plan) if plan.body else None)
-            if sent is not None and plan.rules is not None:
+            if sent is not None:
                 exchanges.append(
                     Exchange(
                         source=source, kind="warmfront", format=sent.format, model=sent.model,
-                        time=done.time, url=plan.url, provider=plan.rules.provider, scope=plan.scope,
+                        time=done.time, url=plan.url, provider=self._engine.provider or "", scope=plan.scope,
                         route=plan.route, outline=sent, usage=done.usage, ttft=done.ttft,
                         duration=done.duration, is_ping=plan.is_ping,
                     )
@@ -95,12 +88,23 @@ class MissWatch:
                     bodies[source] = plan.body
         return diagnose(exchanges, self._engine.rules, bodies)
 
+    def _is_for_the_user(self, finding: "Finding", recent: list[Completed]) -> bool:
+        """What the engine mends by itself, once it has learned the route, needs no warning."""
+        if finding.switch not in ("defaults", "override=True") or self._engine.observe_only:
+            return True
+        outlines = [done.plan.outline for done in recent if done.plan.route == finding.route]
+        caller_marks = any(o.tail_marker or any(s.marked for s in o.segments) for o in outlines if o)
+        return finding.cause in _MARKER_CAUSES and caller_marks and not self._engine.override
 
-def _warn(finding: "Finding") -> None:
-    lost = f"{finding.lost_tokens:,} tokens" + (
-        f", about ${finding.lost_usd:,.2f}" if finding.lost_usd else ""
-    )
-    logger.warning(
-        "Route %r keeps missing the prompt cache: %s (%s). %d recent calls lost %s. %s",
-        finding.route, finding.cause, finding.where, finding.requests, lost, finding.fix,
-    )  # fmt: skip
+    def _warn_once(self, finding: "Finding") -> None:
+        with self._lock:
+            if finding.route not in self._misses or (finding.route, finding.cause) in self._warned:
+                return
+            self._warned.add((finding.route, finding.cause))
+        cost = f", about ${finding.lost_usd:,.2f}" if (finding.lost_usd or 0) >= 0.005 else ""
+        switch = f" Or have warmfront do it, with {finding.switch}." if "=" in finding.switch else ""
+        logger.warning(
+            "Route %r keeps missing the prompt cache: %s (%s). %d recent calls lost %s tokens%s. %s%s",
+            finding.route, finding.cause, finding.where, finding.requests, f"{finding.lost_tokens:,}",
+            cost, finding.fix, switch,
+        )  # fmt: skip

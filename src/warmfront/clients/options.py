@@ -32,3 +32,5 @@ class Options(TypedDict, total=False):
     provider: str | None
     rules: Rulebook | None
     memory: int
+
+    cache_objects: bool  # for google-genai only

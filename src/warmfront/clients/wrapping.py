@@ -10,6 +10,7 @@ from warmfront.clients.options import Options
 
 _Client = TypeVar("_Client")
 Kind = Literal["anthropic", "openai", "bedrock", "gemini", "http"]
+_COMMON_OPTIONS = Options.__optional_keys__ - {"cache_objects"}
 _PACKAGES: dict[str, Kind] = {
     "anthropic": "anthropic",
     "openai": "openai",
@@ -29,13 +30,15 @@ def wrap(client: _Client, *, interceptor: Interceptor | None = None, **options: 
     adapter = import_module(f"warmfront.clients.{kind}") if kind in ("bedrock", "gemini") else None
     given: dict[str, Any] = dict(options)
     own = {name: given.pop(name) for name in getattr(adapter, "OPTIONS", ()) if name in given}
-    if unknown := sorted(given.keys() - Options.__optional_keys__):
-        known = ", ".join(sorted(Options.__optional_keys__))
+    if unknown := sorted(given.keys() - _COMMON_OPTIONS):
+        known = ", ".join(sorted(_COMMON_OPTIONS))
         raise TypeError(f"wrap() has no option {unknown[0]!r} for this client. It has: {known}.")
     if interceptor is not None and given:
         raise TypeError(f"With interceptor=, give {', '.join(given)} to the Interceptor and not to wrap().")
     if interceptor is None and not given:
         interceptor = _find(client)
+    if kind == "anthropic" and (project := getattr(client, "project_id", None)):
+        given.setdefault("scope", project)  # Google Cloud caches by project, and renews its tokens hourly
     interceptor = interceptor or Interceptor(**given)
     if adapter is not None:
         return cast(_Client, adapter.attach(client, interceptor, **own))
