@@ -1,7 +1,6 @@
 """`warmfront proxy`"""
 
 import gc
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +45,7 @@ def command(
     import asyncio
 
     from warmfront.journal import default_log_path
+    from warmfront.proxy.listener import allow_many_connections
     from warmfront.proxy.server import serve
     from warmfront.proxy.signals import serve_until_stopped
     from warmfront.proxy.upstreams import Upstreams, parse_upstreams
@@ -76,7 +76,7 @@ def command(
         ]
         echo("\n".join([f"warmfront proxy on {url}", *(f"  {name:<13} {value}" for name, value in rows)]))
 
-    _allow_many_connections()
+    allow_many_connections()
     # Nothing loaded so far is ever garbage, so the collector need not visit it again.
     gc.freeze()
     server = serve(
@@ -90,14 +90,3 @@ def command(
     )
     with serving.plain_errors(f"listen on {host} port {port}"):
         asyncio.run(serve_until_stopped(server, announce))
-
-
-def _allow_many_connections() -> None:
-    """Each open stream takes two descriptors, and the usual soft limit is 1,024, or 256 on macOS."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard == resource.RLIM_INFINITY else hard), hard)
-        )

@@ -1,7 +1,7 @@
 """Serves one handler over HTTP."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from yarl import URL
@@ -34,3 +34,13 @@ async def listening(handler: Handler, host: str, port: int, grace: float) -> Asy
         yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
     finally:
         await runner.cleanup()
+
+
+def allow_many_connections() -> None:
+    """Each open stream takes two descriptors, and the usual soft limit is 1,024, or 256 on macOS."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # the most that macOS grants
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
