@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import msgspec
 import typer
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -67,6 +66,9 @@ def estimate(
         f"Nothing under {rules.minimum:,} tokens is cached.": rules.style != "none"
         and tokens < rules.minimum,
         "This model is not known, so these are cautious rules. WARMFRONT_RULES can add it.": not rules.known,
+        "Keep-alive here never stops. warmfront's stops where a return has become unlikely.": any(
+            option.pings for option in found
+        ),
         "Its price is not known.": prices is None,
         "This cache is automatic and best effort: it may miss when it is warm.": rules.best_effort,
         "The prefix is larger than the model's window.": tokens > (book.context_window(rules) or math.inf),
@@ -105,14 +107,14 @@ def estimate(
 
 
 def _show(figures: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     name = figures["model"].encode("unicode_escape").decode()
     arrivals = "on a schedule" if figures["arrivals"] == "regular" else "at random"
     console.print(
-        f"{name} on {figures['provider']}: a prefix of {figures['prefix_tokens']:,} tokens, "
-        f"{figures['requests_per_month']:,.0f} requests a month {arrivals}"
+        f"{name} on {figures['provider']}\nA prefix of {figures['prefix_tokens']:,} tokens, "
+        f"{figures['requests_per_month']:,.0f} requests a month {arrivals}\n"
     )
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("", box=None, pad_edge=False, header_style="dim")
     for title in ("hits", "pings a month", "of uncached", "a month"):
         table.add_column(title, justify="right")
     table.add_column()
@@ -128,10 +130,11 @@ def _show(figures: dict[str, Any]) -> None:
             style="bold green" if best else None,
         )
     console.print(table)
+    console.print()
     for lifetime, even in figures["break_even"].items():
         console.print(
-            f"{lifetime}: write {even['write']:.3g}x, read {even['read']:.3g}x; breaks even at "
-            f"{even['uses']:.2f} uses, which is {even['reuses']:.2f} reuses after the write."
+            f"{lifetime}: write {even['write']:.3g}x, read {even['read']:.3g}x. Breaks even at "
+            f"{even['uses']:.2f} uses, which is {even['reuses']:.2f} reuses."
         )
     for note in (
         *figures["notes"],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 _KEPT_SHARES = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1)
 # The deepest cut is nearly always the cheapest, but the newest turns are worth this much more.
-_TOLERANCE = 1.1
+_TOLERANCE = 1.05
 _LONGEST_SUMMARY = 2_000
 
 

@@ -1,9 +1,9 @@
 """What a conversation holds, which is also what `to_json` writes. Nothing here carries a marker."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from warmfront.prompt.tokens import Calibration
 from warmfront.wire import Json
@@ -17,7 +17,7 @@ class _Entry(Struct, tag_field="is", omit_defaults=True, forbid_unknown_fields=T
 
 
 class User(_Entry, tag="user"):
-    parts: list[Part]
+    parts: Annotated[list[Part], Meta(min_length=1)]
     stable: str = ""  # the declared prefix that the first part starts with
 
 

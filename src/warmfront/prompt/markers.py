@@ -1,50 +1,83 @@
 """Asks the engine where a conversation's markers go."""
 
+from typing import NamedTuple
+
 from warmfront.engine import Engine, Plan
+from warmfront.prompt.history import Reply
 from warmfront.prompt.rendering import Rendered
 from warmfront.prompt.target import Target
 from warmfront.rules import Rulebook
+from warmfront.wire import Json
 
-REMEMBERED_CALLS = 10
 _ROUTE = "conversation"
 
 
-def rehearsed(rendered: Rendered, target: Target, book: Rulebook) -> Engine:
-    """A new engine that has seen the conversation's last calls, at the times when they were made.
+class _Request(NamedTuple):
+    time: float
+    body: Json
+    declared: list[str]
+    transient: int
+    after: list[float]  # the times of the calls that the engine had seen
 
-    Its choices so depend on the saved state alone, and are the same in any process.
+
+class Marking:
+    """Without a `shared` engine, each request is planned by one that has seen just the remembered calls.
+
+    Its markers so depend on the saved state alone, and are the same in any process.
     """
-    engine = Engine(provider=target.rules.provider, rules=book)
-    field = target.dialect.format.messages_field
-    for count, reply in rendered.answered[-REMEMBERED_CALLS:]:
-        if reply.sent:
-            earlier = rendered._replace(
-                body={**rendered.body, field: rendered.body[field][:count]}, transient=0
-            )
-            response = {target.dialect.usage_field: reply.usage} if reply.usage else {}
-            engine.observe(
-                mark(engine, earlier, target, reply.sent.time, _ROUTE), response, now=reply.sent.time
-            )
-    return engine
 
+    def __init__(self, target: Target, book: Rulebook, shared: Engine | None) -> None:
+        self._target, self._book, self._shared = target, book, shared
+        self._last: tuple[Engine, _Request, Plan] | None = None
 
-def mark(engine: Engine, rendered: Rendered, target: Target, now: float, route: str | None = _ROUTE) -> Plan:
-    return engine.plan(
-        target.url,
-        rendered.body,
-        now=now,
-        route=route,
-        stable=rendered.declared,
-        transient=rendered.transient,
-    )
+    def plan(self, rendered: Rendered, now: float) -> Plan:
+        calls = [(count, reply.sent.time, reply) for count, reply in rendered.answered if reply.sent]
+        times = [time for _, time, _ in calls]
+        engine = self._shared or self._rehearsed(rendered, calls, times)
+        request = _Request(now, rendered.body, rendered.declared, rendered.transient, times)
+        self._last = engine, request, self._plan(engine, request)
+        return self._last[2]
 
+    def answered(self, response: Json) -> None:
+        if self._shared and self._last:
+            self._shared.observe(self._last[2], response)
+            self._last = None
 
-def lifetime_of(engine: Engine, plan: Plan, target: Target) -> int:
-    """For how many seconds the history that a plan sends should stay cached."""
-    rules = target.rules
-    if plan.outline is None:
-        return rules.lifetimes[0].seconds
-    outline = engine.sent_outline(plan)
-    markers = [block.marker for segment in outline.segments for block in segment.blocks if block.marker]
-    ttl = markers[-1].ttl if markers else ""
-    return (rules.lifetime(ttl or outline.default_ttl) or rules.lifetimes[0]).seconds
+    def lifetime(self) -> int:
+        """For how many seconds the history that was last planned should stay cached."""
+        rules = self._target.rules
+        outline = self._last[0].sent_outline(self._last[2]) if self._last else None
+        if outline is None:
+            return rules.lifetimes[0].seconds
+        ttls = [
+            b.marker.ttl for segment in outline.segments if segment.marked for b in segment.blocks if b.marker
+        ]
+        return (rules.lifetime("".join(ttls[-1:]) or outline.default_ttl) or rules.lifetimes[0]).seconds
+
+    def _rehearsed(
+        self, rendered: Rendered, calls: list[tuple[int, float, Reply]], times: list[float]
+    ) -> Engine:
+        field = self._target.dialect.format.messages_field
+
+        def request(number: int) -> _Request:
+            body = {**rendered.body, field: rendered.body[field][: calls[number][0]]}
+            return _Request(times[number], body, rendered.declared, 0, times[:number])
+
+        # Mostly, the last engine is one reply short of what a rehearsal would give.
+        if calls and self._last and self._last[1] == request(len(calls) - 1):
+            engine, _, plan = self._last
+            self._observe(engine, plan, calls[-1][2])
+            return engine
+        engine = Engine(provider=self._target.rules.provider, rules=self._book)
+        for number, (_, _, reply) in enumerate(calls):
+            self._observe(engine, self._plan(engine, request(number)), reply)
+        return engine
+
+    def _plan(self, engine: Engine, request: _Request) -> Plan:
+        return engine.plan(
+            self._target.url, request.body, request.time, route=None if self._shared else _ROUTE,
+            stable=request.declared, transient=request.transient,
+        )  # fmt: skip
+
+    def _observe(self, engine: Engine, plan: Plan, reply: Reply) -> None:
+        engine.observe(plan, reply.usage and {self._target.dialect.usage_field: reply.usage})

@@ -3,18 +3,19 @@
 import inspect
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from warmfront.engine import Engine, Plan
-from warmfront.prompt import compaction, markers, turns
+from warmfront.prompt import compaction, turns
 from warmfront.prompt.budget import Gauge, is_cold
 from warmfront.prompt.compaction import SummaryError
 from warmfront.prompt.cutting import Outlook
 from warmfront.prompt.history import Notice, Reply, Sent, State
 from warmfront.prompt.layers import Prompt, describe_change
-from warmfront.prompt.rendering import Rendered, messages_of, render
+from warmfront.prompt.markers import Marking
+from warmfront.prompt.rendering import messages_of, render
 from warmfront.prompt.serializer import copied
 from warmfront.prompt.target import aim
 from warmfront.prompt.tokens import size_of_text
@@ -52,7 +53,7 @@ class Requester:
         )
         self.target = aim(book, state.model, state.format, state.url, state.provider)
         self.gauge = Gauge(self.target, book)
-        self._planned: Plan | None = None
+        self._marking = Marking(self.target, book, engine)
 
     def current_system(self) -> list[str]:
         return self.prompt.render() if self.prompt else self.state.told
@@ -66,9 +67,9 @@ class Requester:
                 state.entries.append(Notice(change, "update"))
             state.told, state.checked = system, True
         rendered = render(replace(state, options=state.options | turns.read_options(options)), self.target)
-        engine, self._planned = self._mark(rendered, now)
-        state.sent = Sent(now, markers.lifetime_of(engine, self._planned, self.target))
-        return self._planned
+        plan = self._marking.plan(rendered, now)
+        state.sent = Sent(now, self._marking.lifetime())
+        return plan
 
     def headers(self, plan: Plan) -> dict[str, str]:
         return {**plan.headers, **self.target.dialect.headers(plan.body)}
@@ -76,7 +77,7 @@ class Requester:
     def arguments(self, plan: Plan) -> Json:
         return self.target.dialect.arguments(copied(plan.body), self.state.model, self.headers(plan))
 
-    def add(self, given: object) -> None:
+    def add(self, given: Any) -> None:
         """All of it, or nothing."""
         state, target = replace(self.state, entries=list(self.state.entries)), self.target
         state.calibration, state.full_results = replace(state.calibration), dict(state.full_results)
@@ -92,9 +93,7 @@ class Requester:
             turns.add_reply(
                 state, target, Reply(messages, [], state.sent, counts, target.dialect.is_paused(item))
             )
-            if self.engine and self._planned and usage:
-                self.engine.observe(self._planned, item, now=self._planned.time)
-            self._planned = None
+            self._marking.answered(item)
         self.state = state
 
     def cut(self, now: float, forced: bool = False) -> bool:
@@ -123,12 +122,6 @@ class Requester:
         except Exception as error:
             return _failed(error, forced)
 
-    def _mark(self, rendered: Rendered, now: float) -> tuple[Engine, Plan]:
-        if self.engine:
-            return self.engine, markers.mark(self.engine, rendered, self.target, now, route=None)
-        engine = markers.rehearsed(rendered, self.target, self.book)
-        return engine, markers.mark(engine, rendered, self.target, now)
-
     def _prepare(self, now: float, forced: bool) -> _Cut | None:
         state, target = self.state, self.target
         turns.check_ready(state, needs_input=not forced)
@@ -147,7 +140,7 @@ class Requester:
             return None
         request = {}
         if self.summarize:
-            _, plan = self._mark(compaction.summary_request(state, target, place, outlook, cold), now)
+            plan = self._marking.plan(compaction.summary_request(state, target, place, outlook, cold), now)
             request = self.arguments(plan)
         return _Cut(place, outlook, self.current_system(), request)
 

@@ -5,9 +5,9 @@ for the provider's hidden framing. A Kalman filter learns the three. Tokenizers 
 ASCII, so that rate starts as the least certain and moves first.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from warmfront.wire import Outline
 from warmfront.wire.blocks import encode
@@ -19,6 +19,8 @@ _PRIOR_SPREAD = (0.05, 0.2, 300.0)
 # What may change from one call to the next, as the text changes its subject or its script.
 _DRIFT = (0.0005, 0.002, 60.0)
 _RATE_RANGE = (0.05, 1.5)
+_THREE = Meta(min_length=3, max_length=3)
+_Vector = Annotated[list[float], _THREE]
 
 
 class Size(NamedTuple):
@@ -43,8 +45,8 @@ def _diagonal(spreads: tuple[float, ...]) -> list[list[float]]:
 
 
 class Calibration(Struct):
-    weights: list[float] = field(default_factory=lambda: list(_PRIOR))
-    covariance: list[list[float]] = field(default_factory=lambda: _diagonal(_PRIOR_SPREAD))
+    weights: _Vector = field(default_factory=lambda: list(_PRIOR))
+    covariance: Annotated[list[_Vector], _THREE] = field(default_factory=lambda: _diagonal(_PRIOR_SPREAD))
 
     def text(self, size: Size) -> float:
         return self.weights[0] * size.ascii + self.weights[1] * size.other

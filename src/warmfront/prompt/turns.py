@@ -23,7 +23,6 @@ from warmfront.prompt.history import (
     replies,
     unanswered,
 )
-from warmfront.prompt.markers import REMEMBERED_CALLS
 from warmfront.prompt.material import as_text, capped, document, listed
 from warmfront.prompt.rendering import offered_tools, prefills, render_turn
 from warmfront.prompt.serializer import from_sdk
@@ -32,6 +31,8 @@ from warmfront.prompt.tools import name_of
 from warmfront.wire import Json
 from warmfront.wire.blocks import unmarked
 
+# The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
+_REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
 # Providers refuse empty messages and blank texts.
 _NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
 
@@ -183,8 +184,9 @@ def add_reply(state: State, target: Target, reply: Reply) -> None:
             reply = replace(unbound, usage=None)  # the usage counted what now goes
     state.entries[len(state.entries) - len(turn) :] = [*lasting, reply]
     state.sent, state.checked = None, False
-    for old in replies(state.entries)[:-REMEMBERED_CALLS]:
-        old.sent = old.usage = None
+    remembered = [i for i, entry in enumerate(state.entries) if isinstance(entry, Reply) and entry.sent]
+    for index in remembered[:_FORGOTTEN_AT_ONCE] if len(remembered) > _REMEMBERED_CALLS else ():
+        state.entries[index] = replace(state.entries[index], sent=None, usage=None)
 
 
 def _must_stay(state: State, turn: list[Entry], reply: Reply, target: Target) -> bool:
