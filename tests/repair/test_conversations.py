@@ -81,6 +81,14 @@ def test_conversations_that_open_alike_never_get_each_others_lines():
         assert ("Yan" in sent, "Zoe" in sent) == (name == "Yan", name == "Zoe")
 
 
+def test_a_conversation_from_before_the_lesson_gets_no_lines_from_its_twin():
+    bench = Bench()
+    bench.send(f"Balance: Yan\n{POLICY}", [("user", "hi")])
+    bench.teach(lambda name, now: f"Balance: {now}\n{POLICY}")
+    assert bench.send(f"Balance: Zoe\n{POLICY}", [("user", "hi")]).repairs
+    assert "Zoe" not in str(bench.send(f"Balance: Yan\n{POLICY}", [("user", "hi"), *UNDER_WAY[1:]]).body)
+
+
 def test_thinking_holds_for_unchanged_lines_even_if_no_reply_was_observed():
     bench = taught(clock, "binding")
     firsts = [bench.send(clock("", now), [("user", "hi")]) for now in (1, 2)]

@@ -98,6 +98,11 @@ class Notes:
             records.put(key, turn if alike else Turn(agreed, agreed, saved, contested=True))
         return notes, Receipt(records.space, records.seconds, place, turn)
 
+    def contest(self, records: Records, request: Request, head: bytes) -> None:
+        """Another conversation has this request's history, so its note is not to be resent."""
+        place = fingerprint(head, request.history(request.newest))
+        records.put(records.key("turn", place), Turn(b"", b"", records.now, contested=True))
+
     def _chain(self, records: Records, newest: bytes) -> list[Note] | None:
         local, key = self._local(records), records.space + newest
         if (known := local.get(key, list[Note])) is not None:

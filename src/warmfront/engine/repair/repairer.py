@@ -69,6 +69,9 @@ class Repairer:
         notes: list[Note] = []
         receipt = None
         if moves_to_turn(recipe.layout) and (arranged := request.system.arrange(recipe.layout)):
+            if request.binds and request.is_new:
+                # Another layout may come to fit too, and must not take over a prompt that stays as it is.
+                records.claim(records.key("recipe", _head(request, order, ())), recipe)
             recalled = self._notes.recall(records, request, decision.head, arranged.note, bound)
             if recalled is None and bound and not request.is_new:
                 recipe, order = UNREPAIRED, None  # its thinking did not come about under this recipe
@@ -107,12 +110,12 @@ class Repairer:
 
     def _decide(self, records: Records, request: Request, route: str, bound: bool, refused: bool) -> Decision:
         order = self._tools.first_seen(records, request)
-        layout, met_before = _learn(records, request, route)
+        layout, alike = _learn(records, request, route)
         repaired_key = records.key("repaired", request.system_digest)
         # A conversation that is under way, and new to us, may be reading the provider's cache as it is.
         may_start = not bound and (
             request.is_new
-            or met_before
+            or alike is not None
             or moves_to_turn(layout)
             or (order is not None and order.restless)
             or (layout and records.get(repaired_key, bool))
@@ -130,6 +133,9 @@ class Repairer:
             layouts = records.get(key, list[Layout]) or []
             if layout not in layouts:
                 records.put(key, [*layouts, layout][-_MAX_LAYOUTS:])
+            if request.is_new and alike is not None and not moves_to_turn(alike.layout):
+                # The earlier one left no note, and would take this one's for its own when it goes on.
+                self._notes.contest(records, request, head)
         elif layout:
             records.put(repaired_key, True, LEARNING_WINDOW)
         if refused and head != (as_it_came := _head(request, None, ())):
@@ -166,15 +172,17 @@ def _head(request: Request, order: Order | None, layout: Layout) -> bytes:
 def _find(records: Records, request: Request, order: Order | None, layout: Layout) -> Decision | None:
     head = _head(request, order, layout)
     recipe = records.get(records.key("recipe", head), Recipe, renew=True)
-    return None if recipe is None else Decision(recipe, head, order)
+    if recipe is None:
+        return None
+    return Decision(recipe, head if recipe.layout == layout else _head(request, order, recipe.layout), order)
 
 
 def _layouts_key(records: Records, request: Request) -> bytes:
     return records.key("layouts", request.opening_digest)
 
 
-def _learn(records: Records, request: Request, route: str) -> tuple[Layout, bool]:
-    """The route's layout for this prompt, and whether the first message has come with another head."""
+def _learn(records: Records, request: Request, route: str) -> tuple[Layout, Trace | None]:
+    """The route's layout for this prompt, and the trace of an earlier request with this first message."""
     opening_key = records.key("opening", request.opening_digest)
     at_opening = records.get(opening_key, Trace)
     if request.is_new:
@@ -182,8 +190,8 @@ def _learn(records: Records, request: Request, route: str) -> tuple[Layout, bool
         if at_opening is None:
             records.put(opening_key, trace(request, layout), LEARNING_WINDOW)
         elif at_opening.turns:
-            records.put(opening_key, Trace(), LEARNING_WINDOW)
-        return layout, at_opening is not None
+            records.put(opening_key, Trace(layout=at_opening.layout), LEARNING_WINDOW)
+        return layout, at_opening
 
     later_key = records.key("later", request.history(request.opening + 2))
     earlier = records.get(later_key, Trace) or at_opening
@@ -193,7 +201,7 @@ def _learn(records: Records, request: Request, route: str) -> tuple[Layout, bool
     records.put(later_key, trace(request, layout), LEARNING_WINDOW)
     if at_opening is None:
         records.put(opening_key, Trace(), LEARNING_WINDOW)
-    return layout, at_opening is not None
+    return layout, at_opening
 
 
 def _is_worthwhile(request: Request, layout: Layout) -> bool:
