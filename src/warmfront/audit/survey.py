@@ -15,7 +15,8 @@ from warmfront.audit.report import CallRow, Finding, Report, Route
 from warmfront.audit.series import Periods, Strips
 from warmfront.rules import Rulebook
 
-HEALTHY = 0.8
+HEALTHY, _POOR = 0.8, 0.4
+_LARGE = 2_000  # tokens in a prompt
 
 
 class Learned(NamedTuple):
@@ -96,7 +97,12 @@ def _route(name: str, meter: Meter, findings: list[Finding]) -> Route:
     elif meter.with_prompt or 0 < 2 * meter.conversations <= route.requests:
         route.status, route.verdict = "fine", "Nothing to recover: what was not read was new."
     else:
-        route.verdict = "The log does not show how much these calls share."
+        large = (
+            route.tokens.total >= _LARGE * route.requests and route.hit_rate <= _POOR and route.requests > 2
+        )
+        route.verdict = (
+            "A low rate for prompts this large. " * large + "The log does not show what these calls share."
+        )
     return route
 
 

@@ -15,6 +15,8 @@ DEFAULTS, REPAIR, KEEP_ALIVE, OVERRIDE, STABLE = (
     "stable=[...]",
 )
 
+_PINGED = 4  # times the longest lifetime: pings cost more than a rewrite beyond that
+
 
 class Advice(NamedTuple):
     summary: str
@@ -140,6 +142,11 @@ _ADVICE: dict[tuple[str, str], Advice] = {
         "Otherwise give the provider the ids of these requests.",
         hopeless=True,
     ),
+    ("unexplained", "untimed"): Advice(
+        "The cache missed. The entry may have expired, but this log has no times.",
+        "Log each request's start time, and audit again.",
+        hopeless=True,
+    ),
     ("unexplained", "counters"): Advice(
         "The cache missed within its lifetime. The prompt may have changed, but this log does not hold it.",
         "To see what changed, run the program under `warmfront run --record -- COMMAND` and audit that log.",
@@ -148,7 +155,8 @@ _ADVICE: dict[tuple[str, str], Advice] = {
 }
 
 
-def advise(named: Named) -> Advice:
+def advise(named: Named, constant: bool = True) -> Advice:
+    """`constant` says that the fault shows in most calls."""
     evidence = named.evidence
     if named.cause == "expired":
         return _expired(evidence)
@@ -166,22 +174,23 @@ def advise(named: Named) -> Advice:
         )
     if named.cause == "misplaced-marker" and advice.switch == DEFAULTS:
         return _marker_move(advice, evidence)
-    if advice.switch == REPAIR and not _is_repairable(named):
+    if advice.switch == REPAIR and not _is_repairable(named, constant):
         return advice._replace(switch="")
     if advice.switch == DEFAULTS and not evidence.rules.marker_field and named.cause != "parallel-cold-start":
         return advice._replace(switch="")
     return advice
 
 
-def _is_repairable(named: Named) -> bool:
-    """Repairs put tools and their keys in order, and move lines of the system prompt."""
+def _is_repairable(named: Named, constant: bool) -> bool:
+    """Repairs put tools and their keys in order, and move system lines that differ by call or by user."""
     change = named.evidence.change
     if change is None:
         return False
     if change.new.segment == TOOLS:
         return named.cause in ("tool-order", "serialization")
     inside_a_line = change.is_long_line and named.alike > 0.5
-    return named.cause != "serialization" and change.new.segment < named.evidence.head and not inside_a_line
+    movable = change.new.segment < named.evidence.head and not inside_a_line
+    return movable and named.cause != "serialization" and (constant or named.cause == "personalization")
 
 
 def _marker_move(advice: Advice, evidence: Evidence) -> Advice:
@@ -202,27 +211,24 @@ def _marker_move(advice: Advice, evidence: Evidence) -> Advice:
 
 
 def _expired(evidence: Evidence) -> Advice:
-    rules = evidence.rules
-    summary = (
-        f"The prefix was intact, but {duration(evidence.gap)} passed between the starts of two calls, "
-        f"and the entry lasts {duration(evidence.lifetime)}."
-        if evidence.gap > evidence.lifetime
-        else "The prefix was intact, but no call had renewed its entry within the lifetime."
-    )
-    longer = next(
-        (life for life in rules.lifetimes if life.seconds > max(evidence.gap, evidence.lifetime)), None
-    )
-    pings = rules.ping_tokens is not None and evidence.gap < 4 * rules.lifetimes[-1].seconds
-    if longer:
-        fix = f"Ask for the {longer.name} lifetime on this route" + (
-            ", or keep the entry alive with pings." if pings else "."
+    rules, gap = evidence.rules, evidence.gap
+    summary = "The prefix was intact, but no call had renewed its entry within the lifetime."
+    if gap > evidence.lifetime:
+        summary = f"An entry lasts {duration(evidence.lifetime)}, and calls start {duration(gap)} apart."
+    longer = next((life.name for life in rules.lifetimes if life.seconds > max(gap, evidence.lifetime)), "")
+    pings = rules.ping_tokens is not None and gap < _PINGED * rules.lifetimes[-1].seconds
+    switch = KEEP_ALIVE if pings else OVERRIDE if longer else ""
+    return Advice(summary, against_expiry(longer, pings), switch if evidence.head else "")
+
+
+def against_expiry(lifetime: str, pings: bool) -> str:
+    if lifetime:
+        return f"Ask for the {lifetime} lifetime on this route" + (
+            ", or send keep-alive pings." if pings else "."
         )
-        return Advice(summary, fix, (KEEP_ALIVE if pings else OVERRIDE) if evidence.head else "")
-    if pings and evidence.head:
-        return Advice(summary, "Keep the entry alive with pings, or compact before a long pause.", KEEP_ALIVE)
-    return Advice(
-        summary, "No lifetime spans such a pause. Compact before one, or send related calls together."
-    )
+    if pings:
+        return "Send keep-alive pings during pauses, or compact before a long one."
+    return "No lifetime pays for such pauses. Compact before one, or start a new conversation after it."
 
 
 def duration(seconds: float) -> str:

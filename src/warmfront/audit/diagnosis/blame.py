@@ -4,7 +4,7 @@ Going from the front: what the provider read; what the cache model expected it t
 intact prefix, which timing or markers kept out of reach; and then what stands behind each change.
 """
 
-from warmfront.audit.diagnosis.call import Call, Dropped, Evidence, Site
+from warmfront.audit.diagnosis.call import Call, Dropped, Evidence, Site, expiry
 from warmfront.audit.diagnosis.changes import Change, Difference
 from warmfront.audit.diagnosis.lineage import Kin
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Tab
@@ -15,6 +15,7 @@ from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
 _SLACK = NOTICEABLE * BYTES_PER_TOKEN
 _MAX_CHANGES = 8
 _BURST = 5.0  # seconds in which an entry may not be readable yet, where the log does not say
+_LAG = 2.0  # the same for a follow-up, which has waited for the reply
 _CARRIED = 3  # times the prompt: a history is compacted before it grows longer than that
 _EXCLUSIVE = ("model-changed", "cache-key")
 
@@ -33,9 +34,18 @@ class Blame:
         earlier = next((m.value for m in self._kin.matches if m.end >= position), call)
         cause: Cause = "unexplained"
         being_written = 0.95 * earlier.read <= call.read and earlier.read < 0.95 * self._outcome.read
-        if self._timed and being_written and call.time - earlier.cold_since <= _BURST and earlier is not call:
+        if (
+            self._timed
+            and being_written
+            and call.time - earlier.cold_since <= (_LAG if self._kin.follows else _BURST)
+            and earlier is not call
+        ):
             cause, call.cold_since = "parallel-cold-start", earlier.cold_since
-        self._tab.charge((Site(call.route, cause),), self._outcome.read, self._evidence(earlier, position))
+        self._tab.charge(
+            (Site(call.route, cause, "" if self._timed else "untimed"),),
+            self._outcome.read,
+            self._evidence(earlier, position),
+        )
 
     def shortfall(self, found: Difference | None) -> None:
         kin, prefix = self._kin, self._prefix
@@ -80,7 +90,9 @@ class Blame:
                 tokens = self._tokens(min(end, prefix.size_at(reached)))
                 if tokens - self._tab.done < self._noise(tokens):
                     continue
-                sites = tuple([Site(call.route, cause) for cause in causes])
+                sites = tuple(
+                    [expiry(call, earlier) if c == "expired" else Site(call.route, c) for c in causes]
+                )
                 evidence = self._evidence(earlier, reached, tokens)
                 stranded = causes in (("misplaced-marker",), ("below-minimum",))
                 if change and (stranded or not (causes or change[0].trailing)):
@@ -136,10 +148,11 @@ class Blame:
         doubted = sum([change.size for change in changes if change.is_long_line])
         if self._tokens(found.reusable + doubted) < call.rules.minimum:
             return
-        others = [Site(call.route, "expired")] if self._expired(earlier) else []
-        if call.rules.style == "markers" and not earlier.last_mark:
-            others.append(Site(call.route, "unmarked"))
-        blockers: tuple[Site, ...] = tuple(others)
+        unmarked = call.rules.style == "markers" and not earlier.last_mark
+        blockers: tuple[Site, ...] = (Site(call.route, "unmarked"),) if unmarked else ()
+        lapsed = (expiry(call, earlier),) if self._expired(earlier) else ()
+        # Without the changes, the route's other conversations would have kept the head warm.
+        warm = self._tokens(found.head) if call.route_idle <= earlier.lifetime else 0
         ends = [change.at for change in changes[1:]] + [found.reusable]
         exclusive = changes[0].cause in _EXCLUSIVE
         for change, site, end in zip(
@@ -150,11 +163,13 @@ class Blame:
             tokens = self._tokens(end)
             charged = len(tab.losses)
             if self._tokens(found.reusable) - call.read >= self._noise(tokens):
-                tab.charge(blockers, tokens, evidence, earlier)
+                if lapsed:
+                    tab.charge(blockers, min(tokens, warm), evidence, earlier)
+                tab.charge(lapsed + blockers, tokens, evidence, earlier)
             if exclusive:
                 break
             if change.is_long_line:
-                tab.doubt(blockers, change.size * self._density, evidence)
+                tab.doubt(blockers if warm else lapsed + blockers, change.size * self._density, evidence)
             elif len(tab.losses) == charged:
                 tab.credit(blockers, 0, evidence)  # it has no stretch of its own, but needs its evidence
             if change.cause in ("sliding-window", "history-edited") and change.detail != "latest":

@@ -16,7 +16,7 @@ class Call:
     __slots__ = (
         "__weakref__", "anchors", "cold_since", "continued", "conversation", "dropped", "entries",
         "first_read", "last_mark", "lifetime", "messages", "opening", "outline", "prompt", "reach", "read",
-        "reused", "route", "rules", "source", "time", "turn", "unread", "write",
+        "reused", "route", "route_idle", "rules", "source", "time", "turn", "unread", "write",
     )  # fmt: skip
 
     def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
@@ -24,6 +24,7 @@ class Call:
         self.outline: Outline | None = exchange.outline
         self.route = exchange.route
         self.conversation = exchange.conversation
+        self.route_idle = 0.0  # seconds since its route's last call
         self.turn = 0  # how many calls of its conversation came before it
         self.messages = 0
         self.opening = 0  # the position at which its conversation's first call ended
@@ -50,6 +51,11 @@ class Site(NamedTuple):
     spot: object = None
     across: bool = False  # seen between conversations, not within one
     trailing: bool = False  # nothing that is shared follows it
+
+
+def expiry(call: Call, earlier: Call) -> Site:
+    """Pauses that a longer lifetime would span call for other advice than those that none does."""
+    return Site(call.route, "expired", spot=call.time - earlier.time <= call.rules.lifetimes[-1].seconds)
 
 
 class Evidence(NamedTuple):

@@ -39,6 +39,7 @@ class Change(Struct, frozen=True, kw_only=True, gc=False):
 class Difference(Struct, gc=False):
     changes: list[Change]
     reusable: int = 0  # size of all that both requests hold
+    head: int = 0  # the part of that ahead of the conversation
     dropped: int = 0  # size of the history that the new request no longer carries
     compacted: bool = False
     appended: int = 0  # the first segment that continues the conversation
@@ -58,6 +59,7 @@ def difference(old: Outline, new: Outline, rules: Rules, same_model: bool, follo
     skipped = "attribution" if rules.ignores_attribution else ""
     before, after = _placed(old, SYSTEM, old_head, skipped), _placed(new, SYSTEM, new_head, skipped)
     _blocks(found, before, after, "system-changed")
+    found.head = found.reusable
     _settings(found, old, new, "messages")
     if follows:
         _history(found, old, old_head, new, new_head)

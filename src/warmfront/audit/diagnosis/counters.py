@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from warmfront.audit.diagnosis.call import Call, Evidence, Loss, Site
+from warmfront.audit.diagnosis.call import Call, Evidence, Loss, Site, expiry
 from warmfront.audit.diagnosis.pricing import Rates, Tab
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Cause
@@ -47,7 +47,10 @@ class Counters:
         self, exchange: Exchange, call: Call, earlier: Call, usage: Usage, rates: Rates
     ) -> tuple[Loss, ...]:
         rules = call.rules
-        if call.reach - call.read < max(rules.minimum, _MISSED * call.reach, rules.holdback + rules.step):
+        if (
+            call.reach - call.read < max(_MISSED * call.reach, rules.holdback + 2 * rules.step)
+            or call.reach < rules.minimum
+        ):
             return ()
         gap = call.time - earlier.time
         cause: Cause = "unexplained"
@@ -55,12 +58,16 @@ class Counters:
             cause = "model-changed"
         elif gap > earlier.lifetime:
             cause = "expired"
-        elif rules.style == "markers" and call.read >= earlier.read + earlier.write:
+        elif rules.style == "markers" and not call.write and not earlier.write:
             cause = "unmarked"
+        elif rules.style == "markers" and call.read >= earlier.read + earlier.write:
+            return ()  # it read all that had been written
         evidence = Evidence(
             earlier.source, call.source, exchange.format, rules, gap=gap, lifetime=earlier.lifetime,
             tokens=call.reach, read=call.read, was=earlier.rules.model,
         )  # fmt: skip
         tab = Tab(usage, rates, confirmed=False)
-        tab.charge((Site(call.route, cause, "counters"),), call.reach, evidence, earlier)
+        detail = "counters" if exchange.time is not None else "untimed"
+        site = Site(call.route, cause, detail) if cause != "expired" else expiry(call, earlier)
+        tab.charge((site,), call.reach, evidence, earlier)
         return tuple(tab.losses)

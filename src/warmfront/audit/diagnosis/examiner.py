@@ -1,6 +1,7 @@
 """Takes a log's calls in time order, and says for each what it lost and to what."""
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.blame import Blame
@@ -35,9 +36,15 @@ class Clock:
     """Calls without a time are taken to follow each other closely, so that nothing expires."""
 
     now = 0.0
+    _offset: float | None = None
 
     def at(self, exchange: Exchange) -> float:
-        self.now = self.now + 1e-3 if exchange.time is None else exchange.time
+        if exchange.time is None:
+            self.now += 1e-3
+        else:
+            if self._offset is None:
+                self._offset = self.now - exchange.time
+            self.now = exchange.time + self._offset
         return self.now
 
 
@@ -49,6 +56,8 @@ class Examiner:
         self._lineage = Lineage(self._retire)
         self._clock = Clock()
         self._conversations = 0
+        self._last_call: dict[str, float] = {}  # by route
+        self._partial = False  # some calls continue a prompt that the server holds, which may be any call's
 
     def examine(self, exchange: Exchange) -> Assessment:
         now = self._clock.at(exchange)
@@ -59,6 +68,7 @@ class Examiner:
         if outline and not outline.partial and exchange.succeeded:
             return self._with_prompt(exchange, call, outline)
         call.outline = None
+        self._partial = self._partial or bool(outline and outline.partial)
         if not call.route:
             call.route = self._routes.name(outline, exchange.scope) if outline else rules.model or "unknown"
         if usage is None or exchange.is_ping or not exchange.succeeded:
@@ -81,12 +91,15 @@ class Examiner:
         if exchange.is_ping:
             call.route = call.route or self._routes.name(outline, exchange.scope)
             return Assessment(call, exchange.usage or usage, exchange.usage is None)
-        kin = self._lineage.admit(call, prefix, exchange.scope)
+        call.outline = outline = _compared(exchange, outline)
+        kin = self._lineage.admit(call, prefix, outline, exchange.scope)
         found = None
         if kin.relative and kin.outline:
             same_model = kin.relative.rules.model == call.rules.model
             found = difference(kin.outline, outline, call.rules, same_model, kin.follows)
         self._place(call, kin, found, prefix, exchange.scope)
+        call.route_idle = call.time - self._last_call.get(call.route, -inf)
+        self._last_call[call.route] = call.time
         losses: tuple[Loss, ...] = ()
         plain = not has_hidden_input(exchange)
         missed = reported is not None and plain and self._check(exchange, outcome, reported)
@@ -182,9 +195,23 @@ class Examiner:
 
     def _retire(self, call: Call) -> None:
         tokens = call.read + call.write - max(call.reach, call.reused)
-        if (each := call.unread) and not call.continued and tokens > 0 and each.units > 0:
+        if (
+            (each := call.unread)
+            and not call.continued
+            and not self._partial
+            and tokens > 0
+            and each.units > 0
+        ):
             usd = None if each.usd is None else each.usd * tokens
             self._on_unread(each._replace(tokens=tokens, units=each.units * tokens, usd=usd))
+
+
+def _compared(exchange: Exchange, sent: Outline) -> Outline:
+    """A cut that warmfront made is no change in the caller's prompt. A repair that moved text is one."""
+    asked = exchange.original
+    if asked and [each.size for each in asked.segments] == [each.size for each in sent.segments]:
+        return asked
+    return sent
 
 
 def logged_placement(exchange: Exchange, prefix: Prefix) -> Placement:

@@ -127,7 +127,7 @@ class Ledger:
         named: dict[Site, Named] = {}
         for site in ranked:
             leader = leaders[site._replace(spot=None)]
-            if site in quoted or leader is site:
+            if site in quoted or leader is site or not self._samples[site][0].change:
                 named[site] = name_site(site, self._samples[site], found, traffic[site.route].one_offs)
             else:
                 named[site] = named[leader]
@@ -174,9 +174,9 @@ class Ledger:
             for site in members:
                 total.add(by_site[site])
             if _matters(cause, members, total, requests[route, cause], traffic[route]):
-                finding = _finding(
-                    route, [names.named[site] for site in members], total, requests[route, cause]
-                )
+                count, calls = requests[route, cause], traffic[route]
+                constant = 3 * count >= 2 * (calls.openings if members[0].across else calls.follow_ups)
+                finding = _finding(route, [names.named[site] for site in members], total, count, constant)
                 ranked.append((total.usd or 0.0, total.units, finding))
             else:
                 minor += max(0.0, total.usd or 0.0)
@@ -195,9 +195,9 @@ def _matters(cause: Cause, sites: list[Site], total: Pot, requests: int, traffic
     return total.units > 0 and total.units >= share * traffic.units
 
 
-def _finding(route: str, names: list[Named], total: Pot, requests: int) -> Finding:
+def _finding(route: str, names: list[Named], total: Pot, requests: int, constant: bool) -> Finding:
     named = next((name for name in names if name.was or name.now), names[0])
-    advice, evidence = advise(named), named.evidence
+    advice, evidence = advise(named, constant), named.evidence
     grade: Grade = "confirmed" if total.confirmed >= 0.8 * total.units and not named.guessed else "likely"
     return Finding(
         cause=named.cause,

@@ -36,12 +36,14 @@ class Lineage:
         self._by_message: dict[int, Call] = {}
         self._by_trait: OrderedDict[int, tuple[Call, Outline]] = OrderedDict()
 
-    def admit(self, call: Call, prefix: Prefix, scope: str) -> Kin:
-        outline = prefix.outline
+    def admit(self, call: Call, prefix: Prefix, outline: Outline, scope: str) -> Kin:
+        """`prefix` is what the provider saw, and `outline` what later calls are compared with."""
         messages = outline.segments[outline.head :]
         call.messages = len(messages)
         matches = self._index.visit(prefix, call.time, call)
-        kin = self._conversation(matches, prefix, messages, scope) or self._template(matches, call, prefix)
+        kin = self._conversation(matches, prefix, messages, scope) or self._template(
+            matches, call, prefix.root, outline
+        )
         call.opening = prefix.end
         if kin.relative and kin.follows:
             parent = kin.relative
@@ -88,13 +90,13 @@ class Lineage:
                         return found
         return None
 
-    def _template(self, matches: list[Match[Call]], call: Call, prefix: Prefix) -> Kin:
+    def _template(self, matches: list[Match[Call]], call: Call, root: int, outline: Outline) -> Kin:
         votes: dict[Call, tuple[int, Outline]] = {}
-        for trait, size in _traits(prefix.outline):
-            key = hash((prefix.root, trait))
+        for trait, size in _traits(outline):
+            key = hash((root, trait))
             if found := self._by_trait.pop(key, None):
                 votes[found[0]] = votes.get(found[0], (0,))[0] + size, found[1]
-            self._by_trait[key] = call, prefix.outline
+            self._by_trait[key] = call, outline
         while len(self._by_trait) > _MAX_TRAITS:
             self._by_trait.popitem(last=False)
         votes.pop(call, None)

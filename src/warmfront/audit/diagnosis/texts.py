@@ -140,7 +140,9 @@ def _is_blank(char: str) -> bool:
 def excerpts(old: str, new: str) -> tuple[str, str]:
     """A short piece of each text, around the first difference."""
     at, _ = parting(old, new)
-    start = max(old.rfind("\n", 0, max(at - 1, 0)) + 1, at - _LEAD)
+    start = old.rfind("\n", 0, max(at - 1, 0)) + 1
+    if at - start > 2 * _LEAD:
+        start = at - _LEAD
     spaces = same_data(*differing(old[: at + _WIDTH], new[: at + _WIDTH])) == "whitespace" or " " in (
         old[at : at + 1], new[at : at + 1],
     )  # fmt: skip

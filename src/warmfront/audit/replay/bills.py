@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE
+from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
 from warmfront.audit.diagnosis.call import Call
 from warmfront.audit.diagnosis.counters import Counters
 from warmfront.audit.diagnosis.examiner import Clock, Examiner, has_hidden_input, logged_placement, unready
@@ -23,8 +23,8 @@ _WORTH_A_PROCESS = 2_000  # calls
 _PLANNERS_AT_ONCE = 2  # in one process, for the sake of its memory
 _FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 _FAITHFUL = 0.1
-_WORTH_A_SWITCH = 0.1  # of the loss
-_BILLS = {DEFAULTS: "defaults", OVERRIDE: "override", KEEP_ALIVE: "keep-alive", REPAIR: "repair"}
+_WORTHWHILE = 0.1  # of the loss
+_SWITCHES = {"defaults": DEFAULTS, "override": OVERRIDE, "keep-alive": KEEP_ALIVE, "repair": REPAIR}
 
 
 class Task(NamedTuple):
@@ -72,7 +72,7 @@ def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, r
     for bill in report.bills:
         bill.saved_usd = None if bill.input_usd is None else logged.input_usd - bill.input_usd
     for finding in report.findings:
-        _check_switch(finding, bills)
+        _check_advice(finding, bills)
     if abs(logged.input_usd / report.input_usd - 1) > _FAITHFUL:
         report.notes.append(
             f"The replay of the log as it was comes to {logged.input_usd / report.input_usd:.0%} of its real "
@@ -80,22 +80,32 @@ def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, r
         )
 
 
-def _check_switch(finding: Finding, bills: dict[str, Bill]) -> None:
-    """Recommend a switch only where its replay bears it out."""
-    options = [KEEP_ALIVE, OVERRIDE, DEFAULTS] if finding.cause == "expired" else [finding.switch]
-    if not finding.switch or not finding.lost_usd or finding.switch == STABLE:
+def _check_advice(finding: Finding, bills: dict[str, Bill]) -> None:
+    """Recommend a switch, a lifetime or pings only where the replay bears them out."""
+    if not finding.lost_usd:
         return
     before = bills[AS_LOGGED].routes.get(finding.route, 0.0)
-    saved = {
-        switch: before - bills[_BILLS[switch]].routes.get(finding.route, before)
-        for switch in options
-        if _BILLS[switch] in bills
-    }
-    best = max(saved, key=saved.__getitem__, default="")
-    if best and saved[best] >= _WORTH_A_SWITCH * finding.lost_usd:
-        finding.switch = best
-    elif best:
-        finding.switch, finding.remedy = "", "application"
+    saved = {name: before - bill.routes.get(finding.route, before) for name, bill in bills.items()}
+    worthwhile = sorted(
+        [name for name in saved if saved[name] >= _WORTHWHILE * finding.lost_usd],
+        key=saved.__getitem__,
+        reverse=True,
+    )
+    if finding.cause == "expired":
+        lifetime = next(
+            (name.removeprefix("lifetime:") for name in worthwhile if name.startswith("lifetime:")), ""
+        )
+        pings = "keep-alive" in worthwhile and saved["keep-alive"] > saved.get("defaults", 0.0)
+        finding.fix = against_expiry(lifetime, pings)
+        switch = next((_SWITCHES[name] for name in worthwhile if name in _SWITCHES and name != "repair"), "")
+        finding.switch = switch if finding.switch else ""
+    elif any(
+        finding.switch == switch and name in bills and name not in worthwhile
+        for name, switch in _SWITCHES.items()
+    ):
+        finding.switch = ""
+    if finding.remedy == "switch" and not finding.switch:
+        finding.remedy = "application"
 
 
 def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:

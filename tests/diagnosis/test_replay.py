@@ -1,0 +1,109 @@
+"""The replay's bills against really sending the same traffic through the engine."""
+
+import pytest
+
+from benchmarks.planted.marking import joined_to_shared
+from benchmarks.planted.timing import pauses
+from benchmarks.planted.traffic import usual
+from tests.diagnosis.support import CLOCK, NO_MARKERS, PAUSES, SHUFFLED, bill, causes, log_of, planted
+from warmfront import Engine, wrap
+from warmfront.audit import audit
+from warmfront.clients import Interceptor
+from warmfront.testing import FakeProvider
+
+
+def through_engine(records, **options) -> float:
+    engine, provider = Engine(**options), FakeProvider(now=0)
+
+    def send(plan, now):
+        engine.observe(plan, provider.send(plan.url, plan.body, now=now), now=now)
+
+    for record in [*records, {"time": records[-1]["time"] + 86_400}]:
+        while (due := engine.next_due()) is not None and due < record["time"]:
+            for ping in engine.due(now=due):
+                send(ping, due)
+        if "request" in record:
+            send(engine.plan(record["url"], record["request"], now=record["time"]), record["time"])
+    return provider.bill().input_usd
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario", "options", "tolerance"),
+    [
+        (NO_MARKERS, "defaults", {}, 0.03),
+        ("a reminder that the history leaves out", "defaults", {}, 0.03),
+        ("the marker on a one-off question", "override", {"override": True}, 0.03),
+        ("turns that outlast the lifetime", "keep-alive", {"keep_alive": True}, 0.03),
+        (SHUFFLED, "repair", {"repair": True}, 0.03),
+        (CLOCK, "repair", {"repair": True}, 0.3),  # the engine first has to learn which line changes
+    ],
+)
+def test_a_switch_bills_what_the_replay_said(name, scenario, options, tolerance):
+    report = audit(planted(name))
+    assert bill(report, "as-logged") == pytest.approx(report.input_usd, rel=0.01)
+    assert bill(report, scenario) == pytest.approx(through_engine(planted(name), **options), rel=tolerance)
+    assert bill(report, scenario) < 0.7 * report.input_usd
+
+
+def test_a_lifetime_bills_what_the_replay_said():
+    longer = audit(log_of(lambda turn, _: usual(turn, ttl="1h"), schedule=pauses), replay=False)
+    report = audit(log_of(lambda turn, _: usual(turn), schedule=pauses))
+    assert bill(report, "lifetime:1h") == pytest.approx(longer.input_usd, rel=0.01)
+    assert bill(report, "uncached") == report.uncached_usd
+
+
+def test_the_replay_has_no_sight_of_the_future():
+    records = [{**record, "route": "early" if n < 30 else "late"} for n, record in enumerate(planted(PAUSES))]
+    whole, half = ({each.name: each for each in audit(part).bills} for part in (records, records[:30]))
+    for name in ("defaults", "override"):
+        assert whole[name].routes["early"] == pytest.approx(half[name].routes["early"])
+
+
+def test_a_cut_that_the_defaults_may_not_make_is_said_and_priced():
+    def build(turn, broken):
+        return {**joined_to_shared(turn, broken), "model": "claude-sonnet-5-5"}
+
+    report = audit(log_of(build, people=30, steps=1, tools=False))
+    assert report.findings[0].switch == "stable=[...]"
+    assert bill(report, "defaults") == pytest.approx(report.input_usd, rel=0.02)
+    assert bill(report, "stable") < 0.4 * report.input_usd
+
+
+def test_instructions_that_take_no_marker_are_said_and_priced():
+    def build(turn, broken):
+        return {"model": "gpt-6.1-sol", "instructions": turn.system, "input": turn.history}
+
+    report = audit(log_of(build, people=30, steps=1, tools=False, url="https://api.openai.com/v1/responses"))
+    finding = report.findings[0]
+    assert (finding.cause, finding.switch) == ("misplaced-marker", "repair=True")
+    assert "developer message" in finding.fix
+    assert bill(report, "repair") < 0.3 * bill(report, "defaults")
+
+
+def test_a_lifetime_that_would_not_pay_is_not_advised():
+    def one_pause(turn, broken):
+        return turn.time + 900 * (turn.step > 3 and turn.person < 2)
+
+    report = audit(log_of(lambda turn, _: usual(turn), schedule=one_pause, steps=5, tools=False))
+    assert causes(report) == ["expired"]
+    assert bill(report, "lifetime:1h") > bill(report, "as-logged")
+    assert "1h" not in report.findings[0].fix
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [(NO_MARKERS, []), ("a tenant's text joined to shared text", []), (CLOCK, ["timestamp"])],
+)
+def test_a_wrapped_clients_own_log(tmp_path, name, expected):
+    records, path = planted(name), tmp_path / "calls.jsonl"
+    provider = FakeProvider(now=records[0]["time"])
+    interceptor = Interceptor(log=path, clock=provider.clock)
+    with wrap(provider.anthropic(), interceptor=interceptor) as client:
+        for record in records:
+            provider.advance(record["time"] - provider.clock())
+            client.messages.create(**record["request"])
+    interceptor.close()
+    report = audit(path)
+    assert [cause for cause in causes(report) if cause != "misplaced-marker"] == expected
+    assert report.input_usd == pytest.approx(provider.bill().input_usd)
+    assert bill(report, "without") == pytest.approx(audit(records, replay=False).input_usd, rel=0.02)
