@@ -51,7 +51,7 @@ class CacheObjects:
 
     def beneath(self, sender: Any) -> Any:
         """A twin of an httpx2 or httpx client that swaps an opening for its object."""
-        library = library_of(type(sender))
+        library = library_of(sender)
         asynchronous = isinstance(sender, library.AsyncClient)
         bases = (_AsyncSender, library.AsyncClient) if asynchronous else (_Sender, library.Client)
         twin: Any = object.__new__(type("CacheObjectClient", bases, {}))
@@ -113,7 +113,7 @@ class CacheObjects:
             made = not head.live(now)
             if reply is None or "name" not in reply:
                 logger.warning("Google refused to %s a cache object", "make" if made else "extend")
-                head.busy_until, head.credit = now + _BARRED_SECONDS, 0
+                head.expires, head.busy_until, head.credit = 0, now + _BARRED_SECONDS, 0
                 return
             head.tokens = (reply.get("usageMetadata") or {}).get("totalTokenCount", head.tokens)
             hours = (now + lifetime - (now if made else head.expires)) / 3600
@@ -156,8 +156,9 @@ class CacheObjects:
             suspect = self._suspects.pop(done.plan, None)
             if suspect and done.succeeded:  # otherwise the fault was the request's own
                 suspect.expires, suspect.busy_until = 0, done.time + _BARRED_SECONDS
-            if heads and done.usage and done.outline and (prices := self._prices(done.plan)):
-                gemini_heads.learn(heads, done.outline.size, done.usage, used is not None, prices, done.time)
+            outline = done.plan.outline
+            if heads and done.usage and outline and (prices := self._prices(done.plan)):
+                gemini_heads.learn(heads, outline.size or 1, done.usage, used is not None, prices, done.time)
 
     def delete_all(self) -> None:
         """Stop paying for storage. An object that cannot be deleted runs out within the hour."""

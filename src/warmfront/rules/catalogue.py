@@ -37,6 +37,7 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     formats: list[str]
     models: str = ".*"
     model_id: str = ""  # searched for in the name as it was given
+    third_party: bool = False  # others run the model, so its vendor's rules do not hold
     only_own_host: bool = False  # a gateway in front of this provider behaves otherwise
     rules: Fields = {}
 

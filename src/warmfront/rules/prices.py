@@ -103,7 +103,8 @@ class Listing:
         return listed.context_window if listed else None
 
     def ladder(self, when: datetime, tier: str) -> Ladder | None:
-        tariff, estimated = self._tariff, bool(tier)
+        # The few prices that ship here cannot tell an implicit read from a marked one.
+        tariff, estimated = self._tariff, bool(tier) or not self.is_own
         if self._info is not None:
             tariff = _listed_tariff(self._info, self._rules, when, tier)
             unpriced_tier = bool(tier) and tariff == _listed_tariff(self._info, self._rules, when, "")

@@ -41,15 +41,16 @@ def resolve(overrides: Overrides, url: str, format_name: str, model: str, provid
     own = _own_fields(overrides, provider, name)
 
     services = [service for service in entry.serves if service.fits(family.name, format_name, like, given)]
-    fields = {**_ASSUMED_LIFETIME, **(family.rules if services and family.rules else _UNDOCUMENTED)}
-    if services:
+    documented = any(not service.third_party for service in services)
+    fields = {**_ASSUMED_LIFETIME, **(family.rules if documented and family.rules else _UNDOCUMENTED)}
+    if documented:
         fields |= row or {}
     elif family.closed:
         fields["binds_thinking"] = (family.rules | (row or {})).get("binds_thinking", False)
     for service in services:
         fields |= service.rules
     fields |= entry.rules
-    known = bool(own) or bool(fields.get("self_hosted")) or (row is not None and bool(services))
+    known = bool(own) or bool(fields.get("self_hosted")) or (row is not None and documented)
     if not known:
         fields["unverified"] = True
     fields |= {field: value for field, value in own.items() if field != "like"}

@@ -68,6 +68,9 @@ def guess_format(body: Json) -> Format | None:
     if not isinstance(messages, list):
         return None
     first = messages[0] if messages and isinstance(messages[0], dict) else {}
+    content = first.get("content")
+    if isinstance(content, list) and content and isinstance(content[0], dict) and "type" not in content[0]:
+        return FORMATS["converse"]
     chat_only = first.get("role") in ("system", "developer") or any(
         isinstance(item, dict) and ("tool_calls" in item or "function" in item)
         for item in (*messages, *(body.get("tools") or ()))

@@ -52,7 +52,7 @@ class Converse(Format):
     def _with_marker(self, part: Json, edit: Edit) -> list[Json]:
         bare = _bare(part)
         if edit.marker is None:
-            return [bare] if bare else []
+            return [bare]
         ttl = {"ttl": edit.marker.ttl} if edit.marker.ttl else {}
         return [{**bare, CACHE_POINT: {"type": "default", **ttl}}]
 
@@ -73,11 +73,11 @@ class Converse(Format):
         return segment("tools", [_block(tool, "tools") for tool in tools])
 
     def _read_system(self, system: Any) -> Segment:
-        return segment("system", [_block(part, "system") for part in _folded(system)])
+        return segment("system", _blocks(system or [], "system"))
 
     def _read_message(self, message: Json) -> Segment:
         role = message["role"]
-        found = [_block(part, role) for part in self.message_parts(message)]
+        found = _blocks(message["content"], role)
         return segment(role, found, blocks.digest_of(blocks.fields(message, "content")))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
@@ -152,21 +152,37 @@ class Converse(Format):
 
 
 def _folded(content: Iterable[Json] | None) -> list[Json]:
-    """A cache point with no unmarked part before it stays a part of its own."""
+    """A cache point with no part before it goes on the part after it."""
     parts: list[Json] = []
+    opening: Json = {}
     for part in content or ():
-        if CACHE_POINT in part and len(part) == 1 and parts and CACHE_POINT not in parts[-1]:
+        if not _is_point(part):
+            parts.append(part if parts else {**part, **opening})
+        elif parts:
             parts[-1] = {**parts[-1], **part}
         else:
-            parts.append(part)
+            opening = part
     return parts
+
+
+def _is_point(part: Json) -> bool:
+    return CACHE_POINT in part and len(part) == 1
+
+
+def _blocks(content: list[Json], role: str) -> list[Block]:
+    found = [_block(part, role) for part in _folded(content)]
+    # Bedrock refuses a cache point that opens a list or follows another, and folding has merged those.
+    marked = [number for number, block in enumerate(found) if block.marker]
+    if marked and (_is_point(content[0]) or sum(map(_is_point, content)) > len(marked)):
+        block = found[marked[0]]
+        found[marked[0]] = replace(block, marker=block.marker and replace(block.marker, nested=True))
+    return found
 
 
 def _unfolded(parts: list[Json]) -> list[Json]:
     content = []
     for part in parts:
-        folded = CACHE_POINT in part and len(part) > 1
-        content += [_bare(part), {CACHE_POINT: part[CACHE_POINT]}] if folded else [part]
+        content += [_bare(part), {CACHE_POINT: part[CACHE_POINT]}] if CACHE_POINT in part else [part]
     return content
 
 
@@ -184,8 +200,6 @@ def _block(part: Json, role: str) -> Block:
     # An empty `ttl` is not the default: Bedrock refuses it like any unknown lifetime.
     point = part[CACHE_POINT]
     marker = Marker(CACHE_POINT, (point["ttl"] or "empty") if "ttl" in point else "")
-    if len(part) == 1:
-        return Block("cache_point", b"", 0, False, marker)
     return replace(_unmarked_block(_bare(part), role), marker=marker)
 
 

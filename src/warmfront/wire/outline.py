@@ -23,7 +23,7 @@ HEAD_ROLES = ("tools", "system", "developer")
 class Marker(Struct, frozen=True, gc=False):
     field: str  # "cache_control", "prompt_cache_breakpoint" or "cachePoint"
     ttl: str = ""  # as written; empty means the provider's default
-    nested: bool = False  # inside a tool result's content, where providers refuse it
+    nested: bool = False  # where no block can hold it: inside a tool result, or after another marker
 
 
 class Block(Struct, frozen=True, gc=False):

@@ -1,0 +1,4 @@
+.PHONY: providers-page
+
+providers-page: .venv/.product
+	$(BIN)/python scripts/providers_page.py
