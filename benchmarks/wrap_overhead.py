@@ -1,8 +1,8 @@
 """CPU time that `wrap` adds to one call. A plain and a wrapped client of the real SDK take turns to
 send the same requests to a canned reply in process; the figure is the difference of their median
 times. Each request is the next turn of an agent's conversation, so it ends in messages not seen before.
-
-The log is a real file, written before the call returns.
+The log is a real file, written before the call returns. The fan-out table is the fake provider's
+simulated bill for 16 parallel cold calls on one 20,000-token document, as a share of the uncached bill.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ import openai
 
 import warmfront
 from benchmarks.figures import Figure
+from warmfront.testing import FakeProvider
 
 CLAUDE, GPT = "claude-sonnet-5-5", "gpt-5.6"
 _WORDS = "cache prefix token order invoice refund the of and to a in that is for with".split()  # noqa: SIM905
@@ -107,6 +108,11 @@ def _streamed(client: Any, system: str, messages: list[Any]) -> Any:
     )
 
 
+def _new_document(client: Any, system: str, messages: list[Any]) -> Any:
+    """No line of the system prompt has been seen before, which is the worst case."""
+    return _messages(client, system.replace(".\n", f"{hash(messages[-1]['content']) % 10**6:06}\n"), messages)
+
+
 def _chat(client: Any, system: str, messages: list[Any]) -> Any:
     opening = {"role": "system", "content": system}
     return client.chat.completions.create(model=GPT, messages=[opening, *messages])
@@ -144,12 +150,22 @@ CASES = [
     ("Anthropic, 2 KB", anthropic.Anthropic, _messages, 2_000),
     ("Anthropic, 37 KB", anthropic.Anthropic, _messages, 37_000),
     ("Anthropic, 370 KB", anthropic.Anthropic, _messages, 370_000),
+    ("Anthropic, 37 KB, new system prompt each call", anthropic.Anthropic, _new_document, 37_000),
     ("Anthropic, async, 37 KB", anthropic.AsyncAnthropic, _messages, 37_000),
     (f"Anthropic, {_DELTAS} streamed deltas, 37 KB", anthropic.Anthropic, _streamed, 37_000),
     ("Anthropic on Bedrock, 37 KB", anthropic.AnthropicBedrock, _messages, 37_000),
     ("OpenAI Chat, 37 KB", openai.OpenAI, _chat, 37_000),
     ("OpenAI Responses, 37 KB", openai.OpenAI, _responses, 37_000),
 ]
+
+
+async def _fan_out_share(fan_out: bool) -> float:
+    provider = FakeProvider(latency=0.5)
+    client = warmfront.wrap(provider.async_anthropic(), fan_out=fan_out, warn=False)
+    document = _text(random.Random(0), 80_000)
+    questions = ([{"role": "user", "content": f"Question {number}?"}] for number in range(16))
+    await asyncio.gather(*(_messages(client, document, question) for question in questions))
+    return provider.bill().share
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
@@ -172,3 +188,5 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
                 raise RuntimeError(f"{row}: the wrapped client did not meter every call")
             yield Figure(row, column, spent - alone)
         yield Figure(row, "Log bytes a call", (scratch / f"{number}.jsonl").stat().st_size // calls)
+    for row, fan_out in [("fan_out=False", False), ("The default", True)]:
+        yield Figure(row, "Share of the uncached bill", asyncio.run(_fan_out_share(fan_out)), "Fan-out")

@@ -155,7 +155,8 @@ def test_route_labels_from_the_nearest_to_the_farthest(provider):
     assert ROUTE_HEADER not in provider.calls[0].headers
 
 
-def test_a_host_that_refuses_markers_gets_the_original_and_is_remembered(provider, log):
+@pytest.mark.parametrize("hooks", [[], [httpx2.Response.raise_for_status]], ids=["plain", "raising hook"])
+def test_a_host_that_refuses_markers_gets_the_original_and_is_remembered(provider, log, hooks):
     sent = []
 
     def gateway(request):
@@ -166,7 +167,9 @@ def test_a_host_that_refuses_markers_gets_the_original_and_is_remembered(provide
             )
         return answer(provider, request)
 
-    client = wrap(provider.anthropic(http_client=through(gateway)), log=log)
+    http = through(gateway)
+    http.event_hooks["response"] = hooks
+    client = wrap(provider.anthropic(http_client=http), log=log)
     for _ in range(2):
         reply = client.messages.create(**question(), extra_headers={"Idempotency-Key": "one"})
         assert reply.content[0].text == "OK."
@@ -232,3 +235,27 @@ def test_a_fault_of_our_own_never_fails_a_call(provider, log, caplog, monkeypatc
 def test_mistakes_are_named(provider, call, error, message):
     with pytest.raises(error, match=message):
         call(provider.anthropic())
+
+
+def test_thinking_that_was_bound_to_a_lost_repair_is_dropped_once(provider, log):
+    def ask(client, number, messages):
+        system = f"The time is 2027-01-04 10:{number:02}:00.\n{HANDBOOK}"
+        return client.messages.create(
+            **question(system=system, messages=messages, thinking={"type": "adaptive"})
+        )
+
+    first = wrap(provider.anthropic(), repair=True, warn=False)
+    for number in range(6):
+        opening = [{"role": "user", "content": f"Order {number}?"}]
+        reply = ask(first, number, opening)
+    history = [
+        *opening,
+        {"role": "assistant", "content": reply.content},
+        {"role": "user", "content": "More."},
+    ]
+    restarted = wrap(provider.anthropic(), repair=True, log=log)
+    assert ask(restarted, 6, history).content[-1].text == "OK."
+    refused, accepted = read(log)
+    assert (refused.status, accepted.status) == (400, 200)
+    assert [entry.sent.segments[3].has_thinking for entry in (refused, accepted)] == [True, False]
+    assert accepted.outline.segments[3].has_thinking

@@ -55,6 +55,12 @@ def test_keys_are_derived_as_in_version_1():
     assert Keying(SECRET, "s").scope == read(SAMPLE)[0].scope
 
 
+def test_a_copy_saved_on_windows_reads_the_same(tmp_path):
+    copy = tmp_path / "copy.jsonl"
+    copy.write_bytes(b"\xef\xbb\xbf" + SAMPLE.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert to_builtins(read(copy)) == to_builtins(read(SAMPLE))
+
+
 def test_a_line_is_recognised_by_its_first_bytes():
     line = SAMPLE.read_bytes()[:20]
     assert is_record(line)

@@ -28,7 +28,12 @@ def exchange(call: Call, send: Callable[[Call], _Result]) -> _Result:
     try:
         call.wait()
         while True:
-            result = send(call)
+            try:
+                result = send(call)
+            except Exception as error:
+                if _is_retried(call, error):
+                    continue
+                raise
             response = _response_in(result)
             try:
                 if _is_read_here(call, response):
@@ -48,7 +53,12 @@ async def exchange_async(call: Call, send: Callable[[Call], Awaitable[_Result]])
     try:
         await call.wait_async()
         while True:
-            result = await send(call)
+            try:
+                result = await send(call)
+            except Exception as error:
+                if _is_retried(call, error):
+                    continue
+                raise
             response = _response_in(result)
             try:
                 if _is_read_here(call, response):
@@ -83,7 +93,7 @@ def _settle(call: Call, response: "Response", tee: Any) -> bool:
     """True: send the call once more."""
     status = response.status_code
     if not response.is_success:
-        return call.failed(status, (_content(response) or b"").decode(errors="replace"))
+        return call.failed(status, _text(response))
     if not _is_stream(call, response):
         call.answered(response.content, status)
         return False
@@ -94,6 +104,16 @@ def _settle(call: Call, response: "Response", tee: Any) -> bool:
     else:
         response.stream = _tee_class(tee, library_of(response))(call, response)
     return False
+
+
+def _is_retried(call: Call, error: Exception) -> bool:
+    """An event hook that calls `raise_for_status` turns a refusal into an exception."""
+    response: Any = getattr(error, "response", None)
+    return library_of(response) is not None and call.failed(response.status_code, _text(response))
+
+
+def _text(response: "Response") -> str:
+    return (_content(response) or b"").decode(errors="replace")
 
 
 def _content(response: "Response") -> bytes | None:

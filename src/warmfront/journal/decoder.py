@@ -1,6 +1,7 @@
 """Turns the lines of a log back into entries."""
 
 import re
+from codecs import BOM_UTF8
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -42,7 +43,7 @@ class Decoder:
         if (start := _START.match(line)) and int(start[1]) != VERSION:
             raise BadRecord(f"log version {int(start[1])}, where this warmfront reads version {VERSION}")
         try:
-            record = _decode(line)
+            record = _decode(line.removeprefix(BOM_UTF8))
             return self._run(record).entry(record)
         except (ValueError, msgspec.MsgspecError, RecursionError) as error:
             raise BadRecord(f"a damaged line of warmfront's log ({error})") from error

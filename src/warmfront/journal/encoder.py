@@ -164,14 +164,14 @@ class RunEncoder:
         return {name: self._value(field) for name, field in _without_secrets(body).items()}
 
     def _value(self, value: Any) -> int:
+        if isinstance(value, list | tuple) and value:
+            items = list(map(self._value, value))
+            return self._list(items, items, "", int)
         data = _encode(value)
         key = xxh3_128_digest(data)
         if known := self._numbers.get(key):
             return known
-        if len(data) > _WHOLE_VALUE_BYTES and isinstance(value, list | tuple):
-            items = [self._value(item) for item in value]
-            self._numbers[key] = number = self._list(items, items, "", int)
-        elif len(data) > _WHOLE_VALUE_BYTES and isinstance(value, dict):
+        if len(data) > _WHOLE_VALUE_BYTES and isinstance(value, dict):
             fields = {name: self._value(field) for name, field in value.items()}
             self._define.append(records.ObjectDefinition(number := self._number(key), fields))
         else:
