@@ -13,6 +13,7 @@ from xxhash import xxh32_intdigest
 from warmfront.wire.blocks import CACHE_CONTROL, MARKER_FIELDS, marked, unmarked
 from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Edit, Json, Outline, Segment
+from warmfront.wire.undecoded import Undecoded, decode_except, decoded
 from warmfront.wire.usage import Usage
 
 # What Python raises when JSON has another shape than the API's, or cannot be encoded.
@@ -62,12 +63,24 @@ class Format(ABC):
         """A request that reads the same prefix and generates at most `tokens`, if the API has one."""
         return None
 
+    def decode(self, data: bytes) -> Json:
+        """A body for these methods and for msgspec's encoder, in which no message is decoded before its use."""
+        return decode_except(data, self.messages_field)
+
+    def _held_messages(self, body: Json) -> list[Any]:
+        """As `messages`, but what is undecoded stays so."""
+        held = body.get(self.messages_field)
+        return held.copy() if type(held) is Undecoded else self.messages(body)
+
+    def _read_held(self, message: Any) -> Segment:
+        return self._read_message(decoded(message))
+
     def outline(self, body: Json, memo: SegmentMemo, url: str = "") -> Outline:
         seed = self._seed
         try:
             segments = memo.read([self.tools(body)], self._read_tools, seed + TOOLS)
             segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
-            segments += memo.read(self.messages(body), self._read_message, seed + FIRST_MESSAGE)
+            segments += memo.read(self._held_messages(body), self._read_held, seed + FIRST_MESSAGE)
             outline = self._describe(body, segments, url)
             if not isinstance(outline.model, str):
                 raise TypeError("the model's name is not a string")
@@ -117,16 +130,17 @@ class Format(ABC):
             return list(self.tools(body))
         if segment == SYSTEM:
             return self.content_parts(self.system(body))
-        return self.message_parts(self.messages(body)[segment - FIRST_MESSAGE])
+        return self.message_parts(decoded(self._held_messages(body)[segment - FIRST_MESSAGE]))
 
     def with_parts(self, body: Json, segment: int, parts: list[Json]) -> Json:
         if segment == TOOLS:
             return {**body, "tools": parts}
         if segment == SYSTEM:
             return {**body, self.system_field: parts}
-        messages = self.messages(body)
-        messages[segment - FIRST_MESSAGE] = self.message_with(messages[segment - FIRST_MESSAGE], parts)
-        return {**body, self.messages_field: messages}
+        messages, index = self._held_messages(body), segment - FIRST_MESSAGE
+        messages[index] = self.message_with(decoded(messages[index]), parts)
+        undecoded = type(body.get(self.messages_field)) is Undecoded
+        return {**body, self.messages_field: Undecoded(messages) if undecoded else messages}
 
     def edit(self, body: Json, edits: Iterable[Edit]) -> Json:
         """Apply edits that are given in prompt order. A cut that would leave a blank text is skipped."""

@@ -6,6 +6,7 @@ from typing import Any
 from warmfront.wire import blocks, gemini
 from warmfront.wire.format import Format, count
 from warmfront.wire.outline import SYSTEM, Block, Json, Outline, Segment, segment
+from warmfront.wire.undecoded import decode_except
 from warmfront.wire.usage import Usage
 
 _PATH = re.compile(r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions$")
@@ -20,6 +21,10 @@ class Interactions(Format):
 
     def serves(self, path: str) -> bool:
         return _PATH.search(path) is not None
+
+    def decode(self, data: bytes) -> Json:
+        # The input's items may be the parts of one step.
+        return decode_except(data, "")
 
     def messages(self, body: Json) -> list[Json]:
         """The steps. A string, a part or a list of parts is one step by the user."""
