@@ -23,12 +23,12 @@ class Gateway(FakeProvider):
         super().__init__(**options)
         self._request, self._reply = request, reply
 
-    def handle(self, url, body, headers=None, now=None):
+    def handle(self, url, body, headers, **options):
         try:
             body, headers = self._request(url, json.loads(body), dict(headers))
         except Refused as refused:
             self.script(Failure(refused.status, refused.message))
-        answer = super().handle(url, body, headers, now)
+        answer = super().handle(url, body, headers, **options)
         answer.chunks[:] = map(self._reply, answer.chunks)
         return answer
 
