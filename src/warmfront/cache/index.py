@@ -8,8 +8,9 @@ turn. So a visit costs the same however long the conversation, and shared atoms 
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from warmfront.cache.prefix import Prefix
@@ -18,7 +19,7 @@ from warmfront.wire.outline import ATOM
 Value = TypeVar("Value")
 
 
-class Match(NamedTuple, Generic[Value]):
+class Match(Struct, Generic[Value], frozen=True):
     value: Value  # what the earlier request stored
     time: float
     start: int  # it was the last to use the positions after `start`, up to `end`
@@ -81,7 +82,9 @@ class PrefixIndex(Generic[Value]):
         walked, position = [], 0
         while position < prefix.end and (stretch := self._by_opening.get(prefix.key(position + 1))):
             whole = prefix.atoms.startswith(stretch.atoms, position * ATOM)
-            shared = len(stretch.atoms) // ATOM if whole else _shared(prefix.atoms, position, stretch.atoms)
+            shared = (
+                len(stretch.atoms) // ATOM if whole else shared_atoms(prefix.atoms, position, stretch.atoms)
+            )
             if not shared:
                 break
             walked.append((Match(stretch.value, stretch.time, position, position + shared, whole), stretch))
@@ -100,7 +103,8 @@ class PrefixIndex(Generic[Value]):
                 self._on_forget(oldest.value)
 
 
-def _shared(atoms: bytes, position: int, other: bytes) -> int:
+def shared_atoms(atoms: bytes, position: int, other: bytes) -> int:
+    """How many atoms `other` has in common with `atoms` from `position` on."""
     view, start = memoryview(other), position * ATOM
     lengths = range(ATOM, len(other) + 1, ATOM)
     return bisect_left(lengths, True, key=lambda length: not atoms.startswith(view[:length], start))

@@ -1,12 +1,16 @@
 """Where a provider looks for entries, and where it writes them."""
 
 from collections.abc import Iterator
+from heapq import merge
 from itertools import islice
+from operator import itemgetter
 
 from warmfront.cache.prefix import Placement, Prefix
+from warmfront.wire.outline import FIRST_MESSAGE, Block
 
 _FIRST_BREAKPOINTS, _LAST_BREAKPOINTS, _EARLIER_MESSAGES = 2, 50, 20
 _RUNS = ("tool_use", "tool_result")
+_PIECE = Block("text", b"", 0, markable=True)
 
 
 def write_marks(prefix: Prefix, placement: Placement) -> list[tuple[int, int]]:
@@ -27,36 +31,26 @@ def lookups(prefix: Prefix, placement: Placement) -> Iterator[int]:
         found = {*positions[:_FIRST_BREAKPOINTS], *positions[-_LAST_BREAKPOINTS:]}
         if placement.implicit:
             found.update(islice(prefix.implicit_ends(), _EARLIER_MESSAGES + 1))
-            if prefix.outline.head > 2:
-                found.add(prefix.segment_end(prefix.outline.head - 1))
+            if prefix.head > FIRST_MESSAGE:
+                found.add(prefix.segment_end(prefix.head - 1))
         yield from sorted(found, reverse=True)
         return
     lowest = prefix.end + 1
+    merged = _RUNS if prefix.rules.merges_tool_runs else ()
     for mark in reversed(positions):
-        for position in window(prefix, mark, placement.cuts):
+        left, later_kind = prefix.rules.lookback, ""
+        cuts = [cut for cut in placement.cuts if cut <= mark] if placement.cuts else None
+        for position, _, block in _with_cuts(prefix, mark, cuts) if cuts else prefix.blocks_back(mark):
+            if block.kind != later_kind or later_kind not in merged:
+                if not left:
+                    break
+                left, later_kind = left - 1, block.kind
             if position < lowest:
                 lowest = position
                 yield position
 
 
-def window(prefix: Prefix, mark: int, cuts: tuple[int, ...] = ()) -> Iterator[int]:
-    """The block ends within one marker's lookback, its own included."""
-    left, later_kind = prefix.rules.lookback, ""
-    merged = _RUNS if prefix.rules.merges_tool_runs else ()
-    for position, kind in _ends_back(prefix, mark, cuts):
-        if kind != later_kind or kind not in merged:
-            if not left:
-                return
-            left -= 1
-        later_kind = kind
-        yield position
-
-
-def _ends_back(prefix: Prefix, mark: int, cuts: tuple[int, ...]) -> Iterator[tuple[int, str]]:
-    waiting = [cut for cut in cuts if cut <= mark]
-    for end, _, block in prefix.blocks_back(mark):
-        while waiting and waiting[-1] > end:
-            yield waiting.pop(), "text"
-        yield end, block.kind
-    for cut in reversed(waiting):
-        yield cut, "text"
+def _with_cuts(prefix: Prefix, mark: int, cuts: list[int]) -> Iterator[tuple[int, int, Block]]:
+    """As `Prefix.blocks_back`, with the pieces that cuts make."""
+    pieces = [(cut, 0, _PIECE) for cut in reversed(cuts)]
+    return merge(prefix.blocks_back(mark), pieces, key=itemgetter(0), reverse=True)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from math import inf
+from operator import attrgetter
 
 from warmfront.cache.automatic import AutomaticCache
 from warmfront.cache.lookup import lookups, write_marks
@@ -14,6 +15,7 @@ _ENTRY_BYTES = 450
 _MAX_DENSITIES = 20_000
 # A reported read within this share of an estimate is taken to be that entry.
 _TOLERANCE = 0.25
+_has_image = attrgetter("has_image")
 
 
 class CacheModel:
@@ -149,7 +151,7 @@ class CacheModel:
 
     def _calibrate(self, prefix: Prefix, tokens: int) -> None:
         # In a tiny prompt the provider's own framing outweighs the text, and media have no size to scale.
-        if prefix.size >= 1_000 and tokens and not any(s.name == "images" for s in prefix.outline.settings):
+        if prefix.size >= 1_000 and tokens and not any(map(_has_image, prefix.segments)):
             seen = tokens / prefix.size
             self._densities[prefix.root] = (self._densities.pop(prefix.root, seen) + seen) / 2
             if len(self._densities) > _MAX_DENSITIES:
@@ -169,10 +171,13 @@ class CacheModel:
             return
         last = entries[-1]
         start_size, start = (hit.size, min(hit.tokens, cached)) if hit else (0, 0)
+        last.tokens, last.exact = cached, True
+        if len(entries) == 1 and last.expires > -inf:
+            return
         for entry in entries:
-            if not entry.exact or entry is last:
+            if not entry.exact:
                 share = (entry.size - start_size) / (last.size - start_size) if entry.size < last.size else 1
-                entry.tokens, entry.exact = start + round((cached - start) * share), entry is last
+                entry.tokens = start + round((cached - start) * share)
         # A read beyond the expected one, or the end of the long-lived writes, fixes one more count.
         long_lived = sum(usage.write_by_ttl.get(life.name, 0) for life in outcome.prefix.rules.lifetimes[1:])
         for known in {usage.read, usage.read + long_lived} - {start, cached}:

@@ -53,10 +53,22 @@ class OwnMarker(NamedTuple):
 
 
 class Prefix:
-    __slots__ = ("_ends", "_sizes", "_view", "atoms", "end", "outline", "root", "rules", "segments", "size")
+    __slots__ = (
+        "_ends",
+        "_sizes",
+        "_view",
+        "atoms",
+        "end",
+        "head",
+        "outline",
+        "root",
+        "rules",
+        "segments",
+        "size",
+    )
 
     def __init__(self, outline: Outline, rules: Rules, scope: str = "") -> None:
-        self.outline, self.rules = outline, rules
+        self.outline, self.rules, self.head = outline, rules, outline.head
         self.segments = segments = _as_cached(outline, rules)
         # Each section opens with one atom for the settings that take effect there.
         leads = [f"{scope}\0{rules.provider}\0{rules.model}\0".encode() + outline.cache_key, b"", b""]
@@ -105,6 +117,9 @@ class Prefix:
         return index, block, len(found.blocks[block].line_ends) + 1 - short if short else 0
 
     def size_at(self, position: int) -> int:
+        index = bisect_left(self._ends, position)
+        if self._ends[index] == position:
+            return self._sizes[index + 1]
         index, block, lines = self.locate(position)
         size, found = self._sizes[index], self.segments[index]
         if block >= 0:
@@ -133,6 +148,10 @@ class Prefix:
 
     def markable_before(self, position: int) -> int:
         """The last block end at or before `position` that can take a marker, or 0."""
+        index = bisect_left(self._ends, position)
+        blocks = self.segments[index].blocks
+        if blocks and self._ends[index] == position and self.takes_marker(index, blocks[-1]):
+            return position
         for end, index, block in self.blocks_back(position):
             if self.takes_marker(index, block):
                 return end
@@ -141,7 +160,7 @@ class Prefix:
     def implicit_ends(self) -> Iterator[int]:
         """Where OpenAI's own breakpoints can stand, the latest first; the opening instructions come last."""
         later = ""
-        head = self.outline.head
+        head = self.head
         for index in range(len(self.segments) - 1, head - 1, -1):
             role = self.segments[index].role
             if role == "user" or (role in ("tool", *HEAD_ROLES) and role != later):
@@ -149,6 +168,10 @@ class Prefix:
             later = role
         if head > FIRST_MESSAGE:
             yield self._ends[head - 1]
+
+    @property
+    def marked(self) -> bool:
+        return self.outline.tail_marker is not None or any(map(_marked, self.segments))
 
     def own_markers(self) -> list[OwnMarker]:
         segments = self.segments
@@ -173,8 +196,10 @@ class Prefix:
 
     def placement(self) -> Placement:
         """What the request asks for as it stands."""
-        marks = {own.position: self.seconds(own.marker) for own in self.own_markers() if own.position}
         implicit = self.rules.style == "breakpoints" and self.outline.mode != "explicit"
+        if not self.marked:
+            return Placement(implicit=implicit)
+        marks = {own.position: self.seconds(own.marker) for own in self.own_markers() if own.position}
         return Placement(tuple(sorted(marks.items())), implicit=implicit)
 
 

@@ -10,6 +10,8 @@ def refusal(prefix: Prefix, markers: list[OwnMarker] | None = None) -> str | Non
     for own in markers:
         if reason := _misplaced(prefix, own):
             return reason
+        if own.marker.nested and own.marker.field == "cachePoint":
+            return "a cache point has no block before it"
         if own.marker.nested:
             return "a marker stands inside a tool result's content, not on the tool result"
         if not _known_ttl(prefix, own.marker):

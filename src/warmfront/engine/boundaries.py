@@ -21,6 +21,7 @@ DESCRIPTIONS: dict[Kind, str] = {
     "lines": "ahead of the closing lines, which tend to change",
     "tail": "the end of the prompt",
 }
+HUB_FORKS = 2
 _MIN_CUT_LINES = 8
 
 
@@ -32,6 +33,9 @@ class Hints(Struct, frozen=True, gc=False):
     may_cut: bool = True
     cuts: tuple[int, ...] | None = None  # if set, the conversation has these cuts and no others
     follows: str = ""  # the id of the reply that a partial request continues
+
+
+NO_HINTS = Hints()
 
 
 class Point:
@@ -50,7 +54,7 @@ class Point:
 
     @property
     def hub(self) -> bool:
-        return self.forks >= 2
+        return self.forks >= HUB_FORKS
 
     def fork(self, now: float) -> None:
         if self.forks:
@@ -69,7 +73,7 @@ def snap(prefix: Prefix, position: int, may_cut: bool) -> tuple[int, bool]:
 
 def usual_boundaries(prefix: Prefix, hints: Hints, shared: int) -> dict[int, Kind]:
     """Block ends that any request offers. `shared` is how far earlier requests have covered it."""
-    segments, head = prefix.segments, prefix.outline.head
+    segments, head = prefix.segments, prefix.head
     tail = prefix.markable_before(hints.limit or prefix.end)
     last = prefix.segment_at(tail)
     found: dict[int, Kind] = {}
@@ -96,7 +100,7 @@ def usual_boundaries(prefix: Prefix, hints: Hints, shared: int) -> dict[int, Kin
 def previous_turn(prefix: Prefix, last: int) -> int:
     """Where the request before this one will have ended: ahead of the latest reply. 0 if there is none."""
     segments, replied = prefix.segments, False
-    for index in range(last, prefix.outline.head - 1, -1):
+    for index in range(last, prefix.head - 1, -1):
         if segments[index].role == "assistant":
             replied = True
         elif replied:
@@ -106,7 +110,7 @@ def previous_turn(prefix: Prefix, last: int) -> int:
 
 def opening_end(prefix: Prefix) -> int:
     """The end of what a conversation's first request holds."""
-    for index in range(prefix.outline.head, len(prefix.segments)):
+    for index in range(prefix.head, len(prefix.segments)):
         if prefix.segments[index].role == "assistant":
             return prefix.segment_end(index - 1)
     return prefix.end

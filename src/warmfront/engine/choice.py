@@ -1,6 +1,8 @@
 """Chooses how far to write, for how long, and what to do with the markers that are left."""
 
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from warmfront.cache import Placement, Prefix
 from warmfront.engine.boundaries import Hints, Kind, Point
@@ -17,14 +19,14 @@ _FALLBACK_CHANCE: dict[Kind, float] = {
 }  # fmt: skip
 
 
-class Mark(NamedTuple):
+class Mark(Struct, frozen=True):
     point: Point
     seconds: int
     purpose: str  # "write", "read", "renew" or "fallback"
     chance: float = 0.0  # that a write will be read
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     placement: Placement  # the caller's markers and ours
     added: list[Mark]
     note: str = ""  # why the prompt is not written to its end
@@ -107,20 +109,19 @@ class Chooser:
     def _best_extent(self, short: int, long: int) -> tuple[Point | None, Point | None]:
         """Where writing should stop, and where the long lifetime should. Gains are per unit of size."""
         size = self._hit.size if self._hit else 0
-        best, extent = 0.0, (None, None)
-        all_long = mixed = 0.0  # the gain so far: with the long lifetime throughout; with the best split
+        best = all_long = mixed = 0.0  # gains: the best yet; all long-lived so far; the best split so far
         split: Point | None = None
-        found: tuple[Point | None, Point | None] = extent
+        found: tuple[Point | None, Point | None] = (None, None)
         for watch in self._watches:
             point = watch.point
             if point.position <= self._start:
                 continue
             span, size = point.size - size, point.size
-            gains = self._gains(watch)
             toll = _CUT_COST if point.inside and point.position not in self._cuts else 0
-            mixed += span * gains[short]
-            all_long += span * gains[long]
-            if mixed - (0 if split is point else toll) > best:
+            mixed += span * self._gain(watch, short, long)
+            if long != short:
+                all_long += span * self._gain(watch, long, short)
+            if mixed - toll > best:
                 best, found = mixed - toll, (point, split)
             if long != short and all_long - toll > mixed:
                 mixed, split = all_long - toll, point
@@ -128,19 +129,17 @@ class Chooser:
                     best, found = mixed, (point, point)
         return found
 
-    def _gains(self, watch: Watch) -> list[float]:
+    def _gain(self, watch: Watch, lifetime: int, other: int) -> float:
         rules = self._rules
         first = watch.tally.outlook(rules, self._pinging)
         later = first if watch.later is watch.tally else watch.later.outlook(rules, self._pinging)
         self._chances[watch.point.position] = first.chances[0]
-        return [
-            first.chances[number] * later.worths[number] - first.ping_costs[number] - (lifetime.write - 1)
-            for number, lifetime in enumerate(rules.lifetimes)
-        ]
+        premium = rules.lifetimes[lifetime].write - 1
+        return first.chances[lifetime] * later.worth(lifetime, other) - first.ping_costs[lifetime] - premium
 
     def _own_slots(self) -> int:
         # A top-level marker takes a slot even where the last block is marked as well.
-        return len(self._prefix.own_markers()) if self._prefix.outline.tail_marker else 0
+        return len(self._prefix.own_markers()) if self._own.marks and self._prefix.outline.tail_marker else 0
 
     def _keeps_implicit(self, end: Point | None, long_end: Point | None) -> bool:
         """OpenAI's own breakpoint is the better way to write the tail, since it also looks further back."""
@@ -172,6 +171,12 @@ class Chooser:
                 chance += max(_FALLBACK_CHANCE[point.kind], min(0.7, point.forks / 6))
                 if not point.inside or point.forks or chance > 0.2:
                     spares[point] = chance
+        if len(spares) + len(chosen) <= slots:
+            for point in [point for point in spares if not point.inside]:
+                chosen[point] = self._purpose(point)
+                del spares[point]
+            if not spares:
+                return
         sizes = [0, *[point.size for point in chosen], *map(self._prefix.size_at, taken)]
         while spares and len(chosen) < slots:
             savings = {
@@ -181,21 +186,27 @@ class Chooser:
             point = max(savings, key=savings.__getitem__)
             del spares[point]
             if not point.inside or point.position in self._cuts or savings[point] > _CUT_COST:
-                chosen[point] = "renew" if point.position <= self._start else "fallback"
+                chosen[point] = self._purpose(point)
                 sizes.append(point.size)
+
+    def _purpose(self, point: Point) -> str:
+        return "renew" if point.position <= self._start else "fallback"
 
     def _with_lifetimes(self, chosen: dict[Point, str], long_end: int, short: int, long: int) -> list[Mark]:
         own, ordered = self._own.marks, self._rules.style == "markers"
         marks: list[Mark] = []
         later = 0
-        for point in sorted(chosen, key=lambda point: -point.position):
+        for point in sorted(chosen, key=attrgetter("position"), reverse=True):
             seconds = long if point.position <= long_end else short
             if ordered:
                 # Lifetimes may only shorten along a prompt, and the caller's choice goes first.
                 if point.position <= self._start and point.entry:
                     seconds = max(seconds, point.entry.lifetime)
-                seconds = next((theirs for at, theirs in own if at > point.position), max(seconds, later))
-                seconds = later = min([seconds, *[theirs for at, theirs in own if at < point.position]])
+                seconds = max(seconds, later)
+                if own:
+                    seconds = next((theirs for at, theirs in own if at > point.position), seconds)
+                    seconds = min([seconds, *[theirs for at, theirs in own if at < point.position]])
+                later = seconds
             elif point.position <= self._start:
                 seconds = short
             marks.append(Mark(point, seconds, chosen[point], self._chances.get(point.position, 0.0)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from warmfront.cache import Outcome, Placement, Prefix
-from warmfront.engine.boundaries import DESCRIPTIONS, Hints
+from warmfront.engine.boundaries import DESCRIPTIONS, NO_HINTS
 from warmfront.engine.choice import Choice, Mark
 from warmfront.engine.traffic import Visit
 from warmfront.wire.outline import FIRST_MESSAGE, TOOLS
@@ -25,7 +25,7 @@ class Decision:
         self.prefix, self.time, self.choice, self.own = prefix, time, choice, own
         self.key = prefix.key(prefix.end)
         self.route = ""
-        self.hints = Hints()
+        self.hints = NO_HINTS
         self.visit: Visit | None = None
         self.outcome: Outcome | None = None  # what the planner expects; None if it stood aside
         self.answered = self.pinging = False

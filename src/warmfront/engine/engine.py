@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from threading import Lock
-from urllib.parse import urlsplit
 
 from msgspec import json as fast_json
 
@@ -17,6 +16,8 @@ from warmfront.engine import declared, outgoing
 from warmfront.engine.agreement import Agreement
 from warmfront.engine.boundaries import Hints
 from warmfront.engine.decision import Decision
+from warmfront.engine.hosts import Hosts
+from warmfront.engine.lifetimes import Lifetimes
 from warmfront.engine.plan import Plan
 from warmfront.engine.planner import DEFAULT_MEMORY, Planner
 from warmfront.engine.repair import MemoryStore, Repairer, StateStore, without_thinking
@@ -29,8 +30,6 @@ logger = logging.getLogger("warmfront")
 
 _REFUSED = (400, 422)
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
-_STAND_ASIDE_SECONDS = 6 * 3_600
-_MAX_REFUSALS = 10_000
 
 
 class Engine:
@@ -66,9 +65,10 @@ class Engine:
         self._memo = SegmentMemo(memory // 5)
         self._planner = Planner(self.keep_alive, memory * 3 // 4)
         self._routes = Routes(memory // 20 // 600)
+        self._lifetimes = Lifetimes(memory // 20)
         self._repairer = Repairer(state or MemoryStore()) if repair else None
         self._agreement = Agreement(state) if state else None
-        self._refused_until: dict[tuple[str, str, str], float] = {}
+        self._hosts = Hosts(self.rules)
         self._lock = Lock()
 
     def plan(
@@ -96,15 +96,18 @@ class Engine:
             if format is None:
                 plan.notes.append("sent as it came: warmfront does not know this API")
                 return plan
-            plan.outline = outline = format.outline(body, self._memo, url)
-            plan.rules = rules = self.rules.resolve(url, format.name, outline.model, self.provider)
+            plan.asked = plan.outline = outline = format.outline(body, self._memo, url)
+            rules = self.rules.resolve(url, format.name, outline.model, self.provider)
+            plan.rules = rules = self._hosts.rules(plan, rules)
             if not route:
                 with self._lock:
                     plan.route = self._routes.name(outline, scope)
             if observe_only or self.observe_only:
                 plan.notes.append("sent as it came: only observing")
-            elif self._refused_until and self._refused_until.get(_host_key(plan), 0) > plan.time:
-                plan.notes.append("sent as it came: this host has refused warmfront's additions")
+            elif self._hosts.refuses(plan):
+                plan.notes.append("no markers added: this host has refused warmfront's additions")
+                if not self._hosts.refuses_repairs(plan):
+                    self._repair(plan, format, outline, rules)
             else:
                 self._decide(plan, format, outline, rules, prefixes, transient, not subscription)
         except UnreadableRequest as error:
@@ -124,17 +127,21 @@ class Engine:
         transient: int,
         may_ping: bool,
     ) -> None:
-        body, marking = plan.body, rules.style in ("markers", "breakpoints") and not outline.partial
-        shared: list[tuple[int, int]] = []
-        if self._repairer:
-            repaired = self._repairer.repair(format, body, outline, rules, plan.scope, plan.route, plan.time)
-            plan.repaired = repaired
-            plan.repairs, shared = tuple(repaired.repairs), list(repaired.boundaries)
-            body, outline = self._reread(plan, format, repaired.body)
+        marking = rules.style in ("markers", "breakpoints") and not outline.partial
+        body, outline = self._repair(plan, format, outline, rules)
+        shared = list(plan.repaired.boundaries) if plan.repaired else []
         if prefixes and marking:
             split, ends = declared.split(format, body, outline, prefixes)
             shared = ends if split is not body else shared + ends
             body, outline = self._reread(plan, format, split)
+
+        if rules.lifetime_field:
+            with self._lock:
+                chosen, why = self._lifetimes.apply(
+                    body, Prefix(outline, rules, plan.scope), plan.time, plan.route
+                )
+            plan.notes += [why] if why else []
+            body, outline = self._reread(plan, format, chosen)
 
         prefix = Prefix(outline, rules, plan.scope)
         own, restated = self._own_placement(plan, prefix)
@@ -157,6 +164,13 @@ class Engine:
             plan.snapshot = fast_json.encode(body)
         plan.body = self._written(plan, format, body, decision, restated)
 
+    def _repair(self, plan: Plan, format: Format, outline: Outline, rules: Rules) -> tuple[Json, Outline]:
+        if self._repairer is None:
+            return plan.body, outline
+        repaired = self._repairer.repair(format, plan.body, outline, rules, plan.scope, plan.route, plan.time)
+        plan.repaired, plan.repairs = repaired, tuple(repaired.repairs)
+        return self._reread(plan, format, repaired.body)
+
     def _reread(self, plan: Plan, format: Format, body: Json) -> tuple[Json, Outline]:
         if body is not plan.body or plan.outline is None:
             plan.body, plan.outline = body, format.outline(body, self._memo, plan.url)
@@ -165,7 +179,7 @@ class Engine:
     def _own_placement(self, plan: Plan, prefix: Prefix) -> tuple[Placement, bool]:
         """The caller's markers as they will be sent, and whether they have to be written anew."""
         own = prefix.placement()
-        if not own.marks and not prefix.outline.tail_marker and not prefix.own_markers():
+        if not prefix.marked:
             return own, False
         if self.override and prefix.rules.marker_field and not prefix.outline.partial:
             plan.notes.append("dropped the caller's markers, as override=True asks")
@@ -212,8 +226,7 @@ class Engine:
             if self._repairer and plan.repaired and response:
                 self._repairer.observe(plan.repaired, response, plan.time)
             with self._lock:
-                if plan.is_retry and not plan.changed:
-                    self._stand_aside(plan)
+                self._hosts.learn(plan, usage)
                 if decision := plan.decision:
                     stored = plan.format and plan.format.name == "responses" and response
                     if plan.snapshot:
@@ -226,12 +239,6 @@ class Engine:
             logger.exception("warmfront could not learn from a reply")
         return usage
 
-    def _stand_aside(self, plan: Plan) -> None:
-        logger.warning("%s refused warmfront's additions, and gets none for now", _host_key(plan)[1])
-        if len(self._refused_until) >= _MAX_REFUSALS:
-            del self._refused_until[next(iter(self._refused_until))]
-        self._refused_until[_host_key(plan)] = plan.time + _STAND_ASIDE_SECONDS
-
     def failed(self, plan: Plan, status: int, error: str = "", now: float | None = None) -> Plan | None:
         """The request was not served; `status` is 0 if no answer came. Gives what to send once more, if any."""
         plan.waits_for = None
@@ -240,7 +247,7 @@ class Engine:
                 self._planner.failed(plan.decision)
         if status not in _REFUSED or plan.is_retry or plan.is_ping or plan.format is None:
             return None
-        retry = replace(plan, is_retry=True, decision=None, snapshot=b"")
+        retry = replace(plan, refused=plan, decision=None, snapshot=b"")
         if _BOUND_THINKING.search(error) and (thoughtless := self._without_thinking(retry)):
             logger.warning("the provider bound thinking to a prefix that is lost; retrying without it")
             return thoughtless
@@ -323,13 +330,9 @@ def _reading_only(source: Plan, body: Json, ping: Decision) -> Plan | None:
 
 def _untouched(plan: Plan, note: str) -> Plan:
     bare = Plan(plan.url, plan.original, plan.original, plan.time, plan.scope, plan.route, notes=[note])
-    bare.format, bare.rules, bare.outline = plan.format, plan.rules, plan.outline
-    bare.is_retry, bare.attachment = plan.is_retry, plan.attachment
+    bare.format, bare.rules, bare.outline = plan.format, plan.rules, plan.asked
+    bare.asked, bare.refused, bare.attachment = plan.asked, plan.refused, plan.attachment
     return bare
-
-
-def _host_key(plan: Plan) -> tuple[str, str, str]:
-    return plan.scope, urlsplit(plan.url).hostname or "", plan.rules.model if plan.rules else ""
 
 
 def _transient_start(prefix: Prefix, count: int) -> int:

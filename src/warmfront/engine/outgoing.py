@@ -1,10 +1,12 @@
 """Writes a decision into a copy of the request."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache import Placement, Prefix
+from warmfront.rules import Rules
 from warmfront.wire import Edit, Format, Json, Marker
 from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
 
@@ -12,16 +14,26 @@ _PLACEHOLDER = "."
 
 
 def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], cuts: Iterable[int]) -> list[Edit]:
-    rules, default = prefix.rules, prefix.seconds()
-    names = {life.seconds: "" if life.seconds == default else life.name for life in rules.lifetimes}
+    markers = _markers(prefix.rules, prefix.outline.default_ttl)
     places: dict[int, Marker | None] = dict.fromkeys(cuts)
-    places.update({position: Marker(rules.marker_field, names[seconds]) for position, seconds in marks})
+    for position, seconds in marks:
+        places[position] = markers[seconds]
     edits = []
     for position in sorted(places):
         index, block, lines = prefix.locate(position)
         offset = prefix.segments[index].blocks[block].line_ends[lines - 1] if lines else 0
         edits.append(Edit(index, block, offset, places[position]))
     return edits
+
+
+@lru_cache(maxsize=256)
+def _markers(rules: Rules, default_ttl: str) -> dict[int, Marker]:
+    """By lifetime. The default one goes unnamed, since some hosts refuse any `ttl`."""
+    default = rules.lifetime(default_ttl) or rules.lifetimes[0]
+    return {
+        life.seconds: Marker(rules.marker_field, "" if life == default else life.name)
+        for life in rules.lifetimes
+    }
 
 
 def explicit(body: Json) -> Json:
@@ -50,7 +62,7 @@ def routing_key(prefix: Prefix) -> str:
     shortest = prefix.rules.minimum * BYTES_PER_TOKEN
     if prefix.size < shortest * 3 // 4:
         return ""
-    head = [segment for segment in prefix.segments[: prefix.outline.head] if segment.blocks]
+    head = [segment for segment in prefix.segments[: prefix.head] if segment.blocks]
     opening, size = [], 0
     for segment in head or prefix.segments[FIRST_MESSAGE : FIRST_MESSAGE + 1]:
         for block in segment.blocks:
@@ -75,7 +87,7 @@ def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Place
     whole = (
         any(block.kind == "tool_use" for block in segment.blocks)
         or any(later.role == "tool" for later in prefix.segments[last + 1 : last + 2])
-        or (segment.role == "system" and last >= prefix.outline.head)
+        or (segment.role == "system" and last >= prefix.head)
         or any(s.has_image for s in prefix.segments[last + 1 :])
     )
     if not whole:

@@ -3,11 +3,12 @@
 import heapq
 from collections import OrderedDict
 from itertools import count
+from math import inf
 
 from warmfront.cache import CacheModel, Entry, Placement
 from warmfront.engine.choice import Choice
 from warmfront.engine.decision import Decision
-from warmfront.engine.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD
+from warmfront.engine.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD, Outlook
 from warmfront.engine.traffic import Watch
 from warmfront.wire.usage import Usage
 
@@ -82,35 +83,26 @@ class Pings:
     def _worth_pinging(self, idle: _Idle, now: float) -> Entry | None:
         """The entry, among those about to expire, that a ping would gain most by reading."""
         decision = idle.decision
-        rules, visit = decision.prefix.rules, decision.visit
-        best, chosen = 0.0, None
+        if decision.visit is None or decision.outcome is None:
+            return None
+        rules, marked = decision.prefix.rules, (*decision.outcome.renewed, *decision.outcome.entries)
+        best, chosen, gain, read = 0.0, None, 0.0, 0
         for watch, entry in _held(decision, now + _TOO_LATE):
-            if entry.expires - PING_LEAD > now or visit is None or decision.outcome is None:
-                continue
-            write = next(life.write for life in rules.lifetimes if life.seconds == entry.lifetime)
-            # What stands ahead of it and outlives it is read by every ping, but not saved by any.
-            earlier = (*decision.outcome.renewed, *decision.outcome.entries)
-            safe = max(
-                [e.tokens for e in earlier if e.size < entry.size and e.expires > entry.expires], default=0
-            )
-            saved = (entry.tokens - safe) * (write - rules.read)
-            cost = entry.tokens * rules.read + self._unread_tokens(decision, entry)
-            outlook, interval = watch.tally.outlook(rules, True), entry.lifetime - PING_LEAD
-            age, gain = now - visit.time, 0.0
-            idle_now = outlook.idle(age)
-            for number in range(min(MAX_PINGS - idle.sent, int((write - idle.spent) / rules.read))):
-                sent = age + number * interval
-                if sent > MAX_PINGED_SECONDS:
-                    break
-                returns = outlook.idle(sent + PING_LEAD) - outlook.idle(sent + entry.lifetime)
-                gain += (returns * saved - outlook.idle(sent) * cost) / idle_now
-                if gain > best:
-                    best, chosen = gain, entry
+            if entry.expires - PING_LEAD <= now:
+                # What stands ahead of it and outlives it is read by every ping, but not saved by any.
+                outliving = [e.tokens for e in marked if e.size < entry.size and e.expires > entry.expires]
+                saved = entry.tokens - max([read, *outliving])
+                outlook = watch.tally.outlook(rules, True)
+                gain += _best_run(idle, outlook, entry, now - decision.visit.time, saved, entry.tokens - read)
+                read = entry.tokens
+                if (net := gain - self._unread_tokens(decision, entry)) > best:
+                    best, chosen = net, entry
         return chosen
 
     def _unread_tokens(self, decision: Decision, entry: Entry) -> float:
         prefix = decision.prefix
-        rest = prefix.size_at(prefix.segment_end(prefix.segment_at(entry.position))) - entry.size
+        last = max(prefix.segment_at(entry.position), prefix.head - 1)
+        rest = prefix.size_at(prefix.segment_end(last)) - entry.size
         return rest * self._belief.density(prefix) + _PING_TOKENS
 
     def _ping(self, idle: _Idle, entry: Entry, now: float) -> Decision:
@@ -138,6 +130,21 @@ class Pings:
             self._release(next(iter(self._idle.values())))
         self._queue = [item for item in self._queue if item[2] in self._idle]
         heapq.heapify(self._queue)
+
+
+def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, saved: int, read: int) -> float:
+    """The expected gain of the best run of one or more pings, each reading `read` tokens to keep `saved`."""
+    rules = idle.decision.prefix.rules
+    write = next(life.write for life in rules.lifetimes if life.seconds == entry.lifetime)
+    best, gain = -inf, 0.0
+    for number in range(min(MAX_PINGS - idle.sent, int((write - idle.spent) / rules.read))):
+        sent = age + number * (entry.lifetime - PING_LEAD)
+        if sent > MAX_PINGED_SECONDS:
+            break
+        returns = outlook.idle(sent + PING_LEAD) - outlook.idle(sent + entry.lifetime)
+        gain += returns * saved * (write - rules.read) - outlook.idle(sent) * read * rules.read
+        best = max(best, gain)
+    return best / outlook.idle(age)
 
 
 def _held(decision: Decision, at: float) -> list[tuple[Watch, Entry]]:

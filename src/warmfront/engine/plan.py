@@ -19,6 +19,7 @@ class Plan:
     route: str = ""
     format: Format | None = None  # None: an API that warmfront does not know
     rules: Rules | None = None
+    asked: Outline | None = None  # of the request as it came
     outline: Outline | None = None  # after repairs and declared prefixes, before our markers and cuts
     edits: list[Edit] = field(default_factory=list)  # our markers and cuts
     headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
@@ -26,7 +27,7 @@ class Plan:
     waits_for: "Plan | None" = None  # an unanswered request that is writing a prefix that this one could read
     source: "Plan | None" = None  # for a keep-alive, the request that it keeps warm
     is_ping: bool = False  # a keep-alive or a pre-warm
-    is_retry: bool = False
+    refused: "Plan | None" = None  # for a retry, the plan that was refused
     attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
     notes: list[str] = field(default_factory=list)
     decision: Decision | None = None
@@ -36,6 +37,10 @@ class Plan:
     @property
     def changed(self) -> bool:
         return self.body is not self.original
+
+    @property
+    def is_retry(self) -> bool:
+        return self.refused is not None
 
     @property
     def expected_read(self) -> int:

@@ -4,8 +4,10 @@ from collections import OrderedDict
 from math import inf
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from warmfront.cache import CacheModel, Placement, Prefix
-from warmfront.engine.boundaries import Hints, Point
+from warmfront.engine.boundaries import NO_HINTS, Hints, Point
 from warmfront.engine.choice import Choice, Chooser
 from warmfront.engine.decision import Decision
 from warmfront.engine.pings import Pings
@@ -19,7 +21,6 @@ _RETRY_SECONDS = 120
 _MAX_UNANSWERED, _MAX_RECENT = 2_000, 10_000
 # Below this saving, in tokens at the input price, holding a request back is not worth the wait.
 _WORTH_WAITING = 2_000
-_NO_HINTS = Hints()
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -43,7 +44,7 @@ class Planner:
         now: float,
         route: str = "",
         own: Placement | None = None,
-        hints: Hints = _NO_HINTS,
+        hints: Hints = NO_HINTS,
         may_ping: bool = True,
     ) -> Decision:
         """`own` stands in for the request's own markers; `Placement()` plans as if it had none."""
@@ -56,10 +57,10 @@ class Planner:
                 self._traffic.pass_through(earlier, inf)
             return decision
         if rules.style != "automatic":
-            if _signature(prefix, own) in self._planned:
+            if (own.marks or outline.mode) and _signature(prefix, own) in self._planned:
                 return decision
             if rules.binds_thinking and outline.may_think and hints.may_cut:
-                hints = Hints(hints.declared, hints.limit, may_cut=False)
+                hints = replace(hints, may_cut=False, cuts=None)
             decision.route, decision.hints = route, hints
             decision.pinging = may_ping and self._pings is not None and rules.ping_tokens is not None
             self._choose(decision)

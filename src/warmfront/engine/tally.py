@@ -7,6 +7,7 @@ returns.
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from math import log
 
 from warmfront.rules.model import Lifetime, Rules
@@ -18,12 +19,12 @@ _QUICK_BANDS = 3
 USUAL = (0.25, 0.5, 0.5, 0.13, 0.08, 0.04, 0.04, 0.04, 0.03)
 LIKELY = (0.4, 0.7, 0.7, *USUAL[_QUICK_BANDS:])
 DOUBTFUL = (0.03, 0.05, 0.05, 0.02, 0.01, 0.01, 0.01, 0.01, 0.01)
-# Per band: how many prefixes the prior stands for, how many are remembered, and how far a
-# chance may move before the outlook is worked out again.
+# Per band: how many prefixes the prior stands for, and how fast the evidence fades.
 _PRIOR_WEIGHT = (2.0,) * _QUICK_BANDS + (1.0,) * 6
 _INHERITED_WEIGHT = (3.0,) * _QUICK_BANDS + (2.0,) * 6
 _KEEP = (1 - 1 / 24,) * _QUICK_BANDS + (1 - 1 / 48,) * 6
-_TOLERANCE = (0.06,) * _QUICK_BANDS + (0.02,) * 6
+_FIRST_PATIENCE, _MAX_PATIENCE = 2, 12
+_CROWD = 6
 
 PING_LEAD = 15  # seconds ahead of expiry
 MAX_PINGS = 20
@@ -33,7 +34,7 @@ MAX_PINGED_SECONDS = 4 * 3_600
 class Outlook:
     """A tally's chances at one moment, priced for one model."""
 
-    __slots__ = ("_idle", "chances", "hazards", "ping_costs", "worths")
+    __slots__ = ("_costs", "_idle", "_read", "chances", "hazards", "ping_costs")
 
     def __init__(self, hazards: list[float], rules: Rules, pinging: bool) -> None:
         self.hazards = hazards
@@ -43,20 +44,24 @@ class Outlook:
         # Per lifetime: the chance that an entry is read, and what the pings to that end cost.
         self.chances: list[float] = []
         self.ping_costs: list[float] = []
-        read, cheapest = rules.read, 1.0
+        self._costs: list[float] = []  # per token and use, if that lifetime is always chosen
+        self._read = read = rules.read
         for lifetime in rules.lifetimes:
-            chance, pings = (
-                self._best_pings(lifetime, read) if pinging else (1 - self.idle(lifetime.seconds), 0.0)
-            )
+            chance, pings = 1 - self.idle(lifetime.seconds), 0.0
+            if pinging:
+                chance, pings = self._best_pings(lifetime, read)
             self.chances.append(chance)
             self.ping_costs.append(pings)
-            cheapest = min(cheapest, chance * read + (1 - chance) * lifetime.write + pings)
-        # Per lifetime: what it is worth, per token, to find such a prefix warm. That is the miss
-        # avoided now, and all those avoided for as long as hits go on renewing the entry.
-        self.worths = [
-            max(0.0, cheapest - read - pings) / (1 - chance)
-            for chance, pings in zip(self.chances, self.ping_costs, strict=True)
-        ]
+            self._costs.append(chance * read + (1 - chance) * lifetime.write + pings)
+
+    def worth(self, lifetime: int, other: int) -> float:
+        """What it is worth, per token, to find such a prefix warm under one of the rules' lifetimes.
+
+        That is the miss avoided now, and all those avoided for as long as hits go on renewing the
+        entry. A miss would be met with the cheapest of this lifetime, the `other` one, and no write.
+        """
+        cheapest = min(1.0, self._costs[lifetime], self._costs[other])
+        return max(0.0, cheapest - self._read - self.ping_costs[lifetime]) / (1 - self.chances[lifetime])
 
     def idle(self, seconds: float) -> float:
         """The chance that a prefix is still unused after this long."""
@@ -82,45 +87,77 @@ class Outlook:
 class Tally:
     """Starts from its parent's chances, or from `prior`, and follows its own recent evidence."""
 
-    __slots__ = ("_drift", "_inherited", "_left", "_outlook", "_parent", "_prior", "_returned", "_stale")
+    __slots__ = (
+        "_inherited",
+        "_left",
+        "_news",
+        "_outlook",
+        "_parent",
+        "_patience",
+        "_prior",
+        "_returned",
+        "_waiting",
+    )
 
     def __init__(self, parent: "Tally | None" = None, prior: tuple[float, ...] = USUAL) -> None:
         self._parent, self._prior = parent, prior
         self._left = [0.0] * len(BAND_ENDS)
         self._returned = [0.0] * len(BAND_ENDS)
-        self._drift = [0.0] * len(BAND_ENDS)
+        self._waiting = 0  # prefixes that are still in the first band
         self._outlook: Outlook | None = None
         self._inherited: Outlook | None = None
-        self._stale = True
+        # The outlook is worked out again once there is this much news, which grows with the evidence.
+        self._news, self._patience = 0, _FIRST_PATIENCE
 
     @property
     def young(self) -> bool:
         return self._left[0] < 6
 
+    @property
+    def chance(self) -> float:
+        """That such a prefix returns within the shortest lifetime, as last worked out."""
+        return self._outlook.chances[0] if self._outlook else 0.0
+
+    def expect(self) -> None:
+        """A prefix of this kind was seen for the first time."""
+        self._waiting += 1
+        if self._waiting > _CROWD and self.young:
+            self._news += 1
+        if self._parent:
+            self._parent.expect()
+
     def record(self, band: int, returned: bool) -> None:
         """One prefix left this band: by being used again, or by staying idle past its end."""
         keep = _KEEP[band]
-        left = self._left[band] = self._left[band] * keep + 1
+        self._left[band] = self._left[band] * keep + 1
         self._returned[band] = self._returned[band] * keep + returned
-        if self._outlook:
-            self._drift[band] += (returned - self._outlook.hazards[band]) / (left + 1)
-            self._stale = self._stale or abs(self._drift[band]) > _TOLERANCE[band]
+        if band >= _QUICK_BANDS:
+            self._news += _MAX_PATIENCE if returned else 2
+        else:
+            # A quick return is no news where one is expected anyway.
+            self._news += not (returned and self.chance > 0.75)
+            self._waiting -= band == 0 and self._waiting > 0
         if self._parent:
             self._parent.record(band, returned)
 
     def outlook(self, rules: Rules, pinging: bool) -> Outlook:
         inherited = self._parent.outlook(rules, pinging) if self._parent else None
-        if self._stale or inherited is not self._inherited or not self._outlook:
+        outlook = self._outlook
+        if outlook is None or self._news >= self._patience or inherited is not self._inherited:
             prior, weights = (
                 (inherited.hazards, _INHERITED_WEIGHT) if inherited else (self._prior, _PRIOR_WEIGHT)
             )
-            self._outlook = Outlook(self._hazards(list(prior), weights), rules, pinging)
-            self._inherited, self._stale, self._drift = inherited, False, [0.0] * len(BAND_ENDS)
-        return self._outlook
+            outlook = self._outlook = Outlook(self._hazards(prior, weights), rules, pinging)
+            self._inherited, self._news = inherited, 0
+            self._patience = min(_MAX_PATIENCE, _FIRST_PATIENCE + int(self._left[0]) // 2)
+        return outlook
 
-    def _hazards(self, prior: list[float], weights: tuple[float, ...]) -> list[float]:
+    def _hazards(self, prior: Sequence[float], weights: tuple[float, ...]) -> list[float]:
         # Where earlier bands saw fewer or more returns than the prior expects, so will later ones.
         hazards, seen, expected, quick_scale = [], 1.0, 1.0, 1.0
+        if self._parent is None and self.young:
+            # A fast batch of one-offs should not have to wait for the clock to show what it is.
+            expected += max(0, self._waiting - _CROWD) * 2 * prior[0]
         for band, (left, returned) in enumerate(zip(self._left, self._returned, strict=True)):
             if band == _QUICK_BANDS:
                 quick_scale, seen, expected = min(1.0, seen / expected), 1.0, 1.0

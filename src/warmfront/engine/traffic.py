@@ -4,8 +4,18 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from operator import attrgetter
 
+from msgspec import Struct
+
 from warmfront.cache import Prefix, PrefixIndex
-from warmfront.engine.boundaries import Hints, Kind, Point, before_closing_lines, snap, usual_boundaries
+from warmfront.engine.boundaries import (
+    HUB_FORKS,
+    Hints,
+    Kind,
+    Point,
+    before_closing_lines,
+    snap,
+    usual_boundaries,
+)
 from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, USUAL, Tally
 from warmfront.wire.outline import TOOLS
 
@@ -18,18 +28,17 @@ _FAMILIES: dict[Kind, str] = {
 _HEAD_KINDS = ("tools", "system", "declared")
 _MAX_HUBS, _MAX_OTHER_POINTS = 4, 5
 _VISIT_BYTES, _TALLY_BYTES = 2_300, 2_500
-_position = attrgetter("position")
+_STEADY_CHANCE = 0.75
+_position, _point = attrgetter("position"), attrgetter("point")
+_watched_position = attrgetter("point.position")
 
 
-class Watch:
+class Watch(Struct, frozen=True):
     """A boundary of one request, waiting to be passed again."""
 
-    __slots__ = ("later", "point", "tally")
-
-    def __init__(self, point: Point, tally: Tally, later: Tally) -> None:
-        self.point = point
-        self.tally = tally  # predicts its next use, and learns from it
-        self.later = later  # predicts the uses after that
+    point: Point
+    tally: Tally  # predicts its next use, and learns from it
+    later: Tally  # predicts the uses after that
 
 
 class Visit:
@@ -43,6 +52,33 @@ class Visit:
         self.points: list[Point] = []
         self.watches: list[Watch] = []
         self.continued = False  # its conversation has moved on
+
+
+class _Arrival(Struct, frozen=True, gc=False):
+    """What a request's new boundaries are classed by."""
+
+    scope: Hashable
+    stage: Hashable
+    variant: Hashable
+    stops_at: int  # the caller's last marker, if it seems to stop short of the end on purpose
+
+
+def _arrival(prefix: Prefix, scope: Hashable, shared: int, hubs: list[Point], marked: int) -> _Arrival:
+    segments, head = prefix.segments, prefix.head
+    # Where the request leaves known ground says much: in the head, nothing behind it will recur.
+    parted = prefix.segment_at(min(shared + 1, prefix.end))
+    section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
+    last = segments[-1].blocks
+    stage = (scope, section, len(segments) - head > 1, bool(last) and last[-1].kind == "tool_result")
+    # Unlike calls under one system prompt differ in their own opening, size or output limit.
+    variant = (
+        prefix.key(hubs[-1].position) if hubs else 0,
+        prefix.outline.output_limit.bit_length(),
+        (prefix.size - prefix.size_at(shared)).bit_length() // 2 if section == 0 else 0,
+    )
+    # A caller who marks the conversation but not its end has a reason, until traffic shows otherwise.
+    short = marked > prefix.segment_end(head - 1) and prefix.segment_at(marked) >= len(segments) - 3
+    return _Arrival(scope, stage, variant, marked if short and marked < prefix.end else 0)
 
 
 class Traffic:
@@ -59,59 +95,71 @@ class Traffic:
         """Learn from a request, and list its boundaries. `marked` is the caller's last marker."""
         self.age(now)
         visit, scope = Visit(now), (prefix.root, route)
-        points, shared, forked = self._take_over(prefix, visit, hints.may_cut)
+        points, shared, forked, extends = self._take_over(prefix, visit, hints.may_cut)
         known = sorted(points.values(), key=_position)
-        hubs = [point for point in known if point.hub]
+        hubs = [point for point in known if point.forks >= HUB_FORKS]
         if len(hubs) > _MAX_HUBS:
             hubs = sorted(sorted(hubs, key=attrgetter("forks"))[-_MAX_HUBS:], key=_position)
         watched = {point.position: point for point in (*hubs, *known[-1:], *forked[-1:])}
+        arrival = _arrival(prefix, scope, shared, hubs, marked)
 
-        offered = usual_boundaries(prefix, hints, shared)
-        if forked and forked[-1].inside:
-            self._note_closing_lines(scope, prefix, forked[-1])
-        if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
-            offered.setdefault(before_closing_lines(prefix, count), "lines")
-        new = []
+        if extends and not hints.declared and self._steady(arrival):
+            # An append-only conversation: nothing but its new end needs weighing.
+            offered: dict[int, Kind] = {
+                point.position: point.kind for point in known if point.kind in _HEAD_KINDS
+            }
+            offered.setdefault(prefix.markable_before(hints.limit or prefix.end), "tail")
+        else:
+            offered = usual_boundaries(prefix, hints, shared)
+            if forked and forked[-1].inside:
+                self._note_closing_lines(scope, prefix, forked[-1])
+            if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
+                offered.setdefault(before_closing_lines(prefix, count), "lines")
+        watches = []
         for position, kind in offered.items():
             point = points.get(position)
             if point is None and position:
                 point = points[position] = Point(position, prefix.size_at(position), kind, kind == "lines")
             if point and position > shared:
-                new.append(point)
+                watches.append(self._watch_first(arrival, point))
             elif point and kind != "lines":
                 watched[position] = point
                 if kind in _HEAD_KINDS:
                     point.kind = kind
+        watches += [self._watch_again(scope, point) for point in watched.values()]
+        watches.sort(key=_watched_position)
 
-        watches = [self._watch_again(scope, point) for point in watched.values()]
-        if new:
-            watches += self._watch_first(scope, prefix, new, shared, hubs, marked)
-        watches.sort(key=attrgetter("point.position"))
         others = [point for point in known if point.position not in watched and (point.entry or point.forks)]
         visit.watches = watches
-        visit.points = sorted([*others[-_MAX_OTHER_POINTS:], *watched.values(), *new], key=_position)
+        visit.points = sorted([*others[-_MAX_OTHER_POINTS:], *map(_point, watches)], key=_position)
         if watches:
             self._idle[0][visit] = None
         return visit
 
+    def _steady(self, arrival: _Arrival) -> bool:
+        tally = self._tallies.get((arrival.stage, "tail", False, arrival.variant))
+        return not arrival.stops_at and tally is not None and tally.chance > _STEADY_CHANCE
+
     def _take_over(
         self, prefix: Prefix, visit: Visit, may_cut: bool
-    ) -> tuple[dict[int, Point], int, list[Point]]:
-        """The points that earlier requests left on this prefix, how far they cover it, and the forks."""
+    ) -> tuple[dict[int, Point], int, list[Point], bool]:
+        """The points that earlier requests left on this prefix, how far they cover it, the forks, and
+        whether it holds the whole of the last of them."""
         points: dict[int, Point] = {}
         forked: list[Point] = []
-        shared = 0
+        shared, whole = 0, False
         for match in self._index.visit(prefix, visit.time, visit):
-            shared = match.end
-            points.update({point.position: point for point in self.pass_through(match.value, shared)})
-            if not match.whole:
+            shared, whole = match.end, match.whole
+            for point in self.pass_through(match.value, shared):
+                points[point.position] = point
+            if not whole:
                 position, inside = snap(prefix, shared, may_cut)
                 if position and not (forked and forked[-1].position == position):
                     if position not in points:
                         points[position] = Point(position, prefix.size_at(position), "fork", inside)
                     points[position].fork(visit.time)
                     forked.append(points[position])
-        return points, shared, forked
+        return points, shared, forked, whole
 
     def pass_through(self, earlier: Visit, end: float) -> list[Point]:
         """An earlier request's prefix has been used again, up to `end`. Gives its points that far."""
@@ -142,33 +190,13 @@ class Traffic:
                 tally = point.tally = Tally(tally)
         return Watch(point, tally, tally)
 
-    def _watch_first(
-        self, scope: Hashable, prefix: Prefix, new: list[Point], shared: int, hubs: list[Point], marked: int
-    ) -> list[Watch]:
-        outline, head = prefix.outline, prefix.outline.head
-        # Where the request leaves known ground says much: in the head, nothing behind it will recur.
-        parted = prefix.segment_at(shared + 1)
-        section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
-        last = prefix.segments[-1].blocks
-        stage = (section, len(prefix.segments) - head > 1, bool(last) and last[-1].kind == "tool_result")
-        # Unlike calls under one system prompt differ in their own opening, size or output limit.
-        variant = (
-            prefix.key(hubs[-1].position) if hubs else 0,
-            outline.output_limit.bit_length(),
-            (prefix.size - prefix.size_at(shared)).bit_length() // 2 if section == 0 else 0,
-        )
-        # A caller who marks the conversation but not its end has a reason, until traffic shows otherwise.
-        stops_short = (
-            marked > prefix.segment_end(head - 1) and prefix.segment_at(marked) >= len(prefix.segments) - 3
-        )
-        watches = []
-        for point in new:
-            doubtful = point.kind == "lines" or (stops_short and point.position > marked)
-            prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else USUAL
-            key = (scope, stage, point.kind, doubtful)
-            tally = self._tally((key, variant), self._tally(key, prior=prior))
-            watches.append(Watch(point, tally, self._tally((scope, _FAMILIES[point.kind]))))
-        return watches
+    def _watch_first(self, arrival: _Arrival, point: Point) -> Watch:
+        doubtful = point.kind == "lines" or 0 < arrival.stops_at < point.position
+        prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else USUAL
+        key = (arrival.stage, point.kind, doubtful)
+        tally = self._tally((*key, arrival.variant), self._tally(key, prior=prior))
+        tally.expect()
+        return Watch(point, tally, self._tally((arrival.scope, _FAMILIES[point.kind])))
 
     def _note_closing_lines(self, scope: Hashable, prefix: Prefix, fork: Point) -> None:
         """A document and a question in one string: expect the next document to end as far from the end."""

@@ -44,7 +44,7 @@ class AnthropicMessages(Format):
         found = [_block(part, role) for part in self.message_parts(message)]
         if message.get("clear_at"):
             found = [replace(block, markable=False) for block in found]
-        return segment(role, found, blocks.digest_of(blocks.fields(message, "content")))
+        return segment(role, found, blocks.header(message, "content"))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
         thinking, output = body.get("thinking"), body.get("output_config") or {}

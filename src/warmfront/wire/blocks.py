@@ -1,6 +1,7 @@
 """Turns content parts into blocks, in the ways that API formats have in common."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -25,9 +26,10 @@ def digest_of(value: Any) -> bytes:
 
 
 def marker_of(part: Mapping[str, Any]) -> Marker | None:
-    for field in MARKER_FIELDS:
-        if value := part.get(field):
-            return Marker(field, value.get("ttl") or "")
+    if CACHE_CONTROL in part or BREAKPOINT in part:
+        for field in MARKER_FIELDS:
+            if value := part.get(field):
+                return Marker(field, value.get("ttl") or "")
     return None
 
 
@@ -48,9 +50,22 @@ def fields(part: Mapping[str, Any], *ignored: str) -> list[tuple[str, Any]]:
     return sorted([item for item in part.items() if item[1] is not None and item[0] not in skipped])
 
 
+def header(message: Json, *content: str) -> bytes:
+    """The digest of a message's fields, other than those that hold its content."""
+    if len(message) == 2 and "content" in message and isinstance(role := message.get("role"), str):
+        return _role_header(role)
+    return digest_of(fields(message, *content))
+
+
+@lru_cache(maxsize=16)
+def _role_header(role: str) -> bytes:
+    return digest_of([("role", role)])
+
+
 def text_block(text: str, role: str, marker: Marker | None = None, markable: bool = True) -> Block:
     data = text.encode()
-    digest, size = xxh3_64_digest(data), len(data)
+    # Seeded apart from lines, or a text of one line would pass for the first line of a longer one.
+    digest, size = xxh3_64_digest(data, 1), len(data)
     markable = markable and bool(text) and not text.isspace()
     if role == "assistant":
         return Block("text", digest, size, markable, marker)
@@ -82,9 +97,11 @@ def media_block(kind: str, part: Json, markable: bool = True) -> Block:
 def result_block(frame: Any, inner: list[Block], marker: Marker | None = None) -> Block:
     """A tool's result: the fields around its content, and the blocks inside."""
     data = encode(frame)
-    digest = digest_of([data, *[block.digest for block in inner]])
-    size = len(data) + sum([block.size for block in inner])
-    return Block("tool_result", digest, size, True, marker, has_image=any(b.has_image for b in inner))
+    size, has_image, digests = len(data), False, [data]
+    for block in inner:
+        digests.append(block.digest)
+        size, has_image = size + block.size, has_image or block.has_image
+    return Block("tool_result", xxh3_64_digest(b"".join(digests)), size, True, marker, has_image=has_image)
 
 
 def tool_block(tool: Json, name: object, markable: bool = True) -> Block:

@@ -40,7 +40,7 @@ class ChatCompletions(Format):
         # Gateways such as LiteLLM take a marker on the message, and mean its last part.
         if found and (marker := blocks.marker_of(message)):
             found[-1] = replace(found[-1], marker=marker)
-        return segment(role, found, blocks.digest_of(blocks.fields(message, "content", "tool_calls")))
+        return segment(role, found, blocks.header(message, "content", "tool_calls"))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
         names = ("response_format", "reasoning_effort", "reasoning", "verbosity", "functions")

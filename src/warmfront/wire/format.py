@@ -1,10 +1,8 @@
 """What every API format offers, and the part of it that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 from typing import Any, ClassVar
 
 from msgspec import MsgspecError
@@ -64,7 +62,7 @@ class Format(ABC):
         return None
 
     def decode(self, data: bytes) -> Json:
-        """A body for these methods and for msgspec's encoder, in which no message is decoded before its use."""
+        """A body for these methods and msgspec's encoder, in which no message is decoded before its use."""
         return decode_except(data, self.messages_field)
 
     def _held_messages(self, body: Json) -> list[Any]:
@@ -108,7 +106,7 @@ class Format(ABC):
 
     def messages(self, body: Json) -> list[Json]:
         messages = body[self.messages_field]
-        if not isinstance(messages, list | tuple):
+        if not isinstance(messages, (list, tuple)):
             raise TypeError("the messages are not a list")
         return list(messages)
 
@@ -142,26 +140,23 @@ class Format(ABC):
         undecoded = type(body.get(self.messages_field)) is Undecoded
         return {**body, self.messages_field: Undecoded(messages) if undecoded else messages}
 
-    def edit(self, body: Json, edits: Iterable[Edit]) -> Json:
+    def edit(self, body: Json, edits: Sequence[Edit]) -> Json:
         """Apply edits that are given in prompt order. A cut that would leave a blank text is skipped."""
-        for segment, group in groupby(edits, attrgetter("segment")):
-            parts = self.parts(body, segment)
-            in_segment = [(block, list(found)) for block, found in groupby(group, attrgetter("block"))]
-            for block, in_block in reversed(in_segment):
-                parts[block : block + 1] = self._edit_part(parts[block], in_block)
-            body = self.with_parts(body, segment, parts)
+        # From the back, so that a cut moves nothing that is still to be edited.
+        for edit in reversed(edits):
+            parts = self.parts(body, edit.segment)
+            part = parts[edit.block]
+            edited = self._cut(part, edit) if edit.offset else self._with_marker(part, edit)
+            parts[edit.block : edit.block + 1] = edited
+            body = self.with_parts(body, edit.segment, parts)
         return body
 
-    def _edit_part(self, part: Json, edits: list[Edit]) -> list[Json]:
-        pieces, done = [], 0
-        for edit in edits:
-            if edit.offset:
-                data = part["text"].encode()
-                piece, rest = data[: edit.offset - done].decode(), data[edit.offset - done :].decode()
-                if piece.strip() and rest.strip():
-                    pieces += self._with_marker(self.text_part(piece), edit)
-                    part, done = {**part, "text": rest}, edit.offset
-        return [*pieces, *([part] if edits[-1].offset else self._with_marker(part, edits[-1]))]
+    def _cut(self, part: Json, edit: Edit) -> list[Json]:
+        data = part["text"].encode()
+        piece, rest = data[: edit.offset].decode(), data[edit.offset :].decode()
+        if not (piece.strip() and rest.strip()):
+            return [part]
+        return [*self._with_marker(self.text_part(piece), edit), {**part, "text": rest}]
 
     def _with_marker(self, part: Json, edit: Edit) -> list[Json]:
         return [marked(part, edit.marker) if edit.marker else part]

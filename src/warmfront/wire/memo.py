@@ -1,7 +1,8 @@
 """Remembers how messages were read, so that a growing conversation costs only its new turns."""
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import compress, count, repeat
+from operator import not_
 from typing import Any, cast
 
 from msgspec.msgpack import Encoder
@@ -27,12 +28,10 @@ class SegmentMemo:
         """`seed` names the reader, since equal items can mean different things in different places."""
         digests = list(map(xxh3_64_intdigest, map(_encode, items), repeat(seed)))
         found = list(map(self._recent.get, digests))
-        if not all(found):
-            for index, known in enumerate(found):
-                if known is None:
-                    digest = digests[index]
-                    found[index] = known = self._older.get(digest) or reader(items[index])
-                    self._keep(digest, known)
+        for index in compress(count(), map(not_, found)):
+            digest = digests[index]
+            found[index] = segment = self._older.get(digest) or reader(items[index])
+            self._keep(digest, segment)
         return cast(list[Segment], found)
 
     def _keep(self, digest: int, segment: Segment) -> None:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from warmfront.cache.index import _shared as shared_atoms
+from warmfront.cache.index import shared_atoms
 from warmfront.engine.repair.lessons import LEARNING_WINDOW
 from warmfront.engine.repair.records import Records
 from warmfront.engine.repair.request import Request

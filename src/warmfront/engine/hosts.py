@@ -1,0 +1,62 @@
+"""What replies have shown about a host: that it refuses our additions, or which model stands behind a name."""
+
+import logging
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+from warmfront.engine.plan import Plan
+from warmfront.rules import Rulebook, Rules
+from warmfront.wire import Usage
+
+logger = logging.getLogger("warmfront")
+
+_STAND_ASIDE_SECONDS = 6 * 3_600
+_CAPACITY = 10_000
+
+Value = TypeVar("Value")
+_Key = tuple[str, str, str]
+
+
+class _Refusal(NamedTuple):
+    until: float
+    repaired: bool  # the refused request held repairs, which may have been the cause
+
+
+class Hosts:
+    """Per scope, host and model. Reading needs no lock."""
+
+    def __init__(self, rulebook: Rulebook) -> None:
+        self._rulebook = rulebook
+        self._refusals: dict[_Key, _Refusal] = {}
+        self._deployments: dict[_Key, Rules] = {}
+
+    def rules(self, plan: Plan, resolved: Rules) -> Rules:
+        return resolved if resolved.known else self._deployments.get(_key(plan), resolved)
+
+    def refuses(self, plan: Plan) -> bool:
+        refusal = self._refusals.get(_key(plan)) if self._refusals else None
+        return refusal is not None and refusal.until > plan.time
+
+    def refuses_repairs(self, plan: Plan) -> bool:
+        refusal = self._refusals.get(_key(plan))
+        return refusal is not None and refusal.repaired
+
+    def learn(self, plan: Plan, usage: Usage | None) -> None:
+        """From a request that was served."""
+        # Only the original's success shows that our additions, and not the request, were at fault.
+        if plan.refused and not plan.changed:
+            logger.warning("%s refused warmfront's additions, and gets none for now", _key(plan)[1])
+            refusal = _Refusal(plan.time + _STAND_ASIDE_SECONDS, bool(plan.refused.repairs))
+            _keep(self._refusals, _key(plan), refusal)
+        if usage and plan.rules and not plan.rules.known and plan.rules.provider == "azure":
+            _keep(self._deployments, _key(plan), self._rulebook.answering(plan.rules, usage.model))
+
+
+def _key(plan: Plan) -> _Key:
+    return plan.scope, urlsplit(plan.url).hostname or "", plan.asked.model if plan.asked else ""
+
+
+def _keep(known: dict[_Key, Value], key: _Key, value: Value) -> None:
+    if len(known) >= _CAPACITY:
+        del known[next(iter(known))]
+    known[key] = value
