@@ -52,7 +52,7 @@ class Meter:
         elif exchange.usage is None:
             totals.no_usage += 1
         if outline := exchange.outline:
-            self.partial += outline.partial
+            self.partial += outline.partial and not exchange.is_ping
             self.with_prompt += not outline.partial
             self.untimed += exchange.time is None
         if usage is None:

@@ -67,12 +67,11 @@ class _Thread:
         self.requests = self.tokens = 0
         self.usd: float | None = None
         self.steps: list[tuple[float | None, int, int, int, tuple[Site, ...]]] = []
-        self.lost: dict[tuple[tuple[Site, ...], bool], float] = {}
+        self.lost: dict[tuple[tuple[Site, ...], Site | None], float] = {}
 
     @property
     def rank(self) -> tuple[float, float, int]:
-        sure = sum([usd for (_, doubtful), usd in self.lost.items() if not doubtful])
-        return sure, self.usd or 0.0, self.tokens
+        return sum(self.lost.values()), self.usd or 0.0, self.tokens
 
 
 class Strips:
@@ -87,8 +86,8 @@ class Strips:
         if cost:
             thread.usd = (thread.usd or 0.0) + cost.input_usd
         for loss in found.losses:
-            if len(thread.lost) < _STEPS or (loss.sites, loss.doubtful) in thread.lost:
-                pot = loss.sites, loss.doubtful
+            if len(thread.lost) < _STEPS or (loss.sites, loss.doubt) in thread.lost:
+                pot = loss.sites, loss.doubt
                 thread.lost[pot] = thread.lost.get(pot, 0.0) + (loss.usd or 0.0)
         if thread.requests <= _STEPS:
             thread.steps.append((time, usage.read, usage.write, usage.fresh, _largest(found.losses)))
@@ -106,15 +105,15 @@ class Strips:
         ):
             steps = []
             for time, read, write, fresh, sites in thread.steps:
-                blamed = [names.named[site] for site in names.shares(sites, False)]
+                blamed = [names.named[site] for site in names.shares(sites, None)]
                 named = next((name for name in reversed(blamed) if (route, name.cause) in reported), None)
                 steps.append(
                     Step(time, read, write, fresh, named and named.cause, named.where if named else "")
                 )
             lost = sum(
                 usd * share
-                for (sites, doubtful), usd in thread.lost.items()
-                for site, share in names.shares(sites, doubtful).items()
+                for (sites, doubt), usd in thread.lost.items()
+                for site, share in names.shares(sites, doubt).items()
                 if (route, names.named[site].cause) in reported
             )
             strips.append(
@@ -128,4 +127,4 @@ class Strips:
 
 def _largest(losses: Sequence[Loss]) -> tuple[Site, ...]:
     real = [loss for loss in losses if loss.units > 0]
-    return max(real, key=lambda loss: (not loss.doubtful, loss.units)).sites if real else ()
+    return max(real, key=lambda loss: (not loss.doubt, loss.units)).sites if real else ()

@@ -16,6 +16,7 @@ from warmfront.audit.series import Periods, Strips
 from warmfront.rules import Rulebook
 
 HEALTHY, _POOR = 0.8, 0.4
+_FLAGS = " vLLM needs --enable-prompt-tokens-details for them, and SGLang --enable-cache-report."
 _LARGE = 2_000  # tokens in a prompt
 
 
@@ -108,38 +109,25 @@ def _route(name: str, meter: Meter, findings: list[Finding]) -> Route:
 
 def _notes(report: Report, meter: Meter, names: Names) -> Iterator[str]:
     if report.predicted:
-        yield (
-            f"{_calls(report.predicted)} had no usage. Their tokens and cost are the cache model's "
-            "prediction."
-        )
+        yield f"{_calls(report.predicted)} had no usage. Their tokens and cost are predicted."
     if report.no_cache_counts:
-        flags = sorted({rules.counts_flag for rules in meter.rules if rules.counts_flag})
-        hint = f" Start the server with {' or '.join(flags)} to get them." if flags else ""
-        yield (
-            f"{_calls(report.no_cache_counts)} came back with no cache counts, and are left out of "
-            f"the hit rate.{hint}"
-        )
+        flags = " or ".join(sorted({rules.counts_flag for rules in meter.rules if rules.counts_flag}))
+        hint = f" Start the server with {flags}." if flags else _FLAGS if report.unpriced else ""
+        yield f"{_calls(report.no_cache_counts)} had no cache counts, and are not in the hit rate.{hint}"
     if report.unpriced and not all(rules.self_hosted for rules in meter.rules):
         yield (
-            f"{_calls(report.unpriced)} went to models of unknown price, and are in no dollar figure. "
-            "Add prices in a rules file."
+            f"{_calls(report.unpriced)} went to models of unknown price (self-hosted?), and are in no "
+            "dollar figure. A rules file can add prices."
         )
     if meter.untimed:
-        yield (
-            f"{_calls(meter.untimed)} had no time. They are taken in the log's order, with nothing expiring."
-        )
+        yield f"{_calls(meter.untimed)} had no time. They are taken in order, with nothing expiring."
     if meter.partial:
-        yield (
-            f"{_calls(meter.partial)} left part of the prompt on the server. They are metered, and "
-            "not compared."
-        )
-    if any(name.guessed for name in names.named.values()) and any(
-        f.grade == "likely" for f in report.findings
-    ):
-        yield (
-            "This log has fingerprints and no text, so some causes are told by shape alone. Log with "
-            "record=True to see what changed."
-        )
+        yield f"{_calls(meter.partial)} left part of the prompt on the server, and are only metered."
+    if guessed := sorted({rules.model for rules in meter.rules if rules.unverified and meter.with_prompt}):
+        yield f"How {', '.join(guessed[:3])} caches is not fully documented, so simulations are estimates."
+    unsure = {(site.route, name.cause) for site, name in names.named.items() if name.guessed}
+    if any((each.route, each.cause) in unsure and each.grade == "likely" for each in report.findings):
+        yield "With no text, causes are told by shape alone. Log with record=True to see what changed."
 
 
 def _calls(count: int) -> str:
@@ -156,7 +144,7 @@ def rows(exchanges: Iterable[Exchange], names: Names, rulebook: Rulebook) -> Ite
         shares = [
             (loss.units * share, (loss.usd or 0.0) * share, names.named[site].cause)
             for loss in found.losses
-            for site, share in names.shares(loss.sites, loss.doubtful).items()
+            for site, share in names.shares(loss.sites, loss.doubt).items()
         ]
         counted = usage is not None and usage.cache_reported
         yield CallRow(

@@ -142,6 +142,10 @@ _ADVICE: dict[tuple[str, str], Advice] = {
         "Otherwise give the provider the ids of these requests.",
         hopeless=True,
     ),
+    ("unexplained", "inactive"): Advice(
+        "The requests are marked, and the provider neither reads nor writes.",
+        "Check that no gateway or SDK on the way drops the markers, and that this host caches this model.",
+    ),
     ("unexplained", "untimed"): Advice(
         "The cache missed. The entry may have expired, but this log has no times.",
         "Log each request's start time, and audit again.",
@@ -155,8 +159,7 @@ _ADVICE: dict[tuple[str, str], Advice] = {
 }
 
 
-def advise(named: Named, constant: bool = True) -> Advice:
-    """`constant` says that the fault shows in most calls."""
+def advise(named: Named) -> Advice:
     evidence = named.evidence
     if named.cause == "expired":
         return _expired(evidence)
@@ -174,14 +177,14 @@ def advise(named: Named, constant: bool = True) -> Advice:
         )
     if named.cause == "misplaced-marker" and advice.switch == DEFAULTS:
         return _marker_move(advice, evidence)
-    if advice.switch == REPAIR and not _is_repairable(named, constant):
+    if advice.switch == REPAIR and not _is_repairable(named):
         return advice._replace(switch="")
     if advice.switch == DEFAULTS and not evidence.rules.marker_field and named.cause != "parallel-cold-start":
         return advice._replace(switch="")
     return advice
 
 
-def _is_repairable(named: Named, constant: bool) -> bool:
+def _is_repairable(named: Named) -> bool:
     """Repairs put tools and their keys in order, and move system lines that differ by call or by user."""
     change = named.evidence.change
     if change is None:
@@ -190,7 +193,7 @@ def _is_repairable(named: Named, constant: bool) -> bool:
         return named.cause in ("tool-order", "serialization")
     inside_a_line = change.is_long_line and named.alike > 0.5
     movable = change.new.segment < named.evidence.head and not inside_a_line
-    return movable and named.cause != "serialization" and (constant or named.cause == "personalization")
+    return movable and named.cause != "serialization" and named.constant
 
 
 def _marker_move(advice: Advice, evidence: Evidence) -> Advice:
@@ -215,9 +218,11 @@ def _expired(evidence: Evidence) -> Advice:
     summary = "The prefix was intact, but no call had renewed its entry within the lifetime."
     if gap > evidence.lifetime:
         summary = f"An entry lasts {duration(evidence.lifetime)}, and calls start {duration(gap)} apart."
+    if rules.cache_objects:
+        return Advice(summary, "Store the shared prefix as a cache object.", "cache_objects=True")
     longer = next((life.name for life in rules.lifetimes if life.seconds > max(gap, evidence.lifetime)), "")
     pings = rules.ping_tokens is not None and gap < _PINGED * rules.lifetimes[-1].seconds
-    switch = KEEP_ALIVE if pings else OVERRIDE if longer else ""
+    switch = KEEP_ALIVE if pings else "" if not longer else DEFAULTS if rules.lifetime_field else OVERRIDE
     return Advice(summary, against_expiry(longer, pings), switch if evidence.head else "")
 
 

@@ -9,7 +9,7 @@ from warmfront.audit.diagnosis.changes import Change, Difference
 from warmfront.audit.diagnosis.lineage import Kin
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Tab
 from warmfront.audit.report import Cause
-from warmfront.cache import Outcome
+from warmfront.cache import Entry, Outcome
 from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
 
 _SLACK = NOTICEABLE * BYTES_PER_TOKEN
@@ -32,20 +32,21 @@ class Blame:
         """The cache model expected a read that the provider did not report."""
         call, position = self._call, self._outcome.read_position
         earlier = next((m.value for m in self._kin.matches if m.end >= position), call)
-        cause: Cause = "unexplained"
         being_written = 0.95 * earlier.read <= call.read and earlier.read < 0.95 * self._outcome.read
-        if (
-            self._timed
-            and being_written
-            and call.time - earlier.cold_since <= (_LAG if self._kin.follows else _BURST)
-            and earlier is not call
-        ):
-            cause, call.cold_since = "parallel-cold-start", earlier.cold_since
-        self._tab.charge(
-            (Site(call.route, cause, "" if self._timed else "untimed"),),
-            self._outcome.read,
-            self._evidence(earlier, position),
-        )
+        soon = call.time - earlier.cold_since <= (_LAG if self._kin.follows else _BURST)
+        site = self._site("unexplained", earlier)
+        if self._timed and being_written and soon and earlier is not call and not site.detail:
+            site, call.cold_since = Site(call.route, "parallel-cold-start"), earlier.cold_since
+        self._tab.charge((site,), self._outcome.read, self._evidence(earlier, position))
+
+    def _site(self, cause: Cause, earlier: Call) -> Site:
+        call = self._call
+        if cause == "expired":
+            return expiry(call, earlier)
+        if cause != "unexplained":
+            return Site(call.route, cause)
+        idle = call.rules.style == "markers" and not call.read + call.write + earlier.read + earlier.write
+        return Site(call.route, cause, "inactive" if idle else "" if self._timed else "untimed")
 
     def shortfall(self, found: Difference | None) -> None:
         kin, prefix = self._kin, self._prefix
@@ -54,7 +55,7 @@ class Blame:
         if not found or not changes or not kin.relative:
             self._intact(min(exact, found.reusable) if found and kin.follows else exact, None)
             return
-        first = changes[0]
+        first, self._call.changed = changes[0], kin.follows
         doubted = sum([change.size for change in changes if change.is_long_line])
         sites = [site_of(self._call.route, change, found, kin.follows) for change in changes]
         if found.compacted:
@@ -75,7 +76,7 @@ class Blame:
         """Charge the exact prefix up to `size`. If `change` ends it, it is to blame for a lost marker."""
         if size < self._hit_size + _SLACK:
             return
-        call, prefix, kin = self._call, self._prefix, self._kin
+        prefix, kin = self._prefix, self._kin
         stretches: list[tuple[Call, int, int]] = []
         for match in kin.matches:
             if match.end > self._outcome.read_position and prefix.size_at(match.start) < size:
@@ -90,17 +91,15 @@ class Blame:
                 tokens = self._tokens(min(end, prefix.size_at(reached)))
                 if tokens - self._tab.done < self._noise(tokens):
                     continue
-                sites = tuple(
-                    [expiry(call, earlier) if c == "expired" else Site(call.route, c) for c in causes]
-                )
+                sites = tuple([self._site(cause, earlier) for cause in causes])
                 evidence = self._evidence(earlier, reached, tokens)
                 stranded = causes in (("misplaced-marker",), ("below-minimum",))
                 if change and (stranded or not (causes or change[0].trailing)):
                     sites, evidence = (change[0],), change[1]._replace(place=evidence.place)
                 if causes == ("misplaced-marker",):
                     self.marker_site = sites[0]
-                self._tab.charge(sites, tokens, evidence, earlier)
-                earlier.reused = max(earlier.reused, int(tokens))
+                if sites:
+                    self._tab.charge(sites, tokens, evidence, earlier)
 
     def _obstacles(self, earlier: Call, position: int) -> list[tuple[tuple[Cause, ...], int]]:
         """Why what `earlier` sent, up to `position`, was not read; as far as each reason goes."""
@@ -113,42 +112,40 @@ class Blame:
                 return [(("below-minimum",) if 2 * tokens > rules.minimum and not old else (), position)]
             unready = any(entry.ready_at > call.time for entry in earlier.entries)
             return [(old or (("parallel-cold-start",) if unready else ()), position)]
+        if call.read and not call.last_mark:
+            return []  # this host caches without markers too
         within = [e for e in earlier.entries if self._outcome.read_position < e.position <= position]
         entry = max(within, key=lambda entry: entry.position, default=None)
-        found: list[tuple[tuple[Cause, ...], int]] = []
-        if entry is None:
-            pass
-        elif entry.tokens < rules.minimum:
-            if short:
-                return [(() if old else ("below-minimum",), entry.position)]
-        elif not entry.live(call.time):
-            lapsed = call.time - earlier.time > entry.lifetime or entry.base is not None
-            found.append((("expired" if lapsed else "unexplained",), entry.position))
-        elif entry.ready_at > call.time:
-            found.append((("parallel-cold-start",), entry.position))
-        else:
-            found.append((("lookback" if call.last_mark >= entry.position else "unmarked",), entry.position))
         if short:
-            return [*found, ((), position)]
-        if (
-            self._kin.follows
-            and self._kin.outline is None
-            and earlier.messages > call.messages - 1
-            and not found
-        ):
-            # A branch: the call that ended here came long before the conversation's latest.
-            return [(("expired" if earlier.last_mark else "unmarked",), position)]
+            return [(("below-minimum",), entry.position)] if entry and not old else [((), position)]
+        branches = self._kin.follows and self._kin.outline is None and earlier.messages >= call.messages
+        if entry and entry.tokens >= rules.minimum:
+            found = [((self._obstacle(entry, earlier),), entry.position)]
+        elif branches and earlier.last_mark:
+            # The call that ended here came long before its conversation's latest.
+            return [(("expired",), position)]
+        else:
+            found = []
         return [
             *found,
             (("misplaced-marker" if earlier.last_mark > position else "unmarked", *old), position),
         ]
+
+    def _obstacle(self, entry: Entry, earlier: Call) -> Cause:
+        call = self._call
+        if not entry.live(call.time):
+            return "expired" if call.time - earlier.time > entry.lifetime or entry.base else "unexplained"
+        if entry.ready_at > call.time:
+            return "parallel-cold-start"
+        return "lookback" if call.last_mark >= entry.position else "unmarked"
 
     def _behind(self, changes: list[Change], sites: list[Site], found: Difference, earlier: Call) -> None:
         call, tab = self._call, self._tab
         doubted = sum([change.size for change in changes if change.is_long_line])
         if self._tokens(found.reusable + doubted) < call.rules.minimum:
             return
-        unmarked = call.rules.style == "markers" and not earlier.last_mark
+        # The engine leaves unmarked what would not be read, and marks it once it would.
+        unmarked = call.rules.style == "markers" and not earlier.last_mark and not call.managed
         blockers: tuple[Site, ...] = (Site(call.route, "unmarked"),) if unmarked else ()
         lapsed = (expiry(call, earlier),) if self._expired(earlier) else ()
         # Without the changes, the route's other conversations would have kept the head warm.
@@ -169,7 +166,8 @@ class Blame:
             if exclusive:
                 break
             if change.is_long_line:
-                tab.doubt(blockers if warm else lapsed + blockers, change.size * self._density, evidence)
+                sure = blockers if warm else lapsed + blockers
+                call.doubts.append(tab.doubt(sure, change.size * self._density, evidence))
             elif len(tab.losses) == charged:
                 tab.credit(blockers, 0, evidence)  # it has no stretch of its own, but needs its evidence
             if change.cause in ("sliding-window", "history-edited") and change.detail != "latest":
@@ -209,7 +207,7 @@ class Blame:
             earlier.source, call.source, outline.format, call.rules, change, place, outline.head,
             self._prefix.segments[index].role if 0 <= index < len(self._prefix.segments) else "",
             call.time - earlier.time, earlier.lifetime, int(tokens or self._outcome.read), call.read,
-            earlier.rules.model, outline.may_think,
+            earlier.rules.model, outline.may_think, earlier.changed,
         )  # fmt: skip
 
     def credit(self) -> None:

@@ -14,9 +14,10 @@ class Call:
     """Counts are in tokens. Only the latest call of a conversation keeps its outline."""
 
     __slots__ = (
-        "__weakref__", "anchors", "cold_since", "continued", "conversation", "dropped", "entries",
-        "first_read", "last_mark", "lifetime", "messages", "opening", "outline", "prompt", "reach", "read",
-        "reused", "route", "route_idle", "rules", "source", "time", "turn", "unread", "write",
+        "__weakref__", "anchors", "changed", "cold_since", "continued", "conversation", "doubts", "dropped",
+        "entries", "first_read", "last_mark", "lifetime", "managed", "messages", "opening", "outline",
+        "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source", "time", "turn",
+        "unread", "write",
     )  # fmt: skip
 
     def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
@@ -25,9 +26,11 @@ class Call:
         self.route = exchange.route
         self.conversation = exchange.conversation
         self.route_idle = 0.0  # seconds since its route's last call
+        self.managed = exchange.kind == "warmfront"  # the engine has decided what to mark
         self.turn = 0  # how many calls of its conversation came before it
         self.messages = 0
         self.opening = 0  # the position at which its conversation's first call ended
+        self.changed = False  # it did more than append to its conversation
         self.continued = False
         self.anchors: tuple[int, ...] = ()
         self.entries: list[Entry] = []  # those that it read, renewed or wrote
@@ -37,6 +40,7 @@ class Call:
         self.first_read = 0  # of its conversation, which shows what others keep warm
         self.reach = 0  # what it could have read
         self.reused = 0  # the most of it that a later call could have read
+        self.doubts: list[Loss] = []  # its changed long lines
         self.dropped: Dropped | None = None
         self.cold_since = time  # when the first of a burst of calls found its prefix cold
         self.unread: Loss | None = None  # the premium on each written token, if none is ever read
@@ -75,6 +79,7 @@ class Evidence(NamedTuple):
     read: int = 0
     was: str = ""  # the earlier call's model
     may_think: bool = False
+    again: bool = False  # the earlier call had changed too
 
 
 class Dropped(NamedTuple):
@@ -94,4 +99,8 @@ class Loss(NamedTuple):
     usd: float | None
     evidence: Evidence  # for the last of the sites
     confirmed: bool = False
-    doubtful: bool = False  # a changed long line: it counts only as far as it is the old line
+    doubt: Site | None = None  # a changed long line: the loss counts as far as that is the old line
+
+    def times(self, tokens: float) -> "Loss":
+        usd = None if self.usd is None else self.usd * tokens
+        return self._replace(tokens=self.tokens * tokens, units=self.units * tokens, usd=usd)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from warmfront.audit.diagnosis.lines import SHORT, Lines, Place, differing_runs
+from warmfront.audit.diagnosis.lines import SHORT, Lines, Place, Run, differing_runs
 from warmfront.audit.report import Cause
 from warmfront.rules.model import Rules
 from warmfront.wire.outline import ATOM, FIRST_MESSAGE, SYSTEM, TOOLS, Block, Outline, Segment
@@ -30,6 +30,7 @@ class Change(Struct, frozen=True, kw_only=True, gc=False):
     old_size: int = 0
     size: int = 0  # of the content that has no counterpart in the earlier request
     is_long_line: bool = False  # fingerprints cannot tell how much of it has changed
+    same_end: bool = False  # a long line starts or ends as it did
     alike: float = 0.0  # a guess at how much of a long line is old text
     digits: bool = False  # a short line in which only digits changed
     detail: str = ""  # a setting's name, or what happened: "added", "removed", "moved"
@@ -158,6 +159,9 @@ def _lines(found: Difference, old: Placed, new: Placed, cause: Cause) -> None:
         detail = "moved" if moved and not run.size and run.old and run.new else ""
         if now and now.kind == "attribution":
             detail = "attribution"
+        longest = max(after.sizes[run.new.start : run.new.stop], default=0)
+        long_line = longest > max(SHORT, run.size // 2) and now is not None and now.kind == "text"
+        same_end = long_line and _same_end(before, after, run)
         shared_line = run.new.start - 1 - sum(other.new.stop == run.new.start for other in runs[:number])
         found.changes.append(
             Change(
@@ -169,15 +173,13 @@ def _lines(found: Difference, old: Placed, new: Placed, cause: Cause) -> None:
                 new_stop=after.place(max(run.new.start, run.new.stop - 1)),
                 old_size=old_size,
                 size=run.size,
-                is_long_line=run.size > SHORT
-                and len(run.new) == 1
-                and now is not None
-                and now.kind == "text",
-                alike=_alike(was, now, old_size, run.size) if len(run.new) == 1 else 0.0,
+                is_long_line=long_line,
+                same_end=same_end,
+                alike=float(same_end and abs(run.size - old_size) <= SHORT),
                 digits=old_size == run.size <= _FIELD
                 and _same_but_digits(was, now, after.place(run.new.start)),
                 detail=detail,
-                spot=_spot(after, run.new.start, shared_line, detail),
+                spot=(_spot(after, run.new.start, shared_line, detail), bool(run.old), bool(run.new)),
             )
         )
     found.reusable += sum(after.sizes) - sum([run.size for run in runs])
@@ -190,12 +192,16 @@ def _spot(lines: Lines, index: int, shared_line: int, detail: str) -> object:
     return lines.keys[shared_line], index - shared_line
 
 
-def _alike(old: Block | None, new: Block | None, old_size: int, size: int) -> float:
-    """One long line whose ends and length have barely changed is mostly the same line."""
-    if not old or not new or not new.likeness or size <= SHORT or abs(size - old_size) > SHORT:
-        return 0.0
-    ends_match = old.likeness[:ATOM] == new.likeness[:ATOM] or old.likeness[ATOM:] == new.likeness[ATOM:]
-    return float(ends_match and not new.lines)
+def _same_end(old: Lines, new: Lines, run: Run) -> bool:
+    """Whether the changed lines reach an end of a system text, and that end is still the same."""
+    was, now = old.block(run.old.start), new.block(run.new.start)
+    if not was or not now or not now.likeness:
+        return False
+    opens, closes = new.place(run.new.start).line == 0, new.place(run.new.stop - 1).line == len(now.line_ends)
+    long_first, long_last = (new.sizes[index] > SHORT for index in (run.new.start, run.new.stop - 1))
+    return (opens and long_first and was.likeness[:ATOM] == now.likeness[:ATOM]) or (
+        closes and long_last and was.likeness[ATOM:] == now.likeness[ATOM:]
+    )
 
 
 def _same_but_digits(old: Block | None, new: Block | None, place: Place) -> bool:

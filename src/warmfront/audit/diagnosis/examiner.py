@@ -9,17 +9,18 @@ from warmfront.audit.diagnosis.call import Call, Loss
 from warmfront.audit.diagnosis.changes import Difference, difference
 from warmfront.audit.diagnosis.counters import Counters
 from warmfront.audit.diagnosis.lineage import Kin, Lineage
+from warmfront.audit.diagnosis.lines import SHORT
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Rates, Tab
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Prediction
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
 from warmfront.engine.routes import Routes
-from warmfront.rules import Rulebook
-from warmfront.wire.outline import Outline
+from warmfront.rules import Rulebook, Rules
+from warmfront.wire.outline import SYSTEM, Outline
 from warmfront.wire.usage import Usage
 
 _FIRST_TOKEN = 0.5  # seconds, assumed where a log has neither that time nor usage to go by
-_SAME_TEMPLATE = 0.7
+_CHANGEABLE = 0.7  # of a system prompt
 
 
 class Assessment(NamedTuple):
@@ -30,6 +31,7 @@ class Assessment(NamedTuple):
     earlier: Call | None = None  # the call that it continues
     kin: Kin | None = None
     difference: Difference | None = None  # from its relative
+    familiar: bool = False  # an earlier call had the very same head
 
 
 class Clock:
@@ -49,7 +51,9 @@ class Clock:
 
 
 class Examiner:
-    def __init__(self, rulebook: Rulebook, on_unread: Callable[[Loss], None] = lambda loss: None) -> None:
+    def __init__(
+        self, rulebook: Rulebook, on_unread: Callable[[list[Loss]], None] = lambda losses: None
+    ) -> None:
         self.prediction = Prediction()
         self._rulebook, self._on_unread = rulebook, on_unread
         self._model, self._counters, self._routes = CacheModel(32_000_000), Counters(), Routes()
@@ -61,9 +65,7 @@ class Examiner:
 
     def examine(self, exchange: Exchange) -> Assessment:
         now = self._clock.at(exchange)
-        rules = self._rulebook.resolve(
-            exchange.url, exchange.format, exchange.model, exchange.provider or None
-        )
+        rules = rules_for(exchange, self._rulebook)
         call, outline, usage = Call(exchange, rules, now), exchange.outline, exchange.usage
         if outline and not outline.partial and exchange.succeeded:
             return self._with_prompt(exchange, call, outline)
@@ -113,7 +115,10 @@ class Examiner:
         if reported:
             self._model.settle(outcome, reported)
         earlier = kin.relative if kin.follows else None
-        return Assessment(call, exchange.usage or usage, exchange.usage is None, losses, earlier, kin, found)
+        familiar = kin.end >= prefix.segment_end(outline.head - 1)
+        return Assessment(
+            call, exchange.usage or usage, exchange.usage is None, losses, earlier, kin, found, familiar
+        )
 
     def _serve(self, exchange: Exchange, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
         placement = logged_placement(exchange, prefix)
@@ -141,14 +146,8 @@ class Examiner:
             self._conversations += 1
             call.conversation = f"#{self._conversations}"
         if not call.route:
-            head = prefix.size_at(prefix.segment_end(prefix.outline.head - 1))
-            edited = found is not None and any(
-                change.new.segment < prefix.outline.head for change in found.changes
-            )
-            if relative and found and edited and found.reusable >= _SAME_TEMPLATE * head:
-                call.route = relative.route
-            else:
-                call.route = self._routes.name(prefix.outline, scope)
+            alike = relative is not None and found is not None and _same_template(prefix.outline, found)
+            call.route = relative.route if relative and alike else self._routes.name(prefix.outline, scope)
 
     def _check(self, exchange: Exchange, outcome: Outcome, usage: Usage) -> bool:
         """Score the prediction. True if the provider clearly read less than was expected."""
@@ -185,7 +184,11 @@ class Examiner:
             for match in kin.matches:
                 shared = outcome.prefix.size_at(match.end) * call.prompt // max(outcome.prefix.size, 1)
                 match.value.reused = max(match.value.reused, shared)
-            if call.write:
+            # Writes at the engine's own markers are how it learns that nothing recurs.
+            asked = exchange.original
+            if call.write and (
+                asked is None or outcome.prefix.rules.style == "breakpoints" or _is_marked(asked)
+            ):
                 blame.unread()
         return tuple(tab.losses)
 
@@ -195,15 +198,31 @@ class Examiner:
 
     def _retire(self, call: Call) -> None:
         tokens = call.read + call.write - max(call.reach, call.reused)
-        if (
-            (each := call.unread)
-            and not call.continued
-            and not self._partial
-            and tokens > 0
-            and each.units > 0
-        ):
-            usd = None if each.usd is None else each.usd * tokens
-            self._on_unread(each._replace(tokens=tokens, units=each.units * tokens, usd=usd))
+        each = call.unread
+        if each is None or call.continued or self._partial or tokens <= 0 or each.units <= 0:
+            return
+        # What a long line has in common with an earlier one has been charged in full already.
+        charged = [each.times(-min(loss.tokens, tokens))._replace(doubt=loss.doubt) for loss in call.doubts]
+        self._on_unread([each.times(tokens), *charged])
+
+
+def rules_for(exchange: Exchange, rulebook: Rulebook) -> Rules:
+    """A deployment's name says nothing of its model, which the reply may name."""
+    rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
+    return rulebook.answering(rules, exchange.usage.model) if exchange.usage else rules
+
+
+def _same_template(outline: Outline, found: Difference) -> bool:
+    """Whether a head is still mostly the old one."""
+    changes = [change for change in found.changes if change.new.segment < outline.head]
+    system = sum([each.size for each in outline.segments[SYSTEM : outline.head]])
+    new = sum([change.size for change in changes if not change.same_end])
+    has_tools = any(change.cause == "tools-changed" for change in changes)
+    return new <= _CHANGEABLE * system and (system > SHORT or not has_tools)
+
+
+def _is_marked(outline: Outline) -> bool:
+    return outline.tail_marker is not None or any(each.marked for each in outline.segments)
 
 
 def _compared(exchange: Exchange, sent: Outline) -> Outline:

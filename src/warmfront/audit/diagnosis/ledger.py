@@ -15,7 +15,8 @@ from warmfront.wire import Json
 Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]
 
 _MAX_POTS = 20_000
-_QUOTED_SITES, _SAMPLES = 50, 3
+_QUOTED_SITES = 30
+_SAMPLED = (1, 3, 10, 40, 200)  # the occurrences of a site whose text is looked at; the first may be unusual
 # A change within a conversation is a fault however rare. Some expiry, a few cold starts and some
 # difference between conversations belong to healthy traffic, and count only as a share of the bill.
 _SHARE, _SHARE_BY_CHANCE, _SHARE_UNREAD = 0.01, 0.05, 0.10
@@ -37,11 +38,17 @@ class Traffic(Struct):
 
     units: float = 0.0  # the bill, in tokens at the ordinary input price
     openings: int = 0
+    familiar: int = 0  # openings whose head had been sent before
     follow_ups: int = 0
 
     @property
     def one_offs(self) -> bool:
         return 2 * self.follow_ups < self.openings
+
+    @property
+    def ever_new(self) -> bool:
+        """Each call has a head of its own, as against each user."""
+        return self.one_offs and 20 * self.familiar <= self.openings
 
 
 class Pot(Struct):
@@ -67,7 +74,7 @@ class Names:
         self.named, self._excused = named, excused
 
     def shares(
-        self, sites: Sequence[Site], doubtful: bool, alone: Iterable[Cause] | None = None
+        self, sites: Sequence[Site], doubt: Site | None, alone: Iterable[Cause] | None = None
     ) -> dict[Site, float]:
         """Causes that would each have cost the whole stretch bear equal parts of it."""
         if self._excused.intersection(sites):
@@ -76,36 +83,43 @@ class Names:
         # With an expired entry nothing else mattered, unless a fault would otherwise go unseen.
         if "expired" in by_cause and (alone is None or set(by_cause) - {"expired"} <= set(alone)):
             by_cause = {"expired": by_cause["expired"]}
-        weight = self.named[sites[-1]].alike if doubtful and sites[-1] in self.named else float(not doubtful)
+        weight = 1.0 if doubt is None else self.named[doubt].alike if doubt in self.named else 0.0
         return {site: weight / len(by_cause) for site in by_cause.values()} if weight else {}
 
 
 class Ledger:
     def __init__(self) -> None:
-        self._pots: dict[tuple[tuple[Site, ...], bool], Pot] = {}
+        self._pots: dict[tuple[tuple[Site, ...], Site | None], Pot] = {}
         self._calls: Counter[frozenset[Site]] = Counter()
         self._samples: dict[Site, list[Evidence]] = {}
+        self._seen: Counter[Site] = Counter()
 
-    def add_unread(self, loss: Loss) -> None:
+    def add_unread(self, losses: Sequence[Loss]) -> None:
         """A call's premium, known only later. With a misplaced marker, the call has been counted already."""
-        self.add([loss], calls=int(loss.sites[0].cause == "unread-writes"))
+        self.add(losses, calls=int(losses[0].sites[0].cause == "unread-writes"))
 
     def add(self, losses: Sequence[Loss], calls: int = 1) -> None:
         """The losses of one call."""
         involved: set[Site] = set()
         for loss in losses:
-            sites = loss.sites
-            if len(self._pots) >= _MAX_POTS and (sites, loss.doubtful) not in self._pots:
+            sites, doubt = loss.sites, loss.doubt
+            if len(self._pots) >= _MAX_POTS and (sites, doubt) not in self._pots:
                 sites = (sites[-1]._replace(spot=None),)
-            self._pots.setdefault((sites, loss.doubtful), Pot()).add(loss)
-            involved.update(sites if loss.units >= 0 else ())
+                doubt = doubt and doubt._replace(spot=None)
+            self._pots.setdefault((sites, doubt), Pot()).add(loss)
             for site in sites:
-                # A site that is not the last has given its own evidence already, unless it is no change.
-                samples = self._samples.setdefault(site, [])
-                if len(samples) < _SAMPLES and not (samples and samples[-1].later == loss.evidence.later):
-                    own = site is sites[-1]
-                    samples.append(loss.evidence if own else loss.evidence._replace(change=None))
-        self._calls[frozenset(involved) if len(self._calls) < _MAX_POTS else frozenset(sites)] += calls
+                if site not in self._samples or (loss.units >= 0 and site not in involved):
+                    # A change has come last in a loss of its own before it shares one.
+                    self._sample(
+                        site, loss.evidence if site is sites[-1] else loss.evidence._replace(change=None)
+                    )
+            involved.update(sites if loss.units >= 0 else ())
+        self._calls[frozenset(involved if len(self._calls) < _MAX_POTS else sites)] += calls
+
+    def _sample(self, site: Site, evidence: Evidence) -> None:
+        self._seen[site] += 1
+        if self._seen[site] in _SAMPLED:
+            self._samples.setdefault(site, []).append(evidence)
 
     def name(self, bodies: Bodies, traffic: Mapping[str, Traffic]) -> Names:
         weights: dict[Site, float] = defaultdict(float)
@@ -128,7 +142,7 @@ class Ledger:
         for site in ranked:
             leader = leaders[site._replace(spot=None)]
             if site in quoted or leader is site or not self._samples[site][0].change:
-                named[site] = name_site(site, self._samples[site], found, traffic[site.route].one_offs)
+                named[site] = name_site(site, self._samples[site], found, traffic[site.route].ever_new)
             else:
                 named[site] = named[leader]
         # A line that changes within conversations differs between them too, for the same reason.
@@ -152,14 +166,12 @@ class Ledger:
     def findings(self, names: Names, traffic: Mapping[str, Traffic]) -> tuple[list[Finding], float]:
         """The findings, largest first, and the dollars of the losses that are too small to be one."""
         alone: dict[str, set[Cause]] = defaultdict(set)
-        for sites, doubtful in self._pots:
+        for sites, doubt in self._pots:
             if all(site.cause != "expired" for site in sites):
-                alone[sites[0].route].update(
-                    names.named[site].cause for site in names.shares(sites, doubtful)
-                )
+                alone[sites[0].route].update(names.named[site].cause for site in names.shares(sites, doubt))
         by_site: dict[Site, Pot] = defaultdict(Pot)
-        for (sites, doubtful), pot in self._pots.items():
-            for site, share in names.shares(sites, doubtful, alone[sites[0].route]).items():
+        for (sites, doubt), pot in self._pots.items():
+            for site, share in names.shares(sites, doubt, alone[sites[0].route]).items():
                 by_site[site].add(pot, share)
         groups: dict[tuple[str, Cause], list[Site]] = defaultdict(list)
         for site in sorted(by_site, key=lambda site: by_site[site].units, reverse=True):
@@ -174,9 +186,9 @@ class Ledger:
             for site in members:
                 total.add(by_site[site])
             if _matters(cause, members, total, requests[route, cause], traffic[route]):
-                count, calls = requests[route, cause], traffic[route]
-                constant = 3 * count >= 2 * (calls.openings if members[0].across else calls.follow_ups)
-                finding = _finding(route, [names.named[site] for site in members], total, count, constant)
+                finding = _finding(
+                    route, [names.named[site] for site in members], total, requests[route, cause]
+                )
                 ranked.append((total.usd or 0.0, total.units, finding))
             else:
                 minor += max(0.0, total.usd or 0.0)
@@ -195,9 +207,9 @@ def _matters(cause: Cause, sites: list[Site], total: Pot, requests: int, traffic
     return total.units > 0 and total.units >= share * traffic.units
 
 
-def _finding(route: str, names: list[Named], total: Pot, requests: int, constant: bool) -> Finding:
+def _finding(route: str, names: list[Named], total: Pot, requests: int) -> Finding:
     named = next((name for name in names if name.was or name.now), names[0])
-    advice, evidence = advise(named, constant), named.evidence
+    advice, evidence = advise(named), named.evidence
     grade: Grade = "confirmed" if total.confirmed >= 0.8 * total.units and not named.guessed else "likely"
     return Finding(
         cause=named.cause,

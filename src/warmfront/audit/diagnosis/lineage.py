@@ -165,5 +165,5 @@ def _traits(outline: Outline) -> Iterator[tuple[object, int]]:
                 if block.likeness:
                     yield block.likeness[:ATOM], block.size // 4
                     yield block.likeness[ATOM:], block.size // 4
-                elif not block.lines:
-                    yield (segment.role, block.size // _NOTABLE), 1
+                elif block.size > _NOTABLE * len(block.line_ends):
+                    yield block.size.bit_length(), 1  # long lines have only their length to go by

@@ -39,20 +39,22 @@ class Named(NamedTuple):
     detail: str = ""  # what kind of case of the cause it is
     alike: float = 0.0  # how much of a changed long line is the old line
     guessed: bool = False  # the text would be needed to be sure of the cause
+    constant: bool = True  # it happens call after call
 
 
 def name_site(
-    site: Site, samples: Sequence[Evidence], bodies: Mapping[Source, Json], one_offs: bool
+    site: Site, samples: Sequence[Evidence], bodies: Mapping[Source, Json], ever_new: bool
 ) -> Named:
-    """`one_offs` says that most calls on the site's route stand alone, in no conversation."""
-    names = [_name(site, sample, bodies, one_offs) for sample in samples]
+    """`ever_new` says that the route's calls stand alone, and hardly any two have the same head."""
+    names = [_name(site, sample, bodies, ever_new) for sample in samples]
     names = [name for name in names if not name.guessed] or names
     cause = Counter(name.cause for name in names).most_common(1)[0][0]
     first = next(name for name in names if name.cause == cause)
-    return first._replace(alike=fmean(name.alike for name in names))
+    constant = site.across or any(sample.again for sample in samples)
+    return first._replace(alike=fmean(name.alike for name in names), constant=constant)
 
 
-def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], one_offs: bool) -> Named:
+def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], ever_new: bool) -> Named:
     change = evidence.change
     if change is None or site.cause not in (change.cause, "personalization"):
         return Named(
@@ -63,10 +65,10 @@ def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], one_off
     old, new = bodies.get(evidence.earlier), bodies.get(evidence.later)
     if old is not None and new is not None:
         try:
-            return _from_text(site, evidence, change, old, new, one_offs)
+            return _from_text(site, evidence, change, old, new, ever_new)
         except LookupError:
             pass  # the text is the caller's, and the fingerprints are of a request that was repaired
-    return _from_shape(site, evidence, change, one_offs)
+    return _from_shape(site, evidence, change, ever_new)
 
 
 def _models(site: Site, evidence: Evidence) -> dict[str, str]:
@@ -84,7 +86,7 @@ def _intact_place(site: Site, evidence: Evidence) -> str:
     return "up to the end of " + place_name(evidence, Place(segment, block, lines - 1), line=lines > 0)
 
 
-def _from_shape(site: Site, evidence: Evidence, change: Change, one_offs: bool) -> Named:
+def _from_shape(site: Site, evidence: Evidence, change: Change, ever_new: bool) -> Named:
     cause, where = change.cause, change_place(evidence, change)
     if (
         change.new.segment <= TOOLS
@@ -94,18 +96,18 @@ def _from_shape(site: Site, evidence: Evidence, change: Change, one_offs: bool) 
         return Named(cause, where, evidence, detail=change.detail, guessed=change.detail == "edited")
     in_head = change.new.segment < evidence.head
     replaced = min(change.size, 2 * change.old_size) >= _PASSAGES and not change.alike
-    if change.digits and (one_offs or not site.across):
+    if change.digits and (ever_new or not site.across):
         cause = "timestamp"
+    elif in_head and replaced and (ever_new or not site.across):
+        cause = "documents-in-system"
     elif site.trailing and not change.alike:
         cause = "misplaced-marker"
-    elif in_head and replaced and (one_offs or not site.across):
-        cause = "documents-in-system"
     elif site.across:
         cause = "personalization"
     return Named(cause, where, evidence, detail=change.detail, alike=change.alike, guessed=True)
 
 
-def _from_text(site: Site, evidence: Evidence, change: Change, old: Json, new: Json, one_offs: bool) -> Named:
+def _from_text(site: Site, evidence: Evidence, change: Change, old: Json, new: Json, ever_new: bool) -> Named:
     format = FORMATS[evidence.format]
     named = Named(change.cause, change_place(evidence, change), evidence, detail=change.detail)
     if TOOLS in (change.old.segment, change.new.segment):
@@ -128,13 +130,9 @@ def _from_text(site: Site, evidence: Evidence, change: Change, old: Json, new: J
     named = named._replace(was=was, now=now)
     if whole_message or change.detail == "attribution":
         return named
-    cause, detail = _cause(site, change, change.new.segment < evidence.head, before, after, one_offs)
-    alike = (
-        texts.shared_share(before.text, after.text)
-        if change.is_long_line and cause != "documents-in-system"
-        else 0.0
-    )
-    if cause == "misplaced-marker" and change.is_long_line:
+    cause, detail = _cause(site, change, change.new.segment < evidence.head, before, after, ever_new)
+    alike = texts.shared_share(before.text, after.text) if change.is_long_line else 0.0
+    if cause == "misplaced-marker" and alike > 0.5:
         detail = "inside a line"
     return named._replace(cause=cause, detail=detail or change.detail, alike=alike)
 
@@ -146,7 +144,7 @@ def _excerpts(before: Quote, after: Quote) -> tuple[str, str]:
 
 
 def _cause(
-    site: Site, change: Change, in_head: bool, old: Quote, new: Quote, one_offs: bool
+    site: Site, change: Change, in_head: bool, old: Quote, new: Quote, ever_new: bool
 ) -> tuple[Cause, str]:
     if how := texts.same_data(old.whole, new.whole) or texts.same_data(old.text, new.text):
         return "serialization", how
@@ -157,11 +155,11 @@ def _cause(
     was, now = texts.differing(old.text, new.text)
     lead, _ = texts.parting(old.text, new.text)
     context = (new.before + new.text[:lead])[-SHORT:]
-    unique = one_offs or not site.across
+    unique = ever_new or not site.across
     trailing = site.trailing and len(new.text) - lead - len(now) < 2 * SHORT
     if in_head and texts.shared_share(was, now) < 0.5 and min(len(was), len(now)) > 40:
         cued = texts.looks_retrieved(context + now) and len(now) > SHORT // 2
-        if cued or (min(len(now), 2 * len(was)) >= _PASSAGES and unique and not trailing):
+        if cued or (min(len(now), 2 * len(was)) >= _PASSAGES and unique):
             return "documents-in-system", ""
     if trailing:
         return "misplaced-marker", ""

@@ -52,15 +52,20 @@ class Tab:
         if earlier:
             unwritten = end - max(start, earlier.reach, earlier.read + earlier.write)
             units -= max(0.0, unwritten) * (self._rates.default_write - 1)
-        self._add(sites, end - start, units, evidence)
+        self.losses.append(self._loss(sites, end - start, units, evidence))
 
-    def doubt(self, sites: tuple[Site, ...], tokens: float, evidence: Evidence) -> None:
+    def doubt(self, sites: tuple[Site, ...], tokens: float, evidence: Evidence) -> Loss:
+        """Charge for a changed long line, which is the last of the sites."""
         price = self._write if self._usage.write >= tokens else 1.0
-        self._add(sites, tokens, tokens * (price - self._rates.read), evidence, doubtful=True)
+        loss = self._loss(sites, tokens, tokens * (price - self._rates.read), evidence)._replace(
+            doubt=sites[-1]
+        )
+        self.losses.append(loss)
+        return loss
 
     def credit(self, sites: tuple[Site, ...], tokens: float, evidence: Evidence) -> None:
         """Without the fault the prompt would be longer by this much, at the read price."""
-        self._add(sites, 0, -tokens * self._rates.read, evidence)
+        self.losses.append(self._loss(sites, 0, -tokens * self._rates.read, evidence))
 
     def premium(self, sites: tuple[Site, ...], evidence: Evidence) -> Loss:
         """What each written token costs beyond the ordinary price."""
@@ -70,14 +75,6 @@ class Tab:
         written = max(0.0, min(end, self._usage.read + self._usage.write) - start)
         return written * self._write + (end - start - written) - (end - start) * self._rates.read
 
-    def _add(
-        self, sites: tuple[Site, ...], tokens: float, units: float, evidence: Evidence, doubtful: bool = False
-    ) -> None:
-        if sites:
-            self.losses.append(self._loss(sites, tokens, units, evidence, doubtful))
-
-    def _loss(
-        self, sites: tuple[Site, ...], tokens: float, units: float, evidence: Evidence, doubtful: bool = False
-    ) -> Loss:
+    def _loss(self, sites: tuple[Site, ...], tokens: float, units: float, evidence: Evidence) -> Loss:
         usd = None if self._rates.usd is None else units * self._rates.usd
-        return Loss(sites, tokens, units, usd, evidence, self._confirmed, doubtful)
+        return Loss(sites, tokens, units, usd, evidence, self._confirmed)

@@ -41,7 +41,8 @@ _TIMES = re.compile(r"\0(?:[\s,.]*\0)*")
 _PASSAGE = re.compile(
     r"</?(?:doc|document|passage|source|context|chunk|excerpt|snippet|search_result|retriev)\w*[\s>]"
     r"|^\W{0,4}(?:doc|document|passage|source|chunk|excerpt|snippet|article|context)s?\b\W{0,3}(?:\d|:|$)"
-    r"|^\[\d+\]|\b(?:retrieved|search results|relevant (?:passages|documents|context|excerpts))\b"
+    r"|\b(?:context|documents|passages|sources):|^\[\d+\]"
+    r"|\b(?:retrieved|search results|relevant (?:passages|documents|context|excerpts))\b"
     r"|참고 ?문서|검색 ?결과|検索結果|参考(?:資料|资料|文档)|检索",
     re.IGNORECASE | re.MULTILINE,
 )

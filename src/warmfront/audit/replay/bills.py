@@ -8,7 +8,14 @@ from msgspec.structs import replace
 from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
 from warmfront.audit.diagnosis.call import Call
 from warmfront.audit.diagnosis.counters import Counters
-from warmfront.audit.diagnosis.examiner import Clock, Examiner, has_hidden_input, logged_placement, unready
+from warmfront.audit.diagnosis.examiner import (
+    Clock,
+    Examiner,
+    has_hidden_input,
+    logged_placement,
+    rules_for,
+    unready,
+)
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
 from warmfront.audit.replay.worlds import Logged, World
@@ -91,7 +98,12 @@ def _check_advice(finding: Finding, bills: dict[str, Bill]) -> None:
         key=saved.__getitem__,
         reverse=True,
     )
-    if finding.cause == "expired":
+    choices = any(name.startswith("lifetime:") for name in bills)
+    if (
+        finding.cause == "expired"
+        and finding.switch in ("", *_SWITCHES.values())
+        and (choices or "keep-alive" in bills)
+    ):
         lifetime = next(
             (name.removeprefix("lifetime:") for name in worthwhile if name.startswith("lifetime:")), ""
         )
@@ -129,7 +141,7 @@ def _replay(task: Task) -> list[Bill]:
     for exchange, route in zip(task.exchanges, learned.routes, strict=True):
         now, outline, usage = clock.at(exchange), exchange.outline, exchange.usage
         found = examiner.examine(exchange) if examiner else None
-        rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
+        rules = rules_for(exchange, rulebook)
         if outline is None or outline.partial or not exchange.succeeded or has_hidden_input(exchange):
             call = Call(exchange, rules, now)
             call.route = route
