@@ -3,7 +3,6 @@
 from collections import OrderedDict
 
 from warmfront.cache import Prefix, PrefixIndex
-from warmfront.engine.plan import Plan
 from warmfront.wire import Json, Marker
 from warmfront.wire.blocks import CACHE_CONTROL, marked
 from warmfront.wire.outline import BYTES_PER_TOKEN
@@ -19,22 +18,22 @@ class Lifetimes:
         self._seen: PrefixIndex[None] = PrefixIndex(memory, value_bytes=0)
         self._gains: OrderedDict[tuple[int, str], float] = OrderedDict()
 
-    def apply(self, plan: Plan, prefix: Prefix) -> Json:
-        """The body to send. The caller's own choice stands."""
-        rules, body = prefix.rules, plan.body
+    def apply(self, body: Json, prefix: Prefix, now: float, route: str) -> tuple[Json, str]:
+        """The body to send, and the reason for a change. The caller's own choice stands."""
+        rules = prefix.rules
         field = rules.lifetime_field
         if body.get(field) or prefix.outline.partial or prefix.size < rules.minimum * BYTES_PER_TOKEN:
-            return body
-        ttl = rules.lifetimes[-1].name if self._gain(prefix, plan.time, plan.route) > 0 else ""
-        if ttl:
-            plan.notes.append(
-                f"asked for {ttl}: this route's prefixes return after {rules.lifetimes[0].name}"
-            )
-        if field != CACHE_CONTROL:
-            return {**body, field: {"mode": "implicit", "ttl": ttl}} if ttl else body
-        # In this format the marker may be what turns caching on, and the short lifetime costs nothing.
-        plan.notes.append("added the top-level marker, the only kind that this host reads")
-        return marked(body, Marker(field, ttl))
+            return body, ""
+        short, long = rules.lifetimes[0], rules.lifetimes[-1]
+        if self._gain(prefix, now, route) > 0:
+            ttl, why = long.name, f"asked for {long.name}: this route's prefixes return after {short.name}"
+        elif field == CACHE_CONTROL:  # in this format the marker may be what turns caching on
+            ttl, why = "", "added the top-level marker, the only kind that this host reads"
+        else:
+            return body, ""
+        if field == CACHE_CONTROL:
+            return marked(body, Marker(field, ttl)), why
+        return {**body, field: {"mode": "implicit", "ttl": ttl}}, why
 
     def _gain(self, prefix: Prefix, now: float, route: str) -> float:
         rules, key = prefix.rules, (prefix.root, route)

@@ -78,7 +78,7 @@ class Rulebook:
 
     def answering(self, rules: Rules, model: str) -> Rules:
         """The rules of the model that a reply names, where the request named a deployment or a router."""
-        return self.named(rules, model) if model and not rules.known else rules
+        return self._named(rules, model) if model and not rules.known else rules
 
     def context_window(self, rules: Rules) -> int | None:
         return self._listing(rules).context_window
@@ -93,7 +93,7 @@ class Rulebook:
         when = datetime.fromtimestamp(min(max(period, 0), _LAST_PERIOD) * _PRICE_PERIOD, UTC)
         return self._listing(rules).ladder(when, tier)
 
-    def named(self, rules: Rules, model: str) -> Rules:
+    def _named(self, rules: Rules, model: str) -> Rules:
         """Another model's rules on the same host."""
         relayed = rules.provider == "gateway"
         url, provider = (rules.price_source, None) if relayed else ("", rules.provider)
@@ -103,6 +103,6 @@ class Rulebook:
         """The rules of the model that a reply names: behind a deployment, a router or a fallback."""
         if canonical(model) == rules.model or (not other_pass and self._listing(rules).is_own):
             return rules
-        answering = self.named(rules, model)
+        answering = self._named(rules, model)
         # A reply may spell the requested model in a way that no price list does.
         return answering if other_pass or self.prices(answering) else rules
