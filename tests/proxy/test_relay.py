@@ -286,3 +286,37 @@ async def test_a_websocket_that_the_caller_leaves_is_closed_upstream(polite):
             socket._response.close()
         await until(lambda: codes)
     assert codes == [4002 if polite else aiohttp.WSCloseCode.GOING_AWAY]
+
+
+@pytest.mark.parametrize(
+    ("version", "extra"),
+    [
+        (b"1.0", b""),
+        # Java's HTTP client offers HTTP/2 like this on every plain connection.
+        (b"1.1", b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"),
+        (b"1.1", b"X-Title: caf\xe9\r\nX-Warmfront-Route: caf\xe9\r\n"),
+        (b"1.1", "X-Title: 안녕\r\nAuthorization: Bearer ".encode() + b"t" * 20_000 + b"\r\n"),
+    ],
+    ids=range(4),
+)
+async def test_the_habits_of_other_languages_clients(version, extra, tmp_path):
+    provider, body = FakeProvider(), json.dumps(request()).encode()
+    head = b"POST /v1/messages HTTP/%s\r\nHost: localhost\r\nContent-Length: %d\r\n" % (version, len(body))
+    async with proxied(provider, log=tmp_path / "calls.jsonl") as proxy, asyncio.timeout(PATIENCE):
+        reader, writer = await asyncio.open_connection("127.0.0.1", URL(proxy.url).port)
+        writer.write(head + extra + b"\r\n" + body)
+        status = await reader.readline()
+        writer.close()
+        await writer.wait_closed()
+        assert (await proxy.get("/metrics"))[0] == 200
+    assert status.endswith(b" 200 OK\r\n")
+    assert (provider.calls[0].usage.write > 2000, proxy.interceptor.journal.dropped) == (True, 0)
+
+
+@pytest.mark.parametrize("status", [204, 304])
+async def test_a_reply_without_a_body(status):
+    async def respond(*_):
+        return web.Response(status=status)
+
+    async with proxied(Upstream(respond)) as proxy:
+        assert [await proxy.get("/v1/files") for _ in range(2)] == [(status, "")] * 2

@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import lzma
 
 import anthropic
+import msgspec
 import openai
 import pytest
 
 from tests.proxy.support import GPT, KEY, MANUAL, Upstream, logged, proxied, request
-from warmfront import strip
+from warmfront import Engine, strip
 from warmfront.testing import FakeProvider
+from warmfront.wire import detect_format
 
 QUESTIONS = [f"Where is order {number}?" for number in range(6)]
 
@@ -113,3 +116,33 @@ async def test_no_ping_is_sent_unasked_or_on_a_subscription(keep_alive, headers)
     provider = FakeProvider(now=1_800_000_000)
     async with proxied(provider, keep_alive=keep_alive, clock=provider.clock) as proxy:
         assert await idle_conversation(proxy, provider, headers) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"override": True, "keep_alive": True}])
+def test_leaving_messages_undecoded_changes_no_plan(shared, options):
+    eager, lazy, changed = Engine(**options), Engine(**options), 0
+    with lzma.open(shared / "recorded" / "cache-hits.jsonl.xz") as lines:
+        for now, row in enumerate(map(json.loads, lines)):
+            if format := detect_format(row["url"]):
+                body = format.decode(json.dumps(row["request"]).encode())
+                expected = eager.plan(row["url"], row["request"], now, row["scope"])
+                plan = lazy.plan(row["url"], body, now, row["scope"])
+                assert (json.loads(msgspec.json.encode(plan.body)), plan.notes) == (
+                    expected.body,
+                    expected.notes,
+                )
+                changed += plan.changed
+    assert changed > 20
+
+
+async def test_history_that_needs_no_marker_keeps_its_very_bytes():
+    turns = [
+        {"role": role, "content": f"é {n}"} for n, role in enumerate(["user", "assistant"] * 3 + ["user"])
+    ]
+    upstream = Upstream()
+    async with proxied(upstream) as proxy:
+        await proxy.call(request(messages=turns))
+    [received] = upstream.received
+    assert b"cache_control" in received.body
+    assert json.dumps(turns[1]).encode() in received.body
+    assert strip(json.loads(received.body)) == request(messages=turns)

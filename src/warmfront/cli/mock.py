@@ -17,10 +17,13 @@ def command(
     provider: serving.Provider = None,
     reply: Annotated[str, Option(metavar="TEXT", help="The answer where none is scripted.")] = "OK.",
     latency: Annotated[
-        float, Option(min=0, max=3600, metavar="SECONDS", help="The time until a reply starts.")
+        float, Option(callback=serving.not_negative, metavar="SECONDS", help="The time until a reply starts.")
     ] = 0.0,
     duration: Annotated[
-        float, Option(min=0, max=3600, metavar="SECONDS", help="The time from a reply's start to its end.")
+        float,
+        Option(
+            callback=serving.not_negative, metavar="SECONDS", help="The time from a reply's start to its end."
+        ),
     ] = 0.0,
     frozen: Annotated[bool, Option("--frozen", help="Stop the clock: only /_mock/advance moves it.")] = False,
 ) -> None:

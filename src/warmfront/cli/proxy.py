@@ -20,7 +20,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Where to log.", show_default="a file in the data folder")
     ] = None,
     log_size: Annotated[
-        float, Option(min=0.001, max=1e6, metavar="MB", help="Start a new log file at this size.")
+        float, Option(callback=serving.positive, metavar="MB", help="Start a new log file at this size.")
     ] = 64,
     keep_logs: Annotated[
         int | None,
@@ -29,10 +29,16 @@ def command(
     record: serving.Record = False,
     state: serving.State = None,
     timeout: Annotated[
-        float, Option(min=0.001, max=1e6, metavar="SECONDS", help="Give up on an upstream silent this long.")
+        float,
+        Option(callback=serving.positive, metavar="SECONDS", help="Give up on an upstream silent this long."),
     ] = DEFAULT_TIMEOUT,
     grace: Annotated[
-        float, Option(min=0, max=1e6, metavar="SECONDS", help="On stopping, wait this long for open calls.")
+        float,
+        Option(
+            callback=serving.not_negative,
+            metavar="SECONDS",
+            help="On stopping, wait this long for open calls.",
+        ),
     ] = DEFAULT_GRACE,
     observe_only: serving.ObserveOnly = False,
     repair: serving.Repair = False,

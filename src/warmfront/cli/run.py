@@ -15,7 +15,9 @@ _RUNS_KEPT = 100
 
 
 def command(
-    program: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
+    program: Annotated[
+        list[str], Argument(metavar="COMMAND", help="The command and its arguments, after --.")
+    ],
     upstream: serving.UpstreamOptions = None,
     provider: serving.Provider = None,
     log: Annotated[

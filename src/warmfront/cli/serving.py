@@ -1,6 +1,7 @@
 """What the commands that start a server have in common."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,6 +70,18 @@ Stable = Annotated[
 FanOut = Annotated[
     bool, Option(help="Hold parallel calls until the first has warmed their prefix.", rich_help_panel=_ENGINE)
 ]
+
+
+def not_negative(value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise typer.BadParameter("it must be a finite number, and not negative.")
+    return value
+
+
+def positive(value: float) -> float:
+    if not not_negative(value):
+        raise typer.BadParameter("it must be above zero.")
+    return value
 
 
 def open_interceptor(

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import ClientResponse, StreamReader, web
 from multidict import CIMultiDict
 
-from warmfront.clients.call import Call
+from warmfront.clients.call import UNDECODABLE, Call, decode
 from warmfront.clients.identity import public_url
 from warmfront.clients.interceptor import Interceptor
 from warmfront.clients.labels import ROUTE_HEADER
@@ -17,7 +17,7 @@ from warmfront.proxy.headers import end_to_end
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.replies import MeteredCopy, relay_reply
 from warmfront.proxy.websockets import relay_websocket
-from warmfront.wire import Json, detect_format
+from warmfront.wire import Format, Json, detect_format
 
 _MAX_ERROR_BYTES = 2**20
 # These describe the caller's bytes, and are wrong for any others.
@@ -38,8 +38,8 @@ class Relay:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            if request.method == "POST" and detect_format(public_url(url)):
-                return await self._intercept(request, url, headers)
+            if request.method == "POST" and (format := detect_format(public_url(url))):
+                return await self._intercept(request, url, headers, format)
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 self._metrics.passed_through("websocket")
                 return await relay_websocket(request, url, headers, self._forwarder)
@@ -57,11 +57,12 @@ class Relay:
             return await relay_reply(request, reply)
 
     async def _intercept(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str]
+        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], format: Format
     ) -> web.StreamResponse:
         # This list is the only lasting reference to the body: emptying it frees that before a long stream.
         content = await _read(request.content, MAX_BODY_BYTES)
-        call = self._begin(request, url, headers, content) if request.content.at_eof() else None
+        content[:] = [b"".join(content)]
+        call = self._begin(request, url, headers, format, content[0]) if request.content.at_eof() else None
         if call is None:
             self._metrics.passed_through("unreadable")
             return await self._pass_through(request, url, headers, content)
@@ -79,11 +80,13 @@ class Relay:
             call.close()
 
     def _begin(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], content: list[bytes]
+        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], format: Format, content: bytes
     ) -> Call | None:
-        content[:] = [b"".join(content)]
-        body = decompress(content[0], headers.get("Content-Encoding", ""))
-        if body is None:
+        plain = decompress(content, headers.get("Content-Encoding", "")) or b""
+        try:
+            # Repairs read every message, and more than once.
+            body = decode(plain) if self._interceptor.engine.repair else format.decode(plain)
+        except UNDECODABLE:
             return None
         send = partial(self._ping, url, headers) if self._interceptor.keep_alive else None
         return self._interceptor.begin(url, body, request.headers, send=send)
