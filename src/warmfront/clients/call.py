@@ -68,6 +68,7 @@ class Call:
         self._behind = behind
         self._meter: StreamMeter | None = None
         self._unfinished = [True]  # popping it is atomic, so a call that two threads close ends once
+        self._content = b""
         self._status = 0
         self._time = plan.time
         self._started = time.perf_counter()
@@ -83,7 +84,8 @@ class Call:
 
     @property
     def content(self) -> bytes:
-        return encode(self.plan.body)
+        self._content = encode(self.plan.body)
+        return self._content
 
     @property
     def changed(self) -> bool:
@@ -129,7 +131,7 @@ class Call:
         self.plan = again
         if self._interceptor.journal:
             self._outline, self._sent = self._interceptor.outlines(again)
-        self._status, self._waited = 0, 0.0
+        self._status, self._waited, self._content = 0, 0.0, b""
         self._unfinished.append(True)
         self._restart()
         return True
@@ -182,7 +184,7 @@ class Call:
         if not self._interceptor.record:
             if self._sent is None and self.plan.body:
                 self._outline, self._sent = self._interceptor.outlines(self.plan)
-            changed, self.plan.original = self.plan.changed, {}
+            changed, self.plan.original, self._content = self.plan.changed, {}, b""
             self.plan.body = {} if changed else self.plan.original
 
     def close(self) -> None:
@@ -228,4 +230,4 @@ class Call:
             plan=self.plan, outline=self._outline, sent=self._sent, time=self._time, status=self._status,
             usage=self.usage, ttft=self._ttft, duration=duration, waited=self._waited, partial=partial,
         )  # fmt: skip
-        self._interceptor.complete(done, self.identity)
+        self._interceptor.complete(done, self.identity, self._content)

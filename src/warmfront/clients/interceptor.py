@@ -225,7 +225,7 @@ class Interceptor:
         except Exception as error:
             report_fault(error, "may expect a cache entry that was never written")
 
-    def complete(self, done: Completed, identity: Identity) -> None:
+    def complete(self, done: Completed, identity: Identity, content: bytes = b"") -> None:
         try:
             if self.journal:
                 self.journal.write(self._entry(done), identity.secret)
@@ -233,7 +233,7 @@ class Interceptor:
             if self._pings:
                 self._pings.reschedule()
             if self._misses:
-                self._misses.add(done)
+                self._misses.add(done, content)
         except Exception as error:
             report_fault(error, "left a call out of its accounts")
         for listener in self.listeners:

@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from warmfront.clients.call import decode
 from warmfront.clients.completed import Completed
 from warmfront.clients.counters import MAX_ROUTES
 from warmfront.engine import Engine
+from warmfront.wire import FORMATS, Json, Outline, SegmentMemo
 
 if TYPE_CHECKING:
     from warmfront.audit.report import Finding
@@ -22,6 +24,15 @@ _LONGEST_PAUSE = 4096
 _MARKER_CAUSES = ("misplaced-marker", "unread-writes", "expired")
 
 
+class _Seen(NamedTuple):
+    """A call without its plan. Parsed bodies that stay around would slow the garbage collector."""
+
+    facts: dict[str, Any]  # the fields of an `Exchange`
+    outline: Outline
+    sent: Outline | None
+    body: bytes | Json
+
+
 class MissWatch:
     """Counts calls that paid in full for much of a long prompt, and has the audit explain the latest.
 
@@ -31,22 +42,27 @@ class MissWatch:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._watching = 0  # calls still to remember; in healthy traffic none is
-        self._window: deque[tuple[Completed, int]] = deque()
+        self._window: deque[tuple[_Seen, int]] = deque()
         self._window_bytes = 0
         self._misses: dict[str, int] = {}
         self._warned: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
 
-    def add(self, done: Completed) -> None:
+    def add(self, done: Completed, content: bytes = b"") -> None:
+        """`content` is the body that was sent, where it is at hand as bytes."""
         plan, usage = done.plan, done.usage
         if usage is None or plan.outline is None or not usage.cache_reported:
             return
         missed = usage.write + usage.fresh >= max(_COSTLY_TOKENS, usage.read // 2)
         if not (missed or self._watching):
             return
+        facts = {
+            "time": done.time, "url": plan.url, "scope": plan.scope, "route": plan.route, "usage": usage,
+            "ttft": done.ttft, "duration": done.duration, "is_ping": plan.is_ping,
+        }  # fmt: skip
         with self._lock:
             self._watching = _WINDOW_CALLS if missed else max(0, self._watching - 1)
-            self._remember(done, plan.outline.size)
+            self._remember(_Seen(facts, plan.outline, done.sent, content or plan.body))
             if not (missed and self._is_time_to_look(plan.route)):
                 return
             recent = [found for found, _ in self._window]
@@ -54,8 +70,9 @@ class MissWatch:
             if finding.requests >= _REPEATS and self._is_for_the_user(finding, recent):
                 self._warn_once(finding)
 
-    def _remember(self, done: Completed, size: int) -> None:
-        self._window.append((done, size))
+    def _remember(self, seen: _Seen) -> None:
+        size = len(seen.body) if isinstance(seen.body, bytes) else seen.outline.size
+        self._window.append((seen, size))
         self._window_bytes += size
         most, least = (_WINDOW_CALLS, _FIRST_LOOK) if self._watching else (0, 0)
         while len(self._window) > (least if self._window_bytes > _WINDOW_BYTES else most):
@@ -67,33 +84,30 @@ class MissWatch:
         count = self._misses[route] = self._misses.get(route, 0) + 1
         return count >= _FIRST_LOOK and (count.bit_count() == 1 or count % _LONGEST_PAUSE == 0)
 
-    def _explain(self, recent: list[Completed]) -> "list[Finding]":
+    def _explain(self, recent: list[_Seen]) -> "list[Finding]":
         from warmfront.audit.exchange import Exchange, Source
         from warmfront.audit.findings import diagnose
 
-        exchanges, bodies = [], {}
-        for number, done in enumerate(sorted(recent, key=lambda done: done.time), 1):
-            plan, source = done.plan, Source("call", number)
-            sent = done.sent or (self._engine.sent_outline(plan) if plan.body else None)
-            if sent is not None:
-                exchanges.append(
-                    Exchange(
-                        source=source, kind="warmfront", format=sent.format, model=sent.model,
-                        time=done.time, url=plan.url, provider=self._engine.provider or "", scope=plan.scope,
-                        route=plan.route, outline=sent, usage=done.usage, ttft=done.ttft,
-                        duration=done.duration, is_ping=plan.is_ping,
-                    )
-                )  # fmt: skip
-                if plan.body:
-                    bodies[source] = plan.body
+        exchanges, bodies, memo = [], {}, SegmentMemo()
+        for number, seen in enumerate(sorted(recent, key=lambda seen: seen.facts["time"]), 1):
+            source, format, sent = Source("call", number), FORMATS[seen.outline.format], seen.sent
+            if seen.body:
+                bodies[source] = decode(seen.body) if isinstance(seen.body, bytes) else seen.body
+                sent = sent or format.outline(bodies[source], memo, seen.facts["url"])
+            exchanges.append(
+                Exchange(
+                    source=source, kind="warmfront", format=format.name, model=seen.outline.model,
+                    provider=self._engine.provider or "", outline=sent, **seen.facts,
+                )
+            )  # fmt: skip
         return diagnose(exchanges, self._engine.rules, bodies)
 
-    def _is_for_the_user(self, finding: "Finding", recent: list[Completed]) -> bool:
+    def _is_for_the_user(self, finding: "Finding", recent: list[_Seen]) -> bool:
         """What the engine mends by itself, once it has learned the route, needs no warning."""
         if finding.switch not in ("defaults", "override=True") or self._engine.observe_only:
             return True
-        outlines = [done.plan.outline for done in recent if done.plan.route == finding.route]
-        caller_marks = any(o.tail_marker or any(s.marked for s in o.segments) for o in outlines if o)
+        outlines = [seen.outline for seen in recent if seen.facts["route"] == finding.route]
+        caller_marks = any(o.tail_marker or any(s.marked for s in o.segments) for o in outlines)
         return finding.cause in _MARKER_CAUSES and caller_marks and not self._engine.override
 
     def _warn_once(self, finding: "Finding") -> None:
