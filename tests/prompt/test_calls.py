@@ -182,6 +182,7 @@ def test_anthropic_tool_changes_name_their_betas_and_refer_to_what_is_defined():
     [
         (lambda chat: chat.request(), "nothing to answer"),
         (lambda chat: chat.user(" \n"), "needs some text"),
+        (lambda chat: chat.user([{"text": "no type"}]), "shape of the anthropic format"),
         (lambda chat: chat.user(7), "must be text"),
         (lambda chat: chat.user("Hello", documents=[object()]), "cannot be written as JSON"),
         (lambda chat: chat.result("toolu_x", "y"), "no tool call 'toolu_x'"),
@@ -253,3 +254,44 @@ def test_an_empty_reply_and_a_paused_turn_leave_a_valid_history():
     assert chat.request()["messages"][-1]["role"] == "assistant"
     line.turn(chat)
     assert line.say(chat, "Thanks").status == 200
+
+
+def test_a_conversation_may_open_with_a_scripted_greeting():
+    chat = conversation()
+    chat.add({"role": "assistant", "content": "Welcome."})
+    assert [m["role"] for m in Line().say(chat, "Hello").body["messages"]] == ["assistant", "user"]
+
+
+def test_tools_that_are_not_functions_are_answered_in_their_own_terms():
+    chat = conversation("responses")
+    chat.user("Go")
+    screenshot = {"type": "computer_call_output", "call_id": "c2", "output": {"type": "computer_screenshot"}}
+    approval = {"type": "mcp_approval_response", "approval_request_id": "c3", "approve": True}
+    output = [
+        {"type": "custom_tool_call", "call_id": "c1", "name": "sql", "input": "SELECT 1"},
+        {"type": "computer_call", "call_id": "c2", "action": {"type": "screenshot"}},
+        {"type": "mcp_approval_request", "id": "c3", "name": "delete"},
+        {"type": "shell_call", "call_id": "c4"},
+        {"type": "shell_call_output", "call_id": "c4", "output": []},
+    ]
+    chat.add({"output": output})
+    assert [call.name for call in chat.tool_calls] == ["sql", "computer_call", "delete"]
+    chat.add([approval, screenshot])
+    chat.result(chat.tool_calls[0], "1")
+    assert chat.messages[1:] == [
+        *output, {"type": "custom_tool_call_output", "call_id": "c1", "output": "1"}, screenshot, approval,
+    ]  # fmt: skip
+
+
+def test_a_toolsets_result_names_its_toolset():
+    chat = conversation()
+    chat.user("Go")
+    chat.add(
+        {
+            "content": [
+                {"type": "tool_use", "id": "a", "name": "click", "input": {}, "toolset_name": "browser"}
+            ]
+        }
+    )
+    chat.result("a", "Clicked.")
+    assert chat.messages[-1]["content"][0]["toolset_name"] == "browser"

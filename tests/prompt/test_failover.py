@@ -1,13 +1,16 @@
-from itertools import permutations
+import json
+import lzma
+from itertools import cycle, islice, permutations
 
 import pytest
 
 from tests.prompt.support import BINDING, RULES, TARGETS, TOOL, TOOLS, Line, conversation, marked, text
-from warmfront import Conversation, Engine, Prompt, strip
+from warmfront import Conversation, Engine, Prompt, Rulebook, strip
 from warmfront.prompt import serialize
 from warmfront.prompt.dialects import DIALECTS
 from warmfront.prompt.dialects.base import Media
 from warmfront.testing import Reply, ToolCall
+from warmfront.wire import detect_format
 
 FORMATS = {
     "binding": "anthropic",
@@ -136,3 +139,24 @@ def test_an_engines_plan_fails_over_without_its_markers():
 def test_a_request_whose_history_the_provider_holds_is_refused():
     with pytest.raises(ValueError, match="holds part"):
         Conversation.from_request({"model": "gpt-5", "input": "Hi", "previous_response_id": "resp_1"})
+
+
+def test_recorded_conversations_are_valid_after_failing_over(shared):
+    book, targets, moved, refused = Rulebook(), cycle(FORMATS), 0, 0
+    line = Line(rules=book, history=1)
+    with lzma.open(shared / "recorded" / "shapes.jsonl.xz") as lines:
+        rows = [json.loads(row) for row in islice(lines, 0, None, 4)]
+    for row in rows:
+        if row.get("status", 200) != 200 or "response" not in row or not detect_format(row["url"]):
+            continue
+        try:
+            chat = Conversation.from_request(row["request"], url=row["url"], rules=book, budget=10**6)
+            chat.add(row["response"])
+        except ValueError:
+            refused += 1
+            continue
+        for call in chat.tool_calls:
+            chat.result(call, "Done.")
+        chat.fail_over(TARGETS[target := next(targets)]["model"], format=FORMATS[target])
+        moved += line.say(chat, "Go on.").status == 200
+    assert moved > 150 and refused < moved / 10

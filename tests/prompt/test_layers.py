@@ -23,6 +23,7 @@ from tests.prompt.support import (
 )
 from warmfront import Conversation, Prompt
 from warmfront.prompt import serialize
+from warmfront.prompt.layers import describe_change
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"name": "weather", "description": "Today's.", "parameters": SCHEMA}
@@ -182,3 +183,15 @@ def test_serialize_takes_the_usual_types_and_keeps_scripts_readable():
     assert serialize("bad \udc80 byte") == '"bad \ufffd byte"'
     with pytest.raises(TypeError, match="object cannot be written as JSON"):
         serialize(object())
+
+
+def test_a_notice_holds_only_what_changed_and_places_a_line_that_repeats():
+    def tickets(states):
+        return ["", "", "\n".join(f"ticket {n}\nstatus: {state}" for n, state in enumerate(states))]
+
+    states = ["open", "closed"] * 10_000
+    notice = describe_change(tickets(states), tickets([*states[:6], "closed", *states[7:]]))
+    assert notice.splitlines()[1:] == [
+        "Below the line: ticket 6", "No longer true:", "status: open", "Now true:", "status: closed",
+    ]  # fmt: skip
+    assert "ticket 19999\nstatus: open" in describe_change(tickets(states), tickets(states[::-1]))

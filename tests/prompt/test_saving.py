@@ -44,7 +44,8 @@ def test_a_new_process_gives_the_same_bytes():
         expected.append(chat.request(now=line.clock()))
     program = """
 import json, sys, warmfront
-print(json.dumps([warmfront.Conversation.from_json(text).request(now=now) for text, now in json.load(sys.stdin)]))
+load = warmfront.Conversation.from_json
+print(json.dumps([load(text).request(now=now) for text, now in json.load(sys.stdin)]))
 """
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output(

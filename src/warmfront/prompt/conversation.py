@@ -250,6 +250,7 @@ class Conversation:
             Prompt(stable=found.system[:1], context=found.system[1:], tools=found.tools), **found.settings
         )
         core = chat._core
+        core.state.options = found.options | core.state.options
         failover.add_history(
             core.state, core.target, found.messages, core.gauge.result_limit(core.state), prefixes
         )

@@ -67,7 +67,7 @@ class _Move:
         if self.source.dialect is self.target.dialect:
             return entry
         if isinstance(entry, Result):
-            return replace(entry, id=self._ids[entry.id], parts=self._parts(entry.parts))
+            return replace(entry, id=self._ids[entry.id], parts=self._parts(entry.parts), fields={})
         return replace(entry, parts=self._parts(entry.parts)) if isinstance(entry, User | Material) else entry
 
     def _reply(self, reply: Reply) -> Reply:
@@ -79,6 +79,7 @@ class _Move:
             return bare
         pieces = [piece for message in reply.messages for piece in source.dialect.pieces(message)]
         self.lost.update(_kind(piece) for piece in pieces if isinstance(piece, dict) and _kind(piece))
+        self.lost.update("the provider's own tool calls" for piece in pieces if isinstance(piece, Result))
         self._ids = {call.id: self._portable(call.id) for call in reply.calls}
         calls = [
             # Only OpenAI's formats can hold arguments that are not an object.
@@ -124,6 +125,7 @@ class Pieces(NamedTuple):
     tools: list[Json]
     messages: list[Json]
     settings: Json  # the arguments of a Conversation
+    options: Json
 
 
 def take_apart(body: Json, stable: list[str], settings: Json) -> Pieces:
@@ -134,19 +136,31 @@ def take_apart(body: Json, stable: list[str], settings: Json) -> Pieces:
     outline = format.outline(body, SegmentMemo(), str(settings.get("url", "")))
     if outline.partial:
         raise ValueError("the provider holds part of this request's prompt, so it cannot be taken over")
-    dialect, body = DIALECTS[format.name], strip(body, stable)
+    # A Converse body on the wire names no model, and that is how `strip` tells its format.
+    dialect, body = (
+        DIALECTS[format.name],
+        strip({"modelId": "", **body} if format.name == "converse" else body, stable),
+    )
     messages, head = format.messages(body), outline.head - FIRST_MESSAGE
     system = [*format.parts(body, SYSTEM), *(piece for m in messages[:head] for piece in dialect.pieces(m))]
-    structural = ("model", "modelId", "tools", format.system_field, format.messages_field, *_CACHE_OPTIONS)
-    options = {name: value for name, value in body.items() if name not in structural}
+    structural = (
+        "model",
+        "modelId",
+        "tools",
+        "system_instruction",
+        format.system_field,
+        format.messages_field,
+        *_CACHE_OPTIONS,
+    )
+    options = {name: value for name, value in body.items() if name not in structural and value is not None}
     if "tools" in options.get("toolConfig", {}):
         options["toolConfig"] = {name: v for name, v in options["toolConfig"].items() if name != "tools"}
     for limit in ("max_completion_tokens", "max_output_tokens"):
         if limit in options:
             options["max_tokens"] = options.pop(limit)
     options = {name: value for name, value in options.items() if value != {}}
-    settings = {"model": outline.model, **options, **settings, "format": format.name}
-    return Pieces(texts_of(system), format.tools(body), messages[head:], settings)
+    settings = {"model": outline.model, **settings, "format": format.name}
+    return Pieces(texts_of(system), format.tools(body), messages[head:], settings, options)
 
 
 def add_history(

@@ -10,6 +10,7 @@ from warmfront.wire import Json
 
 VERSION = 1
 Part = str | Json  # text, or a content part in the conversation's API format
+_Layers = Annotated[list[str], Meta(min_length=3, max_length=3)]
 
 
 class _Entry(Struct, tag_field="is", omit_defaults=True, forbid_unknown_fields=True):
@@ -40,10 +41,11 @@ class Prefill(_Entry, tag="prefill"):
     text: str
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
     input: Any
+    echo: Json = {}  # fields that its result must carry
 
 
 class Result(_Entry, tag="result"):
@@ -51,6 +53,7 @@ class Result(_Entry, tag="result"):
     name: str
     parts: list[Part]
     error: bool = False
+    fields: Json = {}  # any others, in the API's own spelling
 
 
 class ToolChange(_Entry, tag="tools"):
@@ -89,8 +92,8 @@ class State(Struct, kw_only=True):
     budget: int | None = None
     result_limit: int | None = None
     options: Json = {}
-    system: list[str]  # one text per layer, frozen
-    told: list[str]  # the same with the updates that were appended since
+    system: _Layers  # one text per layer, frozen
+    told: _Layers  # the same with the updates that were appended since
     checked: bool = True  # the prompt has been looked at since the last reply
     tools: list[Json] = []  # frozen too; later changes are entries
     entries: list[Entry] = []

@@ -1,6 +1,7 @@
 """A system prompt in layers, ordered by how often they change."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 from warmfront.prompt.serializer import as_json
@@ -9,6 +10,7 @@ from warmfront.wire import Json
 
 Section = str | Callable[[], str | None] | None
 LAYERS = ("stable", "context", "volatile")
+_MOST_COMPARED = 2_000  # lines; comparing takes quadratic time, so a longer change is stated whole
 
 
 class Prompt:
@@ -41,16 +43,39 @@ class Prompt:
 
 def describe_change(before: list[str], after: list[str]) -> str:
     """What to tell a model that has read `before`, now that `after` is true. Empty if nothing changed."""
-    old, new = (
-        [line for text in layers for line in text.splitlines() if line.strip()] for layers in (before, after)
-    )
-    changes = []
-    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, False).get_opcodes():
-        if kind in ("replace", "delete"):
-            changes += ["No longer true:", *old[old_start:old_end]]
-        if kind in ("replace", "insert"):
-            changes += ["Now true:", *new[new_start:new_end]]
+    changes = [
+        line for old, new in zip(before, after, strict=True) for line in _changes(_lines(old), _lines(new))
+    ]
     return "\n".join(["The system prompt has been updated.", *changes]) if changes else ""
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def _changes(old: list[str], new: list[str]) -> Iterator[str]:
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    gone, come = old[start : len(old) - end], new[start : len(new) - end]
+    edits: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(gone), 0, len(come))]
+    if len(gone) + len(come) <= _MOST_COMPARED:
+        edits = SequenceMatcher(None, gone, come).get_opcodes()
+    counts = Counter(old)
+    for kind, old_start, old_end, new_start, new_end in edits:
+        if kind == "equal":
+            continue
+        removed, added = gone[old_start:old_end], come[new_start:new_end]
+        # A line such as "status: open" means little without the one above it.
+        if start + old_start and (any(counts[line] > 1 for line in removed) or any(map(counts.get, added))):
+            yield f"Below the line: {old[start + old_start - 1]}"
+        yield from ("No longer true:", *removed) if removed else ()
+        yield from ("Now true:", *added) if added else ()
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    return next(
+        (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
+    )
 
 
 def _sections(given: Section | Iterable[Section], layer: str) -> list[Section]:

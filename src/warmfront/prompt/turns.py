@@ -28,7 +28,7 @@ from warmfront.prompt.rendering import offered_tools, prefills, render_turn
 from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
 from warmfront.prompt.tools import name_of
-from warmfront.wire import Json
+from warmfront.wire import Json, SegmentMemo, UnreadableRequest
 from warmfront.wire.blocks import unmarked
 
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
@@ -71,7 +71,7 @@ def read_parts(content: object, target: Target) -> list[Part]:
         if not isinstance(part, str | dict):
             raise TypeError(f"content must be text or a list of content parts, not {type(part).__name__}")
     format = target.dialect.format
-    [message] = format.messages(format.unmark({format.messages_field: [target.dialect.user([*given, ""])]}))
+    [message] = _bare([target.dialect.user([*given, ""])], target)
     parts = [target.dialect.read_part(part) for part in format.message_parts(message)]
     return [part for part in parts if not isinstance(part, str) or part.strip()]
 
@@ -99,7 +99,18 @@ def read_reply(given: object, target: Target) -> list[Json] | None:
     messages = dialect.read_reply(given)
     if messages is None:
         raise ValueError(f"this is no response of the {dialect.name} format; another API needs format=")
-    return dialect.format.messages(dialect.format.unmark({dialect.format.messages_field: messages}))
+    return _bare(messages, target)
+
+
+def _bare(messages: list[Json], target: Target) -> list[Json]:
+    """Without markers. One malformed message in the history would fail every later request."""
+    format = target.dialect.format
+    body = {format.messages_field: messages}
+    try:
+        format.outline(body, SegmentMemo())
+    except UnreadableRequest:
+        raise ValueError(f"this content does not have the shape of the {format.name} format") from None
+    return format.messages(format.unmark(body))
 
 
 def call_entries(
@@ -129,7 +140,7 @@ def add_results(state: State, results: Sequence[Result], limit: int) -> None:
         key = f"{call.id}-{len(state.full_results)}" if call.id in state.full_results else call.id
         if (shown := capped(parts, limit, state.calibration, key)) is not parts:
             state.full_results[key] = parts
-        state.entries.append(Result(call.id, call.name, shown, result.error))
+        state.entries.append(Result(call.id, call.name, shown, result.error, call.echo | result.fields))
     if results:
         # Tools that run in parallel finish in any order, and some APIs match results to calls by position.
         order = {call.id: place for place, call in enumerate(replies(state.entries)[-1].calls)}
@@ -141,7 +152,7 @@ def add_results(state: State, results: Sequence[Result], limit: int) -> None:
 def add_message(state: State, target: Target, message: Json, limit: int, stable: Iterable[str] = ()) -> None:
     """A user's, a tool's or a system message, as the conversation's API spells it."""
     dialect = target.dialect
-    [bare] = dialect.format.messages(dialect.format.unmark({dialect.format.messages_field: [message]}))
+    [bare] = _bare([message], target)
     pieces = list(dialect.pieces(bare))
     parts = [p for p in pieces if isinstance(p, dict) or (isinstance(p, str) and p.strip())]
     results = [piece for piece in pieces if isinstance(piece, Result)]
@@ -167,12 +178,14 @@ def add_reply(state: State, target: Target, reply: Reply) -> None:
         state.entries.pop()
         reply = replace(last, messages=last.messages + reply.messages)
     else:
-        check_ready(state)
+        check_ready(state, needs_input=bool(reply.usage))  # a scripted greeting needs no question
     messages = reply.messages or dialect.assistant(_NO_REPLY, ())
     begun = [entry.text for entry in turn if isinstance(entry, Prefill)]
     if begun and prefills(target):
         messages = _continuing(begun[-1], reply.messages, target)
-    calls = [p for message in messages for p in dialect.pieces(message) if isinstance(p, ToolCall)]
+    pieces = [piece for message in messages for piece in dialect.pieces(message)]
+    served = {piece.id for piece in pieces if isinstance(piece, Result)}  # by the provider itself
+    calls = [piece for piece in pieces if isinstance(piece, ToolCall) and piece.id not in served]
     reply = replace(reply, messages=messages, calls=calls)
 
     lasting = [entry for entry in turn if not is_for_one_call(entry)]

@@ -10,6 +10,7 @@ from warmfront.wire import Json
 
 _DEFAULT_LIMIT = 8192  # the API has no default of its own
 _TOOL_EXTRAS = ("allowed_callers", "defer_loading", "eager_input_streaming", "input_examples", "strict")
+_RESULT_FIELDS = ("type", "tool_use_id", "content", "is_error")
 _BETA = "anthropic-beta"
 _CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 _TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
@@ -38,7 +39,7 @@ class Messages(Dialect):
 
     def result(self, result: Result) -> Json:
         part = {"type": "tool_result", "tool_use_id": result.id, "content": self.content(result.parts)}
-        return {**part, "is_error": True} if result.error else part
+        return part | ({"is_error": True} if result.error else {}) | result.fields
 
     def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
         uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.input} for c in calls]
@@ -76,10 +77,12 @@ class Messages(Dialect):
     def pieces(self, message: Json) -> Iterator[Piece]:
         for part in self.format.message_parts(message):
             if part.get("type") == "tool_use":
-                yield ToolCall(part["id"], part["name"], part["input"])
+                echo = {"toolset_name": part["toolset_name"]} if part.get("toolset_name") else {}
+                yield ToolCall(part["id"], part["name"], part["input"], echo)
             elif part.get("type") == "tool_result":
                 inner = [self.read_part(nested) for nested in self.format.message_parts(part)]
-                yield Result(part["tool_use_id"], "", inner, bool(part.get("is_error")))
+                fields = {name: value for name, value in part.items() if name not in _RESULT_FIELDS}
+                yield Result(part["tool_use_id"], "", inner, bool(part.get("is_error")), fields)
             else:
                 yield self.read_part(part)
 

@@ -95,9 +95,9 @@ class Dialect(ABC):
     def parts(self, parts: Sequence[Part]) -> list[Json]:
         return [self.format.text_part(part) if isinstance(part, str) else part for part in parts]
 
-    def read_part(self, part: Json) -> Part:
+    def read_part(self, part: Part) -> Part:
         """Text that has nothing attached becomes a string."""
-        text = part.get("text")
+        text = part if isinstance(part, str) else part.get("text")
         return text if isinstance(text, str) and part == self.format.text_part(text) else part
 
     def user(self, parts: Sequence[Part]) -> Json:

@@ -15,7 +15,13 @@ from warmfront.wire import Json
 from warmfront.wire.blocks import encode
 
 _OWN_HOSTS = ("openai", "azure")
-_OTHER_HOSTS_FIELDS = ("cache_control", "cache_salt", "session_id")  # which the SDK has no argument for
+_OTHER_HOSTS_FIELDS = (
+    "cache_control",
+    "cache_salt",
+    "provider",
+    "session_id",
+)  # which the SDK has no argument for
+_LEAST_OUTPUT = 16  # on Responses
 _NOT_SENT_BACK = ("annotations", "audio", "parsed", "parsed_arguments")
 
 
@@ -97,7 +103,10 @@ class Chat(_OpenAI):
         return None if media.url else {"type": "file", "file": file}
 
     def read_media(self, part: Json) -> Media | None:
-        return _from_url((part.get("image_url") or {}).get("url"), (part.get("file") or {}).get("file_data"))
+        image = part.get("image_url")
+        return _from_url(
+            image.get("url") if isinstance(image, dict) else image, (part.get("file") or {}).get("file_data")
+        )
 
     def read_reply(self, response: Json) -> list[Json] | None:
         message = response["choices"][0].get("message") if response.get("choices") else response
@@ -142,7 +151,7 @@ class Responses(_OpenAI):
         return {**({"tools": tools} if tools else {}), "input": self._head(rules, system) + messages}
 
     def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
-        return options if tokens is None else {"max_output_tokens": tokens, **options}
+        return options if tokens is None else {"max_output_tokens": max(tokens, _LEAST_OUTPUT), **options}
 
     def function(self, function: Function) -> Json:
         # Here alone `strict` is on unless it is stated.
@@ -153,9 +162,12 @@ class Responses(_OpenAI):
         return tool.get("type") == "function" and "name" in tool
 
     def result(self, result: Result) -> Json:
+        if result.parts == [{"type": result.fields.get("type")}]:
+            return result.fields
         text, rest = text_and_rest(result.parts)
         parts: list[Part] = [_flagged(text, result.error), *rest] if text or result.error else [*rest]
-        return {"type": "function_call_output", "call_id": result.id, "output": self.content(parts or [""])}
+        output = self.content(parts or [""])
+        return {"type": "function_call_output", "call_id": result.id, "output": output} | result.fields
 
     def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
         said = [{"role": "assistant", "content": text}] if text else []
@@ -177,17 +189,31 @@ class Responses(_OpenAI):
         return [_without_parsed(response)] if self.role(response) == "assistant" else None
 
     def role(self, message: Json) -> str:
-        kind = message.get("type")
-        return str(message.get("role") or (kind and ("tool" if kind.endswith("_output") else "assistant")))
+        return str(
+            message.get("role") or (message.get("type") and ("tool" if _answers(message) else "assistant"))
+        )
 
     def pieces(self, message: Json) -> Iterator[Piece]:
-        kind = message.get("type")
+        kind = message.get("type") or "message"
         if kind == "function_call":
             yield ToolCall(message["call_id"], message["name"], _input_of(message))
         elif kind == "function_call_output":
             yield Result(
                 message["call_id"], "", list(map(self.read_part, self.format.message_parts(message)))
             )
+        elif call_id := _answers(message):
+            # An output that is not text, such as a screenshot, goes out as it came.
+            output = message.get("output")
+            fields = {
+                name: value
+                for name, value in message.items()
+                if name != "output" or not isinstance(output, str)
+            }
+            yield Result(call_id, "", [output if isinstance(output, str) else {"type": kind}], fields=fields)
+        elif (message.get("call_id") and kind.endswith("_call")) or kind == "mcp_approval_request":
+            given = message.get("input", message)
+            call_id, name = message.get("call_id") or message["id"], message.get("name") or kind
+            yield ToolCall(call_id, name, given, {"type": f"{kind}_output"})
         else:
             yield from map(self.read_part, self.format.message_parts(message))
 
@@ -205,6 +231,12 @@ class Responses(_OpenAI):
         naming = ("type", "name", "server_label")
         named = [{field: tool[field] for field in naming if field in tool} for tool in tools]
         return {"type": "allowed_tools", "mode": mode, "tools": named}
+
+
+def _answers(item: Json) -> str:
+    """The id of the call that a Responses item is the result of, if it is one."""
+    is_output = str(item.get("type")).endswith("_output")
+    return (item.get("call_id") if is_output else item.get("approval_request_id")) or ""
 
 
 def _flagged(text: str, error: bool) -> str:
