@@ -140,9 +140,9 @@ def test_an_object_is_made_used_extended_and_deleted(provider, storing):
 
 def test_an_idle_object_runs_out_and_is_not_named_again(provider, storing):
     ask_every(600, 8, storing, provider)
-    assert "cachedContent" in provider.calls[-1].body
+    name = provider.calls[-1].body["cachedContent"]
     provider.advance(3600)
-    assert ask(storing) == "OK." and "cachedContent" not in provider.calls[-1].body
+    assert ask(storing) == "OK." and provider.calls[-1].body.get("cachedContent") != name
     assert all(call.status == 200 for call in provider.calls)
 
 

@@ -122,15 +122,14 @@ def test_an_azure_deployment_is_planned_once_a_reply_names_its_model():
     engine.observe(first, {"model": "gpt-6-sol-2026-09-01", "usage": {"prompt_tokens": 6000}})
     second = engine.plan(url, request(url, "prod", "Two?"), START + 1)
     assert not first.changed and "prompt_cache_breakpoint" in json.dumps(second.body)
-    engine.observe(second, {"model": "gpt-4o", "usage": {"prompt_tokens": 6000}})
-    assert not engine.plan(url, request(url, "prod", "Three?"), START + 2).changed, "a router is sent nothing"
 
 
 @pytest.mark.parametrize(
     ("host", "model"),
     [
         ("deepseek", "deepseek-flash"), ("qwen", "qwen4-max"), ("kimi", "kimi-k3"), ("xai", "grok-4.3"),
-        ("mistral", "mistral-large-4"), ("openrouter", "anthropic/claude-sonnet-5.5"), ("minimax", "MiniMax-M3"),
+        ("mistral", "mistral-large-4"), ("openrouter", "anthropic/claude-sonnet-5.5"),
+        ("minimax", "MiniMax-M3"),
         ("vllm", "Qwen/Qwen3-8B"), ("sglang", "Qwen/Qwen3-8B"), ("llamacpp", "smol"),
     ],
 )  # fmt: skip

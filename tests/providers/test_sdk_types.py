@@ -196,8 +196,8 @@ OPENAI_DETAILS = {"cached_tokens": 100, "cache_write_tokens": 20}
         (
             "gemini", "usageMetadata", google.GenerateContentResponseUsageMetadata,
             {
-                "prompt_token_count": 103, "cached_content_token_count": 100, "tool_use_prompt_token_count": 9,
-                "candidates_token_count": 5, "thoughts_token_count": 2,
+                "prompt_token_count": 103, "cached_content_token_count": 100,
+                "tool_use_prompt_token_count": 9, "candidates_token_count": 5, "thoughts_token_count": 2,
             },
             (100, 0, 12, 7, {}),
         ),

@@ -1,7 +1,7 @@
 """Decides which openings of Gemini requests are worth a cache object. It does no I/O.
 
-An opening earns credit whenever implicit caching misses it, less the storage that an object would
-have cost since its last use. It gets an object once the credit would pay for making and keeping one.
+An opening's credit is what an object would lately have saved over implicit caching, less its making
+and storage. It gets an object once that is clearly positive, and keeps it for as long as it is.
 """
 
 from collections import OrderedDict
@@ -21,6 +21,8 @@ HELD_FIELDS = ("systemInstruction", "tools", "toolConfig")  # a request with an 
 _HOUR = 3600
 _SHORTEST_LIFE = 120
 _LAST_SECONDS = 15  # too close to its expiry for a request to arrive in time
+_KEEP = 1 - 1 / 64  # of the credit, at each use
+_MARGIN, _MAX_DEBT = 2, 4  # in outlays: a lucky run of misses is no proof that an object pays
 _MAX_MESSAGES, _MAX_HEADS = 32, 2_000
 
 
@@ -45,10 +47,15 @@ class Head(Struct):
         saved = (1 - self.implicit) * (prices.input - prices.read)
         return int(min(_HOUR, _HOUR * saved / prices.storage)) if prices.storage else _HOUR
 
+    def storage(self, prices: Prices, seconds: float) -> float:
+        return self.tokens * (prices.storage or 0) * seconds / _HOUR
+
+    def outlay(self, prices: Prices) -> float:
+        """What it costs to make an object and keep it for one lifetime."""
+        return self.tokens * prices.input + self.storage(prices, self.lifetime(prices))
+
     def has_earned_object(self, prices: Prices) -> bool:
-        lifetime = self.lifetime(prices)
-        outlay = self.tokens * (prices.input + (prices.storage or 0) * lifetime / _HOUR)
-        return lifetime >= _SHORTEST_LIFE and self.credit >= outlay
+        return self.lifetime(prices) >= _SHORTEST_LIFE and self.credit >= _MARGIN * self.outlay(prices)
 
 
 class Heads:
@@ -82,17 +89,19 @@ def choose(heads: list[Head], plan: Plan, prices: Prices, now: float) -> Head | 
     return None
 
 
-def learn(heads: list[Head], size: int, usage: Usage, used_object: bool, prices: Prices, now: float) -> None:
+def learn(heads: list[Head], size: int, usage: Usage, used: Head | None, prices: Prices, now: float) -> None:
     for head in heads:
         if not head.live(now):
             head.tokens = usage.prompt_tokens * head.size // size
         if head.last_used is not None:
-            storage = head.tokens * (prices.storage or 0) * max(0, now - head.last_used) / _HOUR
-            head.credit = max(
-                0, head.credit + (head.tokens - usage.read) * (prices.input - prices.read) - storage
-            )
-            if not used_object:
-                head.implicit += (min(1, usage.read / max(1, head.tokens)) - head.implicit) / 4
+            read_anyway = head.implicit * head.tokens if head is used else usage.read
+            saved = (head.tokens - read_anyway) * (prices.input - prices.read)
+            idle = max(0, now - head.last_used)
+            # An object that ran out in between would have been made again.
+            spent = head.outlay(prices) if idle > head.lifetime(prices) else head.storage(prices, idle)
+            head.credit = max(head.credit * _KEEP + saved - spent, -_MAX_DEBT * head.outlay(prices))
+            if used is None:
+                head.implicit += (min(1, usage.read / max(1, head.tokens)) - head.implicit) / 8
         head.last_used = now
 
 

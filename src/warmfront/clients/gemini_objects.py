@@ -79,7 +79,7 @@ class CacheObjects:
             if head is None:
                 return None
             lifetime, live = head.lifetime(prices), head.live(now)
-            needs_upkeep = head.busy_until <= now and head.expires - now < 0.8 * lifetime
+            needs_upkeep = head.credit > 0 and head.busy_until <= now and head.expires - now < 0.8 * lifetime
             if needs_upkeep:
                 head.busy_until = now + _UPKEEP_SECONDS
         held, rest = gemini_heads.split(plan.body, head.messages)
@@ -117,7 +117,7 @@ class CacheObjects:
                 return
             head.tokens = (reply.get("usageMetadata") or {}).get("totalTokenCount", head.tokens)
             hours = (now + lifetime - (now if made else head.expires)) / 3600
-            head.name, head.expires, head.busy_until, head.credit = reply["name"], now + lifetime, 0, 0
+            head.name, head.expires, head.busy_until = reply["name"], now + lifetime, 0
             for name, (owner, _, _) in list(self._deletions.items()):
                 if owner.name != name or owner.expires <= now:
                     del self._deletions[name]
@@ -129,8 +129,9 @@ class CacheObjects:
         model = source.outline.model if source.outline else ""
         outline = Outline("gemini", model, [segment("tools", []), segment("system", [])], partial=True)
         plan = Plan(
-            source.url, {}, {}, now, source.scope, source.route, source.format, source.rules, outline,
-            is_ping=True, notes=["keeps a cache object, which is expected to pay for its storage"],
+            source.url, {}, {}, now, source.scope, source.route, format=source.format,
+            rules=source.rules, asked=outline, outline=outline, is_ping=True,
+            notes=["keeps a cache object, which is expected to pay for its storage"],
         )  # fmt: skip
         done = Completed(
             plan=plan, outline=outline, sent=outline, time=now, status=200, usage=usage, ttft=None,
@@ -158,7 +159,7 @@ class CacheObjects:
                 suspect.expires, suspect.busy_until = 0, done.time + _BARRED_SECONDS
             outline = done.plan.outline
             if heads and done.usage and outline and (prices := self._prices(done.plan)):
-                gemini_heads.learn(heads, outline.size or 1, done.usage, used is not None, prices, done.time)
+                gemini_heads.learn(heads, outline.size or 1, done.usage, used, prices, done.time)
 
     def delete_all(self) -> None:
         """Stop paying for storage. An object that cannot be deleted runs out within the hour."""

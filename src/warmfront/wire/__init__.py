@@ -71,9 +71,10 @@ def guess_format(body: Json) -> Format | None:
     content = first.get("content")
     if isinstance(content, list) and content and isinstance(content[0], dict) and "type" not in content[0]:
         return FORMATS["converse"]
+    tools = body["tools"] if isinstance(body.get("tools"), list) else []
     chat_only = first.get("role") in ("system", "developer") or any(
         isinstance(item, dict) and ("tool_calls" in item or "function" in item)
-        for item in (*messages, *(body.get("tools") or ()))
+        for item in (*messages, *tools)
     )
     claude = "system" in body or "anthropic_version" in body or str(body.get("model")).startswith("claude")
     return FORMATS["anthropic" if claude and not chat_only else "chat"]

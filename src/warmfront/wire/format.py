@@ -10,7 +10,7 @@ from xxhash import xxh32_intdigest
 
 from warmfront.wire.blocks import CACHE_CONTROL, MARKER_FIELDS, marked, unmarked
 from warmfront.wire.memo import SegmentMemo
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Edit, Json, Outline, Segment
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Edit, Json, Outline, Segment, require_names
 from warmfront.wire.undecoded import Undecoded, decode_except, decoded
 from warmfront.wire.usage import Usage
 
@@ -80,8 +80,8 @@ class Format(ABC):
             segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
             segments += memo.read(self._held_messages(body), self._read_held, seed + FIRST_MESSAGE)
             outline = self._describe(body, segments, url)
-            if not isinstance(outline.model, str):
-                raise TypeError("the model's name is not a string")
+            tail_ttl = outline.tail_marker.ttl if outline.tail_marker else ""
+            require_names(outline.model, outline.mode, outline.default_ttl, tail_ttl)
         except _MISSHAPEN as error:
             # The error's own text can quote the prompt.
             raise UnreadableRequest(f"not a readable {self.name} request ({type(error).__name__})") from error
@@ -211,6 +211,8 @@ def count(counts: Json | None, *names: str) -> int | None:
     """The first of these token counts that is reported."""
     for name in names if counts else ():
         if counts and (value := counts.get(name)) is not None:
+            if isinstance(value, str):  # as protobuf's JSON and some databases write 64-bit integers
+                value = int(value)
             if value < 0 or value != int(value):
                 raise ValueError(f"{name} is not a count")
             return int(value)

@@ -58,8 +58,16 @@ class Segment(Struct, gc=False, eq=False):
     has_image: bool
 
 
+def require_names(*names: object) -> None:
+    """Names come straight from a request's JSON, where anything can stand in their place."""
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError("a name is not a string")
+
+
 def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> Segment:
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
+    require_names(role, *[block.kind for block in blocks], *[b.marker.ttl for b in blocks if b.marker])
     if header is None:
         header = xxh3_64_digest(role.encode()) if blocks else b""
     atom_ends = []

@@ -1,4 +1,4 @@
-"""Bedrock's binary frames and Gemini's arrays, cut anywhere and damaged."""
+"""Streams cut anywhere or damaged, and requests of the wrong shape."""
 
 import itertools
 import json
@@ -11,7 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmfront.testing import FakeProvider, Reply
-from warmfront.wire import FORMATS, SegmentMemo, StreamMeter, UnreadableRequest, detect_format, eventstream
+from warmfront.wire import (
+    FORMATS,
+    SegmentMemo,
+    StreamMeter,
+    UnreadableRequest,
+    detect_format,
+    eventstream,
+    guess_format,
+)
 
 CONVERSE = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
 INVOKE = {"anthropic_version": "v", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
@@ -102,3 +110,28 @@ def test_any_shape_is_read_or_called_unreadable(name, messages, other):
     except UnreadableRequest as error:
         assert name in str(error)
     assert format.usage({"usage": other, "usageMetadata": other}) is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": [{"role": [[]], "content": "Hi"}]},
+        {"messages": [{"role": "user", "content": [{"type": 3}]}]},
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "text", "text": "a", "cache_control": {"ttl": 5}}]}
+            ]
+        },
+        {"messages": [], "cache_control": {"ttl": [1]}},
+        {"messages": [], "tools": 3},
+    ],
+)
+def test_a_name_that_is_no_string_makes_a_request_unreadable(body):
+    for format in {FORMATS["anthropic"], guess_format(body)}:
+        with pytest.raises(UnreadableRequest):
+            format.outline(body, SegmentMemo())
+
+
+def test_counts_may_be_digit_strings():
+    assert FORMATS["anthropic"].usage({"usage": {"input_tokens": "3"}}).fresh == 3
+    assert FORMATS["anthropic"].usage({"usage": {"input_tokens": "three"}}) is None
