@@ -109,6 +109,14 @@ def test_interleaved_conversations_are_told_apart(build):
     assert route.status == "healthy"
 
 
+def test_markers_lost_on_the_way_are_not_blamed_on_the_prompt():
+    marked, dropped = log_of(healthy), log_of(lambda turn, _: plain(turn))
+    records = [{**sent, "response": seen["response"]} for sent, seen in zip(marked, dropped, strict=True)]
+    (finding,) = diagnosed(records).findings
+    assert finding.cause == "unexplained"
+    assert "drops the markers" in finding.fix
+
+
 def test_prompts_that_the_server_holds_are_not_compared():
     def record(step):
         request = {

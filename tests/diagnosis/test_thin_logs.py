@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.planted import PLANTS, exchanges
+from benchmarks.planted.traffic import usual
 from tests.diagnosis.support import (
     CLOCK,
     NO_MARKERS,
@@ -15,6 +16,7 @@ from tests.diagnosis.support import (
     bill,
     causes,
     diagnosed,
+    log_of,
     planted,
     without,
 )
@@ -56,7 +58,7 @@ def test_without_usage_it_is_predicted(name):
     assert predicted.prediction.compared == 0
     assert causes(predicted) == causes(reported)
     assert predicted.findings[0].grade == "likely"
-    assert predicted.lost_usd == pytest.approx(reported.lost_usd, rel=0.05)
+    assert predicted.lost_usd == pytest.approx(reported.lost_usd + reported.minor_usd, rel=0.02)
 
 
 def test_bare_bodies_are_enough():
@@ -102,6 +104,17 @@ def test_fingerprints_show_the_place_and_the_price(name, cause, grade):
     finding, with_text = diagnose(calls(planted(name)), Rulebook())[0], diagnosed(planted(name)).findings[0]
     assert (finding.cause, finding.grade, finding.was) == (cause, grade, "")
     assert finding.lost_usd == pytest.approx(with_text.lost_usd, rel=0.1)
+
+
+def test_fingerprints_tell_a_clock_from_a_customer_number():
+    def clock(turn, broken):
+        return usual(turn, system=f"Time: {turn.clock:%H:%M}\n{turn.system}")
+
+    def number(turn, broken):
+        return usual(turn, system=f"Customer: {4000 + turn.person % 12}\n{turn.system}")
+
+    for build, cause in ((clock, "timestamp"), (number, "personalization")):
+        assert diagnose(calls(log_of(build, people=40, steps=1)), Rulebook())[0].cause == cause
 
 
 def test_counters_show_expiry_and_the_better_lifetime():

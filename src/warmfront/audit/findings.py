@@ -26,7 +26,7 @@ class Diagnosis:
             traffic.units += usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write
             if call.conversation and not exchange.is_ping:
                 traffic.openings += call.turn == 0
-                traffic.familiar += call.turn == 0 and found.familiar
+                traffic.familiar += found.familiar
                 traffic.follow_ups += call.turn > 0
         if found.losses:
             self._ledger.add(found.losses)

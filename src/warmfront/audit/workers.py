@@ -58,5 +58,9 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
     except OSError as error:
         raise ValueError(f"no Dask scheduler answers at {address}") from error
     with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise ValueError(f"the Dask scheduler at {address} has no workers") from None
         threads = sum(client.nthreads().values())
         yield client.get_executor(pure=False), max(threads, 2)

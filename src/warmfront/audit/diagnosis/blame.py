@@ -26,7 +26,9 @@ class Blame:
         self._prefix = prefix = outcome.prefix
         self._density = call.prompt / max(prefix.size, 1)
         self._hit_size = outcome.hit.size if outcome.hit else 0
-        self.marker_site: Site | None = None  # why a marker beyond the shared part was of no use
+        self._stranded: tuple[Site, Evidence] | None = (
+            None  # why a marker beyond the shared part was of no use
+        )
 
     def provider_miss(self) -> None:
         """The cache model expected a read that the provider did not report."""
@@ -97,7 +99,7 @@ class Blame:
                 if change and (stranded or not (causes or change[0].trailing)):
                     sites, evidence = (change[0],), change[1]._replace(place=evidence.place)
                 if causes == ("misplaced-marker",):
-                    self.marker_site = sites[0]
+                    self._stranded = sites[0], evidence
                 if sites:
                     self._tab.charge(sites, tokens, evidence, earlier)
 
@@ -217,8 +219,11 @@ class Blame:
     def unread(self) -> None:
         """Note what a first call's writes will have cost, should no later call have a use for them."""
         call = self._call
-        site = self.marker_site or Site(call.route, "unread-writes")
-        call.unread = self._tab.premium((site,), self._evidence(call, call.last_mark))
+        site, evidence = self._stranded or (
+            Site(call.route, "unread-writes"),
+            self._evidence(call, call.last_mark),
+        )
+        call.unread = self._tab.premium((site,), evidence)
 
 
 def site_of(route: str, change: Change, found: Difference, follows: bool) -> Site:

@@ -31,7 +31,7 @@ class Assessment(NamedTuple):
     earlier: Call | None = None  # the call that it continues
     kin: Kin | None = None
     difference: Difference | None = None  # from its relative
-    familiar: bool = False  # an earlier call had the very same head
+    familiar: bool = False  # it opens with a head that was sent before, and not just now
 
 
 class Clock:
@@ -115,7 +115,7 @@ class Examiner:
         if reported:
             self._model.settle(outcome, reported)
         earlier = kin.relative if kin.follows else None
-        familiar = kin.end >= prefix.segment_end(outline.head - 1)
+        familiar = not call.turn and _returns(kin, prefix, call.time - call.route_idle)
         return Assessment(
             call, exchange.usage or usage, exchange.usage is None, losses, earlier, kin, found, familiar
         )
@@ -219,6 +219,12 @@ def _same_template(outline: Outline, found: Difference) -> bool:
     new = sum([change.size for change in changes if not change.same_end])
     has_tools = any(change.cause == "tools-changed" for change in changes)
     return new <= _CHANGEABLE * system and (system > SHORT or not has_tools)
+
+
+def _returns(kin: Kin, prefix: Prefix, last_call: float) -> bool:
+    """A user's own text comes back after other users' calls. A time or a search result does not."""
+    head = prefix.segment_end(prefix.outline.head - 1)
+    return any(match.start < head <= match.end and match.time < last_call - 1e-6 for match in kin.matches)
 
 
 def _is_marked(outline: Outline) -> bool:

@@ -38,7 +38,7 @@ class Traffic(Struct):
 
     units: float = 0.0  # the bill, in tokens at the ordinary input price
     openings: int = 0
-    familiar: int = 0  # openings whose head had been sent before
+    familiar: int = 0  # openings whose head has come back
     follow_ups: int = 0
 
     @property

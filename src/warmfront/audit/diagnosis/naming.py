@@ -45,7 +45,7 @@ class Named(NamedTuple):
 def name_site(
     site: Site, samples: Sequence[Evidence], bodies: Mapping[Source, Json], ever_new: bool
 ) -> Named:
-    """`ever_new` says that the route's calls stand alone, and hardly any two have the same head."""
+    """`ever_new` says that the route's calls stand alone, and an earlier head hardly ever comes back."""
     names = [_name(site, sample, bodies, ever_new) for sample in samples]
     names = [name for name in names if not name.guessed] or names
     cause = Counter(name.cause for name in names).most_common(1)[0][0]

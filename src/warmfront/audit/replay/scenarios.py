@@ -89,7 +89,7 @@ def scenarios(facts: Facts, findings: list[Finding], names: Names) -> Iterator[S
     for cause in dict.fromkeys(finding.cause for finding in fixable):
         mended = frozenset((f.route, cause) for f in fixable if f.cause == cause)
         yield Scenario(f"fix:{cause}", f"With {_PROMPT_FIXES[cause]}", "application", mended=mended)
-    if fixable:
+    if fixable and len(causes) > 1:
         mended = frozenset((finding.route, finding.cause) for finding in fixable)
         label = "With every fix, and warmfront"
         yield Scenario(
