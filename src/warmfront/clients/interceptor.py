@@ -24,7 +24,7 @@ from warmfront.engine.repair import StateStore
 from warmfront.journal import Entry, Journal
 from warmfront.journal.state import open_state
 from warmfront.rules import Rulebook
-from warmfront.wire import Json, Outline, SegmentMemo, detect_format
+from warmfront.wire import Json, Outline, detect_format
 
 PathLike = str | os.PathLike[str]
 # Set by `prewarm`: the calls that began as pre-warms in its context.
@@ -86,7 +86,6 @@ class Interceptor:
             state = open_state(state)
             self._close_state = weakref.finalize(self, _close_in, os.getpid(), state)
         self.engine = Engine(rules=self.rulebook, state=state, **self._engine_options)
-        self._memo = SegmentMemo(8_000_000)
         self._counters = Counters(self.rulebook)
         self._misses = MissWatch(self.engine) if self._warn else None
         self._pings = KeepAlive(self) if self.keep_alive else None
@@ -211,9 +210,7 @@ class Interceptor:
             sent = self.engine.sent_outline(plan)
             if plan.is_ping or not plan.changed:
                 return sent, sent
-            if self.journal and plan.format and (plan.repairs or self.engine.stable):
-                return plan.format.outline(plan.original, self._memo, plan.url), sent
-            return plan.outline, sent
+            return plan.asked or plan.outline, sent
         except Exception as error:
             report_fault(error, "logged a call without its prompt")
             return None, None
