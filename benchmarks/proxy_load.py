@@ -196,7 +196,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
             yield Figure(f"{OPEN_STREAMS:,} streams opened at once, {name} each", "MB", peak, "memory")
         with proxy(upstream_url) as (url, pid):
             sent = 0
-            for total in (1000, 25_000, 50_000, 75_000, 100_000) if full else (1000, 5000):
+            for total in (1000, 10_000, 25_000, 50_000, 75_000, 100_000) if full else (1000, 5000):
                 send(url, (conversation(20_000, n % 2 == 1) for n in range((total - sent) // TURNS)))
                 sent = total
                 yield Figure(f"After {total:,} requests of 20 KB", "MB", _megabytes(pid), "memory")

@@ -28,6 +28,15 @@ def command(
     ] = None,
     record: serving.Record = False,
     state: serving.State = None,
+    memory: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="MB",
+            help="How much the engine may remember.",
+            show_default="64; 256 with --keep-alive",
+        ),
+    ] = None,
     timeout: Annotated[
         float,
         Option(callback=serving.positive, metavar="SECONDS", help="Give up on an upstream silent this long."),
@@ -62,6 +71,8 @@ def command(
             log=log or default_log_path(),
             rotate_bytes=int(log_size * 1e6),
             keep_logs=10 if keep_logs is None and log is None else keep_logs,
+            # Pings are made from whole requests, which take far more room than fingerprints.
+            memory=(memory or (256 if keep_alive else 64)) * 1_000_000,
             record=record,
             state=state,
             provider=provider,

@@ -1,6 +1,6 @@
 """The proxy's connections to its upstreams."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from functools import lru_cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,6 +13,8 @@ from warmfront.proxy.listener import MAX_HEADER_BYTES
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
 _CONNECT_SECONDS = 30
+
+Content = Callable[[], bytes] | AsyncIterable[bytes] | None
 
 
 class Forwarder:
@@ -37,11 +39,11 @@ class Forwarder:
         )
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str], content: bytes | AsyncIterable[bytes] | None
+        self, method: str, url: str, headers: Mapping[str, str], content: Content
     ) -> aiohttp.ClientResponse:
         """Returns at the response's headers. A signature may cover the URL, so it is not normalised."""
         target = URL(url, encoded=True)
-        data = _Once(content) if isinstance(content, bytes) else content
+        data = _Fleeting(content) if callable(content) else content
         return await self._session.request(
             method, target, headers=headers, data=data, allow_redirects=False, proxy=outbound_proxy(target)
         )
@@ -51,21 +53,24 @@ class Forwarder:
         await self._connector.close()
 
 
-class _Once(aiohttp.Payload):
-    """A body that is let go as soon as it is written, so that an open stream holds none of it."""
+class _Fleeting(aiohttp.Payload):
+    """A body that is made once to be measured and once to be written.
+
+    That costs a copy, but a call holds no second body while it waits for a connection or reads a stream.
+    """
 
     _autoclose = True
 
-    def __init__(self, content: bytes) -> None:
-        super().__init__(content, content_type="application/json")
-        self._size = len(content)
+    def __init__(self, make: Callable[[], bytes]) -> None:
+        super().__init__(make, content_type="application/json")
+        self._size = len(make())
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return bytes(self._value).decode(encoding, errors)
+        return bytes(self._value()).decode(encoding, errors)
 
     async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
-        content, self._value = self._value, b""
-        await writer.write(content)
+        make, self._value = self._value, bytes
+        await writer.write(make())
 
 
 def outbound_proxy(url: URL) -> str | None:

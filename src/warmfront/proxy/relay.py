@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-import msgspec
 from aiohttp import ClientResponse, StreamReader, web
+from msgspec.json import encode
 from multidict import CIMultiDict
 
 from warmfront.clients.call import UNDECODABLE, Call, decode
@@ -102,7 +102,7 @@ class Relay:
                     "POST",
                     url,
                     _outgoing(headers, call.headers, call.changed),
-                    call.content if call.changed else content[0],
+                    partial(encode, call.body) if call.changed else partial(bytes, content[0]),
                 )
                 if 200 <= reply.status < 300:
                     return reply, []
@@ -124,7 +124,7 @@ class Relay:
         headers = _outgoing(headers, added, new_body=True)
         # A gateway would answer a repeated key with the stored reply, and refresh nothing.
         headers.popall("Idempotency-Key", None)
-        async with await self._forwarder.send("POST", url, headers, msgspec.json.encode(body)) as reply:
+        async with await self._forwarder.send("POST", url, headers, partial(encode, body)) as reply:
             return reply.status, decompress(
                 await reply.read(), reply.headers.get("Content-Encoding", "")
             ) or b""
