@@ -215,3 +215,25 @@ def test_a_partial_request_is_metered_and_left_alone_and_never_blamed(provider, 
 def test_hosts_conventions_for_cache_counts(counts, expected):
     usage = FORMATS["chat"].usage({"usage": {"prompt_tokens": 100, **counts}})
     assert (usage.read, usage.write, usage.fresh, usage.cache_reported) == expected
+
+
+def test_a_threads_later_turns_are_metered_and_left_alone_and_never_blamed(tmp_path):
+    url, engine, lines = "https://api.anthropic.com" + MESSAGES, Engine(repair=True), []
+    for turn in range(1, 7):
+        body = {
+            "model": "claude-opus-5", "max_tokens": 50, "cache_control": {"type": "ephemeral"},
+            "thread": {"type": "continue", "previous_message_id": f"msg_{turn - 1}"},
+            "messages": [{"role": "user", "content": manual(60, f"Turn {turn}")}],
+        }  # fmt: skip
+        counts = {
+            "input_tokens": 3,
+            "cache_read_input_tokens": 1000 * turn,
+            "cache_creation_input_tokens": 1000,
+        }
+        reply = {"id": f"msg_{turn}", "usage": counts}
+        plan = engine.plan(url, body, START + turn)
+        assert not plan.changed and engine.observe(plan, reply).read == 1000 * turn
+        lines.append(json.dumps({"time": START + turn, "url": url, "request": body, "response": reply}))
+    (tmp_path / "log").write_text("\n".join(lines))
+    report = audit([tmp_path / "log"])
+    assert report.tokens.read == 21_000 and not report.findings
