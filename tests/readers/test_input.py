@@ -33,6 +33,7 @@ LAYOUTS = {
     "cr": lambda data: data.replace(b"\n", b"\r"),
     "blank lines": lambda data: b"\n \n" + data.replace(b"\n", b"\n\t\n\n"),
     "no final newline": bytes.rstrip,
+    "lines with commas": lambda data: data.replace(b"\n", b",\n"),
     "array": lambda data: b"[" + b",".join(data.splitlines()) + b"]",
     "array of lines": lambda data: b"[\n" + b",\n".join(data.splitlines()) + b"\n]\n",
     "indented": lambda data: "\n".join(
@@ -107,9 +108,10 @@ def test_bad_rows_are_placed_and_the_rest_is_used(read, calls):
 
 def test_half_an_emoji_or_a_nan_costs_no_call(read, calls):
     for kind in (samples.exchange, samples.claude_code):
-        data = jsonl(kind(calls)).replace(b"at noon.", b"\\ud83d").replace(b'"standard"', b"NaN")
-        log = read(data)
-        assert (log.counts, log.skips) == (counts(calls), [])
+        for old, new in ((b"leave?", b"\\ud83d"), (b"sails.", b"\xe9"), (b'"standard"', b"NaN")):
+            log = read(jsonl(kind(calls)).replace(old, new))
+            assert (log.counts, log.skips) == (counts(calls), [])
+            assert len(log.bodies) == 3 * (kind is samples.exchange)
 
 
 @pytest.mark.parametrize("layout", ["gzip", "xz", "zstd", "array"])

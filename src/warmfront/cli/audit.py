@@ -1,5 +1,6 @@
 """`warmfront audit`: from logs to hit rates, causes, dollars and simulated fixes."""
 
+import gc
 import io
 import os
 import stat
@@ -13,6 +14,7 @@ import typer
 
 from warmfront.audit.report import Cause, Report
 from warmfront.audit.reports import data, gates
+from warmfront.audit.reports.progress import progress_bar
 from warmfront.audit.reports.wording import printable
 
 UNUSABLE, UNDER_RATE, CAUSE_FOUND, WORSE = 1, 3, 4, 5  # exit codes; 2 is a wrong command line
@@ -138,9 +140,10 @@ def _run(
     export: Path | None,
 ) -> Report:
     from warmfront.audit import audit
-    from warmfront.audit.reports.terminal import progress_bar
     from warmfront.rules import Rulebook
 
+    # An audit makes millions of objects and hardly any cycles.
+    gc.set_threshold(50_000)
     rulebook = Rulebook.from_file(rules) if rules else Rulebook.from_environment()
     # Both files are opened first, so that a long run cannot end at a path that cannot be written.
     with ExitStack() as stack:

@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from warmfront.audit.exchange import UnreadableLog
 
-BUFFER = 1 << 20
+BUFFER = 1 << 18
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
 _LOG_NAME = re.compile(r"\.(jsonl?|ndjson|har|log)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I)

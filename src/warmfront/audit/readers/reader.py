@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from msgspec import ValidationError, convert
+from msgspec import ValidationError, convert, json
 from msgspec.msgpack import encode
 from xxhash import xxh3_64_intdigest
 
 from warmfront.audit.exchange import Exchange, Skip, Source
-from warmfront.audit.readers.rows import BadRow
+from warmfront.audit.readers.rows import BadRow, decode
 from warmfront.audit.readers.times import Time, parse_time
 from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, Usage, guess_format
+from warmfront.wire.undecoded import Undecoded
 
 Row = TypeVar("Row")
 Found = Iterable[Exchange | Skip]
@@ -28,7 +29,7 @@ class Context:
 
     def keep(self, source: Source, body: Json) -> None:
         if self.wanted and (source.line, source.item) in self.wanted:
-            self.bodies[source.line, source.item] = body
+            self.bodies[source.line, source.item] = decode(json.encode(body))
 
 
 class Reader(ABC, Generic[Row]):
@@ -37,8 +38,8 @@ class Reader(ABC, Generic[Row]):
     kind: ClassVar[str]
     shape: ClassVar[type]  # what a row is checked against and converted to before `read`
     stateless: ClassVar[bool] = True  # each row stands alone, so a file can be read in pieces
-    # Rows of this kind may be decoded straight into `shape`, which skips the fields that it lacks.
-    skims: ClassVar[bool] = False
+    # Once a row of this kind is seen, the next is first tried as this type, which skips what it lacks.
+    skim: ClassVar[type | None] = None
     caveat: ClassVar[str] = ""
 
     def __init__(self, context: Context) -> None:
@@ -59,7 +60,7 @@ class Reader(ABC, Generic[Row]):
             raise BadRow(f"not a valid {self.kind} row: {error}") from None
 
     def is_familiar(self, row: Row) -> bool:
-        """For readers that skim: whether a row that happens to fit `shape` is really of this kind."""
+        """For readers that skim: whether a row that happens to fit `skim` is really of this kind."""
         return False
 
     def finish(self) -> Found:
@@ -86,6 +87,8 @@ class Reader(ABC, Generic[Row]):
         try:
             exchange.outline = FORMATS[exchange.format].outline(body, self.context.memo, exchange.url)
         except UnreadableRequest:
+            if Undecoded in map(type, body.values()):
+                return self.with_prompt(exchange, decode(json.encode(body)))
             if exchange.usage and not exchange.approximate:
                 self.context.caveats.setdefault(
                     "request",

@@ -14,6 +14,7 @@ from warmfront.audit.readers.files import BUFFER
 MAX_ROW = 256 << 20  # bytes in one line, or in one value of an indented file
 TOO_LONG = f"over the limit of {MAX_ROW >> 20} MB for one JSON value"
 NOT_JSON = "not valid JSON"
+CUT_OFF = "cut off before its end"
 
 Row = tuple[int, int, "bytes | BadRow"]  # line, offset, text
 
@@ -113,7 +114,7 @@ def _values(reader: io.TextIOWrapper) -> Iterator[Row]:
             if text:
                 problem = f"not valid JSON ({error.msg}); the rest of the file is not read"
                 place = line + text.count("\n", 0, error.pos - start)
-                yield place, 0, BadRow(problem if broken else "cut off before its end")
+                yield place, 0, BadRow(CUT_OFF if _ends_early(error) else problem)
             return
         except (RecursionError, ValueError):
             yield (
@@ -126,22 +127,25 @@ def _values(reader: io.TextIOWrapper) -> Iterator[Row]:
         line += text.count("\n", start, position)
 
 
-def decode(text: bytes | str) -> Any:
+def decode(text: bytes | str | msgspec.Raw) -> Any:
     try:
         try:
             return msgspec.json.decode(text)
         except ValueError:
             # JavaScript logs hold halves of emoji, and Python's hold NaN. Neither should cost a call.
-            lenient = text if isinstance(text, str) else text.decode("utf-8-sig", "replace")
-            value = json.loads(lenient, parse_constant=lambda _: None)
+            lenient = text if isinstance(text, str) else bytes(text).decode("utf-8-sig", "replace")
+            value = json.loads(lenient.rstrip().removesuffix(","), parse_constant=lambda _: None)
             return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except RecursionError:
         raise BadRow("nested too deeply") from None
     except json.JSONDecodeError as error:
-        ends_early = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        raise BadRow("cut off before its end" if ends_early else NOT_JSON) from None
+        raise BadRow(CUT_OFF if _ends_early(error) else NOT_JSON) from None
     except ValueError:
         raise BadRow(NOT_JSON) from None
+
+
+def _ends_early(error: json.JSONDecodeError) -> bool:
+    return error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
 
 
 def embedded(value: Any) -> Any:

@@ -83,9 +83,7 @@ class Scanner:
             yield Skip("file", str(error), Source(file.name, 0))
             return
         except READ_ERRORS as error:
-            problem = (
-                "cut off before its end" if isinstance(error, EOFError) else f"unreadable ({_why(error)})"
-            )
+            problem = rows.CUT_OFF if isinstance(error, EOFError) else f"unreadable ({_why(error)})"
             yield Skip("file", problem, Source(file.name, self.lines and self.lines + 1))
         if doubts and not self._readers:
             yield _refusal(doubts)
@@ -144,10 +142,10 @@ class Scanner:
             reader = self._readers[kind] = kind(self._context)
             if kind.caveat:
                 self._context.caveats[kind.kind] = kind.caveat
-        if not kind.skims:
+        if not kind.skim:
             self._skimming = None
         elif not self._skimming or self._skimming[0] is not reader:
-            self._skimming = reader, msgspec.json.Decoder(kind.shape, strict=False).decode
+            self._skimming = reader, msgspec.json.Decoder(kind.skim, strict=False).decode
         return reader.read(reader.typed(row), source)
 
 

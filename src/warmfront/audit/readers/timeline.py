@@ -2,21 +2,18 @@
 
 import heapq
 import math
-import pickle
 from collections.abc import Iterator
 from operator import itemgetter
 
-import zstandard
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from warmfront.audit.exchange import Exchange, Source
+from warmfront.audit.readers.pages import read_page, write_page
 
 # The calls of a page share the segments that they have in common, so large pages are cheaper. But
 # one page of every run that spans the present is in memory, so shuffled logs get small ones.
 _PAGE, _SHUFFLED_PAGE = 1_024, 64
 REMEMBERED = 250_000  # a repeat is recognised at least this many calls after its original
-
-_decode = msgpack.Decoder(list[Exchange]).decode
 
 
 class Run(Struct):
@@ -38,15 +35,7 @@ def pack(exchanges: list[Exchange]) -> Run:
     quarter = len(keys) // 4 + 1
     size = _PAGE if max(keys[:quarter]) <= min(keys[-quarter:]) else _SHUFFLED_PAGE
     ordered = sorted(zip(keys, exchanges, strict=True), key=itemgetter(0))
-    compress = zstandard.ZstdCompressor(level=-1).compress
-    pages = []
-    for first in range(0, len(ordered), size):
-        page_keys, calls = zip(*ordered[first : first + size], strict=True)
-        # Pickle keeps shared segments shared. MessagePack is several times faster for the rest.
-        outlines = [(call.outline, call.original) for call in calls]
-        for call in calls:
-            call.outline = call.original = None
-        pages.append(compress(pickle.dumps((page_keys, outlines, msgpack.encode(calls)))))
+    pages = [write_page(ordered[first : first + size]) for first in range(0, len(ordered), size)]
     return Run(ordered[0][0], pages)
 
 
@@ -117,9 +106,8 @@ class Timeline:
         for offset, size in run.pages:
             with open(self._path, "rb") as file:
                 file.seek(offset)
-                keys, outlines, packed = pickle.loads(zstandard.decompress(file.read(size)))
-            for key, (outline, original), call in zip(keys, outlines, _decode(packed), strict=True):
-                call.outline, call.original = outline, original
+                page = file.read(size)
+            for key, call in read_page(page):
                 if run.lines_before:
                     call.source = moved(call.source, run.lines_before)
                 yield key, call

@@ -1,8 +1,7 @@
 """The report on one screen."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -40,33 +39,6 @@ def print_report(report: Report, console: Console | None = None, everything: boo
                 line = Text.assemble(*[(segment.text, segment.style or "") for segment in segments])
                 line.rstrip()
                 console.print(line, soft_wrap=True)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """Shows how much is read on standard error, if that is a terminal, and leaves nothing behind."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield None
-        return
-    from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
-    columns = (
-        SpinnerColumn("line"),
-        "{task.description}",
-        BarColumn(),
-        DownloadColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("Reading", total=None)
-
-        def advance(done: int, total: int) -> None:
-            # One byte short of the total, so that the clock runs on through the diagnosis.
-            stage = "Reading" if done < total else "Diagnosing"
-            bar.update(task, completed=done, total=total + 1, description=stage)
-
-        yield advance
 
 
 def _text(text: str, style: str = "") -> Text:

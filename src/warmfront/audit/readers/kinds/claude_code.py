@@ -4,9 +4,8 @@ from pathlib import PureWindowsPath
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.audit.exchange import Exchange, Skip, Source
 from warmfront.audit.readers.reader import Context, Found, Reader, elapsed, identity
-from warmfront.audit.readers.rows import BadRow
 from warmfront.audit.readers.times import Time
 from warmfront.wire import FORMATS, Json
 
@@ -57,7 +56,7 @@ class ClaudeCodeReader(Reader[_Row]):
     kind = "claude-code"
     shape = _Row
     stateless = False
-    skims = True
+    skim = _Row
     caveat = (
         "Claude Code's transcripts leave out the calls that compact a history, and some versions log "
         "too few output tokens, so the real bill is higher."
@@ -102,22 +101,16 @@ class ClaudeCodeReader(Reader[_Row]):
         if not isinstance(message, _Message) or not message.usage or message.model == "<synthetic>":
             return ()
         key = message.id or str(source)
-        reply = self._replies.get(key)
-        if reply and reply.counts == message.usage:
+        if reply := self._replies.get(key):
             reply.ended = row.timestamp
-            return ()
-        usage = _read_usage({"usage": message.usage, "model": message.model})
-        if usage is None:
-            raise BadRow("its `usage` holds no valid token counts")
-        if reply:
-            reply.ended = row.timestamp
-            if reply.exchange.usage and usage.output >= reply.exchange.usage.output:
-                reply.exchange.usage, reply.counts = usage, message.usage
+            # Earlier rows can hold a count from early in the stream.
+            if _output(message.usage) >= _output(reply.counts):
+                reply.counts = message.usage
             return ()
         thread = self._thread(row, source)
         exchange = Exchange(
-            source=source, kind=self.kind, format="anthropic", model=usage.model, route=thread.route,
-            conversation=thread.name, time=self.time(thread.asked or row.timestamp, source), usage=usage,
+            source=source, kind=self.kind, format="anthropic", model=message.model or "", route=thread.route,
+            conversation=thread.name, time=self.time(thread.asked or row.timestamp, source),
             compacted=thread.compacted, identity=identity(key) if message.id else 0,
         )  # fmt: skip
         thread.asked, thread.compacted = None, False
@@ -126,7 +119,15 @@ class ClaudeCodeReader(Reader[_Row]):
             return (self._closed(self._replies.pop(next(iter(self._replies)))),)
         return ()
 
-    def _closed(self, reply: _Reply) -> Exchange:
+    def _closed(self, reply: _Reply) -> Exchange | Skip:
         exchange = reply.exchange
+        exchange.usage = _read_usage({"usage": reply.counts, "model": exchange.model})
+        if exchange.usage is None:
+            return Skip("bad", "its `usage` holds no valid token counts", exchange.source)
         exchange.duration = elapsed(exchange.time, self.time(reply.ended, exchange.source))
         return exchange
+
+
+def _output(counts: Json) -> float:
+    output = counts.get("output_tokens")
+    return output if isinstance(output, (int, float)) else 0

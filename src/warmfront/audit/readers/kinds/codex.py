@@ -49,7 +49,7 @@ class CodexReader(Reader[_Row]):
     kind = "codex"
     shape = _Row
     stateless = False
-    skims = True
+    skim = _Row
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

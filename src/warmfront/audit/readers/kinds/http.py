@@ -5,17 +5,24 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+from xxhash import xxh3_64_intdigest
 
 from warmfront.audit.exchange import Exchange, Skip, Source
-from warmfront.audit.readers.reader import Found, Reader, Row, identity
-from warmfront.audit.readers.rows import BadRow, embedded
+from warmfront.audit.readers.reader import Context, Found, Reader, Row, identity
+from warmfront.audit.readers.rows import BadRow, decode, embedded
 from warmfront.audit.readers.times import Time
 from warmfront.wire import FORMATS, Format, Json, StreamMeter, detect_format, guess_format
+from warmfront.wire.undecoded import Undecoded
 
 Label = str | int | None
 # A reply's JSON, the events of its stream, or the stream's bytes.
 Reply = Json | list[Any] | bytes | None
+
+_WORTH_KEEPING = range(1_000, 200_000)  # bytes in a field such as the tools or the system prompt
+_FIELDS_KEPT = 32
+_items = Decoder(list[Raw]).decode
 
 
 class HttpReader(Reader[Row]):
@@ -120,15 +127,45 @@ class _Record(Struct):
     duration: float | None = None
 
 
+class _Skimmed(_Record):
+    request: dict[str, Raw]
+
+
 class ExchangeReader(HttpReader[_Record]):
     kind = "exchange"
     shape = _Record
+    skim = _Skimmed
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._decoded: dict[int, Any] = {}
 
     @staticmethod
     def claims(row: Json) -> bool:
         return "request" in row
 
+    def is_familiar(self, row: _Record) -> bool:
+        # Without a URL, telling the API takes every message, so nothing is gained by leaving them undecoded.
+        return bool(row.url)
+
+    def _lazily(self, request: dict[str, Raw]) -> Json:
+        """Most of a request has been seen before, and fingerprinting knows it by its text."""
+        body = {}
+        for name, raw in request.items():
+            if name in ("messages", "input") and memoryview(raw)[:1] == b"[":
+                body[name] = Undecoded(_items(raw))
+            elif len(raw) not in _WORTH_KEEPING:
+                body[name] = decode(raw)
+            else:
+                if (digest := xxh3_64_intdigest(raw)) not in self._decoded:
+                    if len(self._decoded) >= _FIELDS_KEPT:
+                        self._decoded.clear()
+                    self._decoded[digest] = decode(raw)
+                body[name] = self._decoded[digest]
+        return body
+
     def read(self, row: _Record, source: Source) -> Found:
+        body = self._lazily(row.request) if isinstance(row, _Skimmed) else embedded(row.request)
         reply = reply_of(row.response_sse or row.response)
         if row.response_b64:
             try:
@@ -136,7 +173,7 @@ class ExchangeReader(HttpReader[_Record]):
             except ValueError as error:
                 raise BadRow("`response_b64` is not base64") from error
         yield self.call(
-            source, row.url or "", embedded(row.request), reply,
+            source, row.url or "", body, reply,
             time=self.time(row.time, source), status=200 if row.status is None else row.status,
             scope=label(row.scope), route=label(row.route), conversation=label(row.conversation),
             provider=row.provider or "", ttft=row.ttft, duration=row.duration,

@@ -14,7 +14,7 @@ class OwnReader(Reader[Raw]):
     kind = "warmfront"
     shape = Raw
     stateless = False
-    skims = True
+    skim = Raw
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

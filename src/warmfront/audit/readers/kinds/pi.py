@@ -46,7 +46,7 @@ class PiReader(Reader[_Row]):
     kind = "pi"
     shape = _Row
     stateless = False
-    skims = True
+    skim = _Row
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
