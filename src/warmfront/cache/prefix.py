@@ -40,6 +40,7 @@ class Placement(Struct, frozen=True, gc=False):
     marks: tuple[tuple[int, int], ...] = ()  # (position, lifetime in seconds), in prompt order
     cuts: tuple[int, ...] = ()  # positions inside a text where it is sent as two blocks
     implicit: bool = False  # the provider adds a breakpoint of its own at the last message
+    doubled: int = 0  # slots taken by a second marker at one place, as a top-level one can be
 
 
 class OwnMarker(NamedTuple):
@@ -199,8 +200,9 @@ class Prefix:
         implicit = self.rules.style == "breakpoints" and self.outline.mode != "explicit"
         if not self.marked:
             return Placement(implicit=implicit)
-        marks = {own.position: self.seconds(own.marker) for own in self.own_markers() if own.position}
-        return Placement(tuple(sorted(marks.items())), implicit=implicit)
+        markers = self.own_markers()
+        marks = {own.position: self.seconds(own.marker) for own in markers if own.position}
+        return Placement(tuple(sorted(marks.items())), implicit=implicit, doubled=len(markers) - len(marks))
 
 
 def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:

@@ -59,7 +59,7 @@ class Chooser:
         implicit = own.implicit and self._keeps_implicit(end, long_end)
         if implicit:
             taken.add(next(self._prefix.implicit_ends(), 0))
-        slots = rules.max_markers - max(len(own.marks) + implicit, self._own_slots())
+        slots = rules.max_markers - len(own.marks) - own.doubled - implicit
         written = max(taken, default=0)
         chosen: dict[Point, str] = {}
         for point in (end, long_end):
@@ -75,7 +75,7 @@ class Chooser:
         added = self._with_lifetimes(chosen, long_end.position if long_end else 0, short, long)
         marks = tuple(sorted([*own.marks, *[(mark.point.position, mark.seconds) for mark in added]]))
         cuts = tuple(sorted({*self._cuts, *[point.position for point in chosen if point.inside]}))
-        return Choice(Placement(marks, cuts, implicit), added, self._note(written))
+        return Choice(Placement(marks, cuts, implicit, own.doubled), added, self._note(written))
 
     def _warm(self, point: Point) -> bool:
         entry, hints = point.entry, self._hints
@@ -136,10 +136,6 @@ class Chooser:
         self._chances[watch.point.position] = first.chances[0]
         premium = rules.lifetimes[lifetime].write - 1
         return first.chances[lifetime] * later.worth(lifetime, other) - first.ping_costs[lifetime] - premium
-
-    def _own_slots(self) -> int:
-        # A top-level marker takes a slot even where the last block is marked as well.
-        return len(self._prefix.own_markers()) if self._own.marks and self._prefix.outline.tail_marker else 0
 
     def _keeps_implicit(self, end: Point | None, long_end: Point | None) -> bool:
         """OpenAI's own breakpoint is the better way to write the tail, since it also looks further back."""

@@ -1,4 +1,4 @@
-"""What replies have shown about a host: that it refuses our additions, or which model stands behind a name."""
+"""What replies have shown about a host: that it refuses our additions, or what model a name stands for."""
 
 import logging
 from typing import NamedTuple, TypeVar
@@ -48,8 +48,13 @@ class Hosts:
             logger.warning("%s refused warmfront's additions, and gets none for now", _key(plan)[1])
             refusal = _Refusal(plan.time + _STAND_ASIDE_SECONDS, bool(plan.refused.repairs))
             _keep(self._refusals, _key(plan), refusal)
-        if usage and plan.rules and not plan.rules.known and plan.rules.provider == "azure":
-            _keep(self._deployments, _key(plan), self._rulebook.answering(plan.rules, usage.model))
+        if usage and plan.rules and plan.rules.provider == "azure" and plan.format and plan.asked:
+            named = self._rulebook.resolve(plan.url, plan.format.name, plan.asked.model, "azure")
+            if not named.known:
+                answering = self._rulebook.answering(named, usage.model)
+                # A router answers with one model after another, and no single model's rules fit it.
+                steady = self._deployments.get(_key(plan), answering) == answering
+                _keep(self._deployments, _key(plan), answering if steady else named)
 
 
 def _key(plan: Plan) -> _Key:

@@ -18,7 +18,7 @@ DEFAULT_MEMORY = 256_000_000
 # Token counts are estimates, and a marker just under the minimum is ignored at no cost.
 _MINIMUM_MARGIN, _UNCALIBRATED_MARGIN = 0.92, 0.8
 _RETRY_SECONDS = 120
-_MAX_UNANSWERED, _MAX_RECENT = 2_000, 10_000
+_MEMORY_PER_UNANSWERED, _MEMORY_PER_RECENT = 100_000, 20_000
 # Below this saving, in tokens at the input price, holding a request back is not worth the wait.
 _WORTH_WAITING = 2_000
 
@@ -30,11 +30,15 @@ class Planner:
     """Not thread-safe. `memory` is in bytes."""
 
     def __init__(self, keep_alive: bool = False, memory: int = DEFAULT_MEMORY) -> None:
-        self._traffic = Traffic(memory * 6 // 10)
+        self._traffic = Traffic(memory * 5 // 10)
         self._belief = CacheModel(memory * 2 // 10)
         self._pings = Pings(self._belief, memory * 2 // 10) if keep_alive else None
         self._unanswered: OrderedDict[int, Decision] = OrderedDict()  # by ticket
         self._unanswered_prompts: dict[int, Decision] = {}
+        self._max_unanswered, self._max_recent = (
+            memory // _MEMORY_PER_UNANSWERED,
+            memory // _MEMORY_PER_RECENT,
+        )
         self._planned: OrderedDict[int, None] = OrderedDict()
         self._replies: OrderedDict[tuple[int, str], Visit] = OrderedDict()
 
@@ -81,7 +85,7 @@ class Planner:
         decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
         self._unanswered_prompts[decision.key] = decision
         if decision.placement != own:
-            _keep(self._planned, _signature(prefix, decision.placement), None)
+            _keep(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
 
     def _expect(self, decision: Decision) -> None:
         prefix = decision.prefix
@@ -99,7 +103,7 @@ class Planner:
             decision.waits_for = self._unanswered.get(outcome.awaited)
         self._unanswered[outcome.ticket] = decision
         while (oldest := next(iter(self._unanswered.values()))) is not decision and (
-            len(self._unanswered) > _MAX_UNANSWERED or decision.time - oldest.time > _RETRY_SECONDS
+            len(self._unanswered) > self._max_unanswered or decision.time - oldest.time > _RETRY_SECONDS
         ):
             self._close(oldest)
 
@@ -130,7 +134,7 @@ class Planner:
                     decision.prefix, decision.time, decision.route, decision.hints
                 )
         if decision.visit and reply_id:
-            _keep(self._replies, (decision.prefix.root, reply_id), decision.visit)
+            _keep(self._replies, (decision.prefix.root, reply_id), decision.visit, self._max_recent)
         if self._pings and decision.pinging and usage:
             self._pings.watch(decision, weight)
 
@@ -157,8 +161,8 @@ def _signature(prefix: Prefix, placement: Placement) -> int:
     return hash((prefix.root, prefix.size, len(prefix.segments), placement.implicit, *marks))
 
 
-def _keep(recent: OrderedDict[Key, Value], key: Key, value: Value) -> None:
+def _keep(recent: OrderedDict[Key, Value], key: Key, value: Value, capacity: int) -> None:
     recent[key] = value
     recent.move_to_end(key)
-    if len(recent) > _MAX_RECENT:
+    if len(recent) > capacity:
         recent.popitem(last=False)

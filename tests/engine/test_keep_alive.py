@@ -1,0 +1,99 @@
+import pytest
+
+from tests.engine.support import APIS, MESSAGES, Rig, claude, text
+from warmfront.engine.tally import MAX_PINGS
+
+SYSTEM = text(6_000, "system")
+
+
+def converse(rig, gaps, request_of=claude, model="claude-sonnet-5-5", options=None, **more):
+    history, usages = ["Hello"], []
+    for turn, gap in enumerate(gaps):
+        usages.append(
+            rig.send(request_of(SYSTEM, *history, model=model, **more), after=gap, **(options or {}))
+        )
+        history += [text(400, turn), text(100, (turn, "question"))]
+    return usages
+
+
+def test_nothing_is_ever_due_by_default():
+    rig = Rig()
+    converse(rig, [400] * 5)
+    assert rig.engine.next_due() is None and rig.engine.due(now=rig.now + 290) == []
+
+
+@pytest.mark.parametrize(
+    ("api", "model", "gap"),
+    [(APIS[0], "claude-sonnet-5-5", 400), (APIS[1], "gpt-6.1-sol", 2_400), (APIS[2], "gpt-6.1-sol", 2_400)],
+    ids=["messages", "chat", "responses"],
+)
+def test_pings_bridge_a_pause_and_lower_the_bill(api, model, gap):
+    pinged, plain = Rig(api[0], keep_alive=True), Rig(api[0])
+    usages = converse(pinged, [gap] * 12, api[1], model)
+    converse(plain, [gap] * 12, api[1], model)
+    assert pinged.pings and all(ping.read and not ping.write for ping in pinged.pings)
+    assert usages[-1].read == usages[-2].input
+    assert pinged.provider.bill().input_usd < plain.provider.bill().input_usd
+
+
+def test_a_conversation_that_moves_on_in_time_gets_no_ping():
+    rig = Rig(keep_alive=True)
+    converse(rig, [200] * 10)
+    assert rig.pings == []
+
+
+def test_pings_end_by_themselves():
+    rig = Rig(keep_alive=True)
+    converse(rig, [400] * 10)
+    before = len(rig.pings)
+    rig.wait(10**6)
+    assert 0 < len(rig.pings) - before <= MAX_PINGS and rig.engine.next_due() is None
+
+
+def test_it_learns_that_conversations_never_return():
+    rig = Rig(keep_alive=True)
+    for number in range(30):
+        before = len(rig.pings)
+        rig.send(claude(text(3_000, number), "Hi", model="claude-sonnet-5-5"), after=1, route="once")
+        rig.wait(4_000)
+    assert len(rig.pings) == before
+
+
+def test_a_late_ping_is_not_sent():
+    rig = Rig(keep_alive=True)
+    converse(rig, [10])
+    assert rig.engine.next_due() == rig.now + 285
+    assert rig.engine.due(now=rig.now + 299.5) == []
+
+
+@pytest.mark.parametrize("fails", [True, False], ids=["rate-limited", "writes"])
+def test_pinging_stops_at_the_first_that_goes_wrong(fails):
+    rig = Rig(keep_alive=True)
+    converse(rig, [700] * 4)
+    [ping] = rig.engine.due(now=rig.engine.next_due())
+    if fails:
+        assert rig.engine.failed(ping, 429) is None
+    else:
+        rig.engine.observe(ping, {"usage": {"input_tokens": 1, "cache_creation_input_tokens": 7_000}})
+    assert rig.engine.next_due() is None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"options": {"subscription": True}}, {"thinking": {"type": "enabled", "budget_tokens": 1024}}],
+    ids=["subscription", "thinking budget"],
+)
+def test_no_ping_where_one_is_forbidden_or_would_be_refused(settings):
+    rig = Rig(keep_alive=True)
+    body = claude(SYSTEM, "Hi", max_tokens=2_000, **{k: v for k, v in settings.items() if k != "options"})
+    rig.send(body, **settings.get("options", {}))
+    assert rig.engine.next_due() is None
+
+
+def test_a_ping_is_made_from_the_request_as_it_was_sent():
+    rig, body = Rig(keep_alive=True), claude(SYSTEM, "Hi", model="claude-sonnet-5-5", stream=True)
+    rig.send(body)
+    body["messages"][0]["content"] = "changed afterwards"
+    [ping] = rig.engine.due(now=rig.engine.next_due())
+    assert "stream" not in ping.body and ping.body["max_tokens"] == 0
+    assert rig.provider.send(MESSAGES, ping.body, now=ping.time)["usage"]["cache_creation_input_tokens"] == 0

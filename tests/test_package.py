@@ -1,0 +1,45 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import warmfront
+
+SOURCE = Path(warmfront.__file__).parent
+LAYERS = [
+    "wire",
+    "rules",
+    "cache",
+    "engine",
+    "prompt",
+    "journal",
+    "audit",
+    "clients",
+    "proxy",
+    "testing",
+    "cli",
+]
+
+
+def test_the_public_names():
+    assert {name: callable(getattr(warmfront, name)) for name in warmfront.__all__} == dict.fromkeys(
+        "Conversation Engine Plan Prompt Rulebook break_even break_even_reuses prewarm route serialize "
+        "stats strip summarizer wrap".split(),
+        True,
+    )
+
+
+def test_the_engine_loads_no_sdk_server_or_price_list():
+    code = "import sys, warmfront; warmfront.Engine(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"anthropic", "openai", "aiohttp", "httpx2", "genai_prices", "rich", "typer"} & set(
+        loaded.split()
+    )
+
+
+def test_each_layer_imports_only_from_those_before_it():
+    for rank, layer in enumerate(LAYERS):
+        for path in (SOURCE / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("warmfront."):
+                    assert LAYERS.index(node.module.split(".")[1]) <= rank, f"{path} imports {node.module}"
