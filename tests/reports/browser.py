@@ -38,7 +38,7 @@ def draw(picture):
         Path(folder, "simulated.jsonl").write_bytes(jsonl(day()))
         audit = [sys.executable, "-m", "warmfront", "audit", "simulated.jsonl", "--html", "report.html"]
         subprocess.run(audit, cwd=folder, check=True)
-        visit(Path(folder, "report.html"), f"--screenshot={Path(picture).resolve()}", size=(1180, 1100))
+        visit(Path(folder, "report.html"), f"--screenshot={Path(picture).resolve()}", size=(1180, 1142))
 
 
 if __name__ == "__main__":

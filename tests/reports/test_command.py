@@ -38,6 +38,16 @@ def test_many_routes_and_skips_still_fit(run, rows):
     assert all(f"route-{n} " in whole for n in range(len(rows)))
 
 
+def test_a_narrow_terminal_loses_no_figure(run, monkeypatch):
+    def row():
+        lines = run("day.jsonl", "--no-replay").stdout.splitlines()
+        return next(line.split() for line in lines if line.startswith("support-chat"))
+
+    wide = row()
+    monkeypatch.setenv("COLUMNS", "40")
+    assert row() == wide
+
+
 def test_json(run, rows):
     report = json.loads(run("day.jsonl", "--json", log=[*rows, {"pears": 4}]).stdout)
     assert report["tokens"] == {

@@ -44,7 +44,7 @@ def command(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...",
+            metavar="PATH",
             help="Log files, folders, globs, URLs, or - for standard input. Without any: the proxy's log.",
         ),
     ] = None,

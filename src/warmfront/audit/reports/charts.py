@@ -167,7 +167,7 @@ def _time_ticks(start: float, span: float) -> tuple[Tick, ...]:
     steps = (*_TIME_STEPS, *[days * _DAY for days in _DAY_STEPS])
     step = next((step for step in steps if span / step <= 5), steps[-1])
     pattern = (
-        "%H:%M:%S" if step < 60 else "%H:%M" if step < _DAY else "%b %d" if step < 60 * _DAY else "%b %Y"
+        "%H:%M:%S" if step < 60 else "%H:%M" if step < _DAY else "%b %d" if step < 60 * _DAY else "%Y-%m-%d"
     )
     times = range(math.ceil(start / step) * step, int(start + span) + 1, step)
     return tuple(

@@ -12,7 +12,7 @@ from warmfront.audit.reports import wording
 from warmfront.audit.reports.wording import CauseGroup, percent, plural, printable, tokens, usd
 
 _ROUTES, _DETAILED_CAUSES, _SKIPS = 8, 3, 4
-_WIDTH = 110
+_LEAST_WIDTH, _WIDTH = 80, 110
 _BAR = 16
 _TONES = {"good": "bold green", "bad": "bold red", "": "bold"}
 
@@ -30,7 +30,8 @@ def print_report(report: Report, console: Console | None = None, everything: boo
         _bills(report, not console.options.ascii_only and console.width >= 96),
         _notes(report, None if everything else _SKIPS),
     )
-    options = console.options.update(width=min(console.width, _WIDTH))
+    # A narrower table would cut digits off its figures, which is worse than lines that wrap.
+    options = console.options.update(width=min(max(console.width, _LEAST_WIDTH), _WIDTH))
     for number, section in enumerate(filter(None, map(list, sections))):
         if number:
             console.print()

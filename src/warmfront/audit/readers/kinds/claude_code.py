@@ -58,8 +58,8 @@ class ClaudeCodeReader(Reader[_Row]):
     stateless = False
     skim = _Row
     caveat = (
-        "Claude Code's transcripts leave out the calls that compact a history, and some versions log "
-        "too few output tokens, so the real bill is higher."
+        "Dollars are at API prices, also on a subscription. Claude Code's transcripts leave out the calls "
+        "that compact a history, and some versions log too few output tokens."
     )
 
     def __init__(self, context: Context) -> None:

@@ -50,6 +50,7 @@ class CodexReader(Reader[_Row]):
     shape = _Row
     stateless = False
     skim = _Row
+    caveat = "Dollars for Codex are at API prices, also on a subscription."
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -152,7 +152,7 @@ class ExchangeReader(HttpReader[_Record]):
         """Most of a request has been seen before, and fingerprinting knows it by its text."""
         body = {}
         for name, raw in request.items():
-            if name in ("messages", "input") and memoryview(raw)[:1] == b"[":
+            if name in ("messages", "input") and memoryview(raw)[0] == ord("["):
                 body[name] = Undecoded(_items(raw))
             elif len(raw) not in _WORTH_KEEPING:
                 body[name] = decode(raw)
