@@ -1,1 +1,87 @@
+"""Writes docs/benchmarks.md and its chart."""
 
+import os
+import platform
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from benchmarks import tables
+from benchmarks.chart import bill_chart
+from benchmarks.parts import PARTS, Result
+from benchmarks.sandbox import ROOT, has_namespaces
+from benchmarks.targets import targets
+from benchmarks.traffic import MODEL
+
+_CHART = "benchmarks-bill.svg"
+_OPENING = """\
+# Benchmarks
+
+`make bench` measures everything here and rewrites this page. Bills are simulated by the providers' documented
+rules; no hosted model was called. Only the section on time to first token uses a real cache.
+
+![The simulated bill for each shape of traffic]({chart})
+
+## Targets for speed and memory
+
+{targets}"""
+_METHOD = """\
+## Method and hardware
+
+{hardware}. Measured on {date}, in {minutes:.0f} minutes{busy}.
+
+Every ratio compares figures from the same run of one part. CPU times move by tens of percent on a shared
+machine, and the bills and counts not at all. Each part runs in its own process with a scratch home folder, no
+credentials{network}. The peers are installed under `.bench/`: {peers}.
+
+| Command                         | Does                                                                |
+| ------------------------------- | ------------------------------------------------------------------- |
+| `make bench`                    | Everything at the usual sizes                                       |
+| `make bench PARTS="bill causes"` | Only those parts; the page keeps the others' latest results        |
+| `make bench-full`               | Adds the largest inputs: a 7 GB log, 100,000 live conversations     |
+
+The parts are {parts}.
+"""
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"{platform.system()}, Python {platform.python_version()}"
+    )
+
+
+def _peers() -> str:
+    pins = (ROOT / "benchmarks" / "peers.txt").read_text() + (ROOT / "make" / "bench.mk").read_text()
+    found = re.findall(r"([\w-]+)(\[proxy\])?(?:\[[\w,]+\])?(?:==|@)([\d.]+)", pins)
+    return ", ".join(f"{name}{extra} {version}" for name, extra, version in found)
+
+
+def write(results: Mapping[str, Result], docs: Path) -> str:
+    """Returns the table of targets."""
+    met = tables.render(targets(results))
+    sections = [_OPENING.format(chart=_CHART, targets=met)]
+    for name, result in results.items():
+        sections.append(f"## {PARTS[name].title}\n\n{result.method}\n\n{tables.render(result.figures)}")
+    days = sorted({f"{datetime.fromtimestamp(result.finished, UTC):%Y-%m-%d}" for result in results.values()})
+    load = max(result.load for result in results.values())
+    sections.append(
+        _METHOD.format(
+            hardware=hardware(),
+            date=" and ".join(days),
+            minutes=sum(result.seconds for result in results.values()) / 60,
+            busy=f", at a load average of up to {load:.1f}",
+            network=", and a network namespace that has only loopback" if has_namespaces() else "",
+            peers=_peers(),
+            parts=", ".join(f"`{name}`" for name in PARTS),
+        )
+    )
+    (docs / _CHART).write_text(bill_chart(MODEL, tables.tables(results["bill"].figures)[MODEL]))
+    (docs / "benchmarks.md").write_text("\n\n".join(sections))
+    return f"\n## Targets\n\n{met}\n\nRewrote docs/benchmarks.md."

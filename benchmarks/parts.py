@@ -3,6 +3,7 @@
 `python -m benchmarks.parts NAME FILE [--full]` measures one in this process and saves the result.
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -43,8 +44,8 @@ class Result(msgspec.Struct):
     method: str
     figures: list[Figure]
     seconds: float
-    full: bool
     finished: float
+    load: float  # the machine's load average as the part ended
     version: int = 1
 
 
@@ -53,7 +54,8 @@ def measure(name: str, full: bool) -> Result:
     module = import_module(f"benchmarks.{name}")
     with tempfile.TemporaryDirectory(prefix="warmfront-bench-") as scratch:
         figures = list(module.measure(Path(scratch), full))
-    return Result(cleandoc(module.__doc__), figures, time.perf_counter() - start, full, time.time())
+    seconds = time.perf_counter() - start
+    return Result(cleandoc(module.__doc__), figures, seconds, time.time(), os.getloadavg()[0])
 
 
 if __name__ == "__main__":
