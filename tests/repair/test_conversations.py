@@ -175,6 +175,7 @@ LINES = [
     *("{user}", "User: {user}", "{call}", "At {call}:15 now", "{passages}", "{sometimes}"),
     *(prose(1, 1), prose(30, 2), prose(90, 3)),
 ]
+TEMPLATES = st.lists(st.lists(st.sampled_from(LINES), max_size=7), min_size=1, max_size=3)
 
 
 def rendered(blocks, api, name, number):
@@ -191,7 +192,7 @@ def rendered(blocks, api, name, number):
 
 @given(
     st.sampled_from(list(APIS)),
-    st.lists(st.lists(st.sampled_from(LINES), max_size=7), min_size=1, max_size=3),
+    TEMPLATES,
     st.integers(0, 999),
 )
 def test_any_template_keeps_its_words_and_whatever_was_append_only(api, blocks, seed):

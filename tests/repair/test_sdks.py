@@ -5,9 +5,12 @@ from contextlib import closing
 
 import anthropic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import warmfront
 from tests.repair.support import LOCAL, NAMES, POLICY, START, histories, request, stamp, tools
+from tests.repair.test_conversations import TEMPLATES, rendered
 from tests.repair.test_lines import clock, named
 from warmfront.journal.state import open_state
 from warmfront.testing import FakeProvider
@@ -182,3 +185,22 @@ def test_planning_a_repaired_request_again_changes_nothing(api, system):
             plan = engine.plan(url, request(api, system(name, now), turns, TOOLS), now=now)
     assert plan.repairs
     assert engine.plan(url, plan.body, now=now).body == plan.body
+
+
+@given(TEMPLATES, st.integers(0, 999))
+def test_no_conversation_that_works_without_repair_is_refused_with_it(blocks, seed):
+    provider, engine, rng = FakeProvider(now=START), warmfront.Engine(repair=True), random.Random(seed)
+    url, bodies = LOCAL + "/v1/messages", []
+    for _ in range(6):
+        system = rendered(blocks, "binding", rng.choice(NAMES[:4]), rng.randrange(9))
+        opening = rng.choice(["hi", f"{POLICY}\nTicket {rng.randrange(3)}"])
+        body = request("binding", system, [("user", opening)], rng.sample(TOOLS[:2], 2))
+        bodies.append(body | {"thinking": {"type": "adaptive"}})
+    for body in rng.sample(bodies * 3, 18):
+        provider.advance(5)
+        plan = engine.plan(url, body, now=provider.clock())
+        answer = provider.handle(url, plan.body)
+        assert answer.status == 200, answer.error
+        engine.observe(plan, answer.body)
+        reply = {"role": "assistant", "content": answer.body["content"]}
+        body["messages"] = [*body["messages"], reply, {"role": "user", "content": "More"}]
