@@ -1,6 +1,7 @@
 """Logs that lack the usage, the times, the text or the whole prompt."""
 
 import json
+from functools import partial
 from random import Random
 
 import pytest
@@ -22,6 +23,7 @@ from tests.diagnosis.support import (
 )
 from warmfront import Rulebook
 from warmfront.audit import audit
+from warmfront.audit.diagnosis import examiner
 from warmfront.audit.exchange import Exchange, Source
 from warmfront.audit.findings import diagnose
 from warmfront.audit.readers import open_logs
@@ -134,6 +136,13 @@ def test_counters_claim_no_more_than_they_show(name, expected):
     found = [replace(call, route="agent") for call in counters(name)]
     assert causes(report_of(found)) == [expected]
     assert causes(report_of(counters(name, False))) == []
+
+
+def test_the_report_says_when_conversations_did_not_fit_in_memory(monkeypatch):
+    monkeypatch.setattr(examiner, "Lineage", partial(examiner.Lineage, memory=30_000))
+    report = diagnosed(planted(CLOCK, False))
+    assert causes(report) == []
+    assert any("forgotten early" in note for note in report.notes)
 
 
 def test_unknown_counts_and_prices_are_not_zero():

@@ -5,7 +5,7 @@ from msgspec import Struct
 from warmfront.audit.diagnosis.advice import advise
 from warmfront.audit.diagnosis.blame import site_of
 from warmfront.audit.diagnosis.call import Evidence
-from warmfront.audit.diagnosis.changes import Change, difference
+from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, difference
 from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.diagnosis.naming import name_site
 from warmfront.audit.diagnosis.quotes import place_name
@@ -17,7 +17,6 @@ from warmfront.wire import Json, SegmentMemo, UnreadableRequest, detect_format, 
 from warmfront.wire.outline import BYTES_PER_TOKEN, Outline
 
 _EARLIER, _LATER = Source("earlier", 1), Source("later", 1)
-_MAX_BREAKS = 8
 
 
 class Break(Struct, frozen=True):
@@ -66,12 +65,20 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
     def evidence(segment: int, change: Change | None = None) -> Evidence:
         role = after.segments[segment].role if 0 <= segment < len(after.segments) else ""
         return Evidence(
-            _EARLIER, _LATER, format.name, after.rules, change, None, new.head, role, was=before.rules.model
+            _EARLIER,
+            _LATER,
+            format.name,
+            after.rules,
+            change,
+            None,
+            new.head,
+            role,
+            models=(old.model, new.model),
         )
 
     breaks: dict[tuple[Cause, str], Break] = {}
     reusable = found.reusable
-    for change in found.changes[:_MAX_BREAKS]:
+    for change in found.changes[:MAX_CHANGES]:
         site = site_of("", change, found, follows)
         named = name_site(
             site, [evidence(change.new.segment, change)], {_EARLIER: earlier, _LATER: later}, True

@@ -36,7 +36,7 @@ class Timings:
 class Meter:
     def __init__(self) -> None:
         self.totals = Totals()
-        self.rules: dict[Rules, None] = {}
+        self.rules: dict[Rules, str] = {}  # with the model as the log spells it
         self.conversations = self.with_prompt = self.estimated = self.partial = self.untimed = 0
         self._uncounted = self._priced = 0
         self._input = self._uncached = self._output = 0.0
@@ -46,7 +46,7 @@ class Meter:
         totals, usage, call = self.totals, found.usage, found.call
         totals.requests += 1
         totals.pings += exchange.is_ping
-        self.rules[call.rules] = None
+        self.rules[call.rules] = exchange.model
         if not exchange.succeeded:
             totals.failed += 1
         elif exchange.usage is None:

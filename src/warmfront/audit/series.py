@@ -90,7 +90,9 @@ class Strips:
                 pot = loss.sites, loss.doubt
                 thread.lost[pot] = thread.lost.get(pot, 0.0) + (loss.usd or 0.0)
         if thread.requests <= _STEPS:
-            thread.steps.append((time, usage.read, usage.write, usage.fresh, _largest(found.losses)))
+            thread.steps.append(
+                (time, usage.read, usage.write, usage.fresh, _largest(found.losses) if found.losses else ())
+            )
         if len(self._threads) > _FOLLOWED:
             keys = list(self._threads)
             idle = keys[: _FOLLOWED // 2]

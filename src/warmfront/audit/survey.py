@@ -63,6 +63,11 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
     report.routes.sort(key=lambda route: (route.input_usd or 0.0, route.tokens.total), reverse=True)
     report.periods, report.strips = periods.read(), strips.read(names, findings)
     report.notes = list(_notes(report, whole, names))
+    if forgotten := diagnosis.examiner.forgotten:
+        report.notes.append(
+            f"Too many conversations were live at once: {forgotten:,} were forgotten early, so losses may "
+            "be understated. Audit the routes or accounts separately."
+        )
     facts.prompts = whole.with_prompt > 0
     for rules in whole.rules:
         facts.pings = facts.pings or rules.ping_tokens is not None
@@ -77,7 +82,7 @@ def _lost(findings: list[Finding], input_usd: float | None) -> float | None:
 
 def _route(name: str, meter: Meter, findings: list[Finding]) -> Route:
     route = meter.read(Route(route=name))
-    route.models = list(dict.fromkeys(rules.model for rules in meter.rules))
+    route.models = list(dict.fromkeys(meter.rules.values()))
     route.conversations = meter.conversations
     route.self_hosted = all(rules.self_hosted for rules in meter.rules)
     route.lost_usd = _lost(findings, route.input_usd)

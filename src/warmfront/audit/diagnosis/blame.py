@@ -5,7 +5,7 @@ intact prefix, which timing or markers kept out of reach; and then what stands b
 """
 
 from warmfront.audit.diagnosis.call import Call, Dropped, Evidence, Site, expiry
-from warmfront.audit.diagnosis.changes import Change, Difference
+from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, Difference
 from warmfront.audit.diagnosis.lineage import Kin
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Tab
 from warmfront.audit.report import Cause
@@ -13,7 +13,6 @@ from warmfront.cache import Entry, Outcome
 from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
 
 _SLACK = NOTICEABLE * BYTES_PER_TOKEN
-_MAX_CHANGES = 8
 _BURST = 5.0  # seconds in which an entry may not be readable yet, where the log does not say
 _LAG = 2.0  # the same for a follow-up, which has waited for the reply
 _CARRIED = 3  # times the prompt: a history is compacted before it grows longer than that
@@ -53,7 +52,7 @@ class Blame:
     def shortfall(self, found: Difference | None) -> None:
         kin, prefix = self._kin, self._prefix
         exact = prefix.size_at(kin.end) if kin.end else 0
-        changes = found.changes[:_MAX_CHANGES] if found else []
+        changes = found.changes[:MAX_CHANGES] if found else []
         if not found or not changes or not kin.relative:
             self._intact(min(exact, found.reusable) if found and kin.follows else exact, None)
             return
@@ -209,7 +208,7 @@ class Blame:
             earlier.source, call.source, outline.format, call.rules, change, place, outline.head,
             self._prefix.segments[index].role if 0 <= index < len(self._prefix.segments) else "",
             call.time - earlier.time, earlier.lifetime, int(tokens or self._outcome.read), call.read,
-            earlier.rules.model, outline.may_think, earlier.changed,
+            (earlier.model, call.model), outline.may_think, earlier.changed,
         )  # fmt: skip
 
     def credit(self) -> None:

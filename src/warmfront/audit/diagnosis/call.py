@@ -15,15 +15,15 @@ class Call:
 
     __slots__ = (
         "__weakref__", "anchors", "changed", "cold_since", "continued", "conversation", "doubts", "dropped",
-        "entries", "first_read", "last_mark", "lifetime", "managed", "messages", "opening", "outline",
-        "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source", "time", "turn",
-        "unread", "write",
+        "entries", "first_read", "last_mark", "lifetime", "managed", "messages", "model", "opening",
+        "outline", "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source", "time",
+        "turn", "unread", "write",
     )  # fmt: skip
 
     def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
         self.source, self.rules, self.time = exchange.source, rules, time
         self.outline: Outline | None = exchange.outline
-        self.route = exchange.route
+        self.model, self.route = exchange.model, exchange.route
         self.conversation = exchange.conversation
         self.route_idle = 0.0  # seconds since its route's last call
         self.managed = exchange.kind == "warmfront"  # the engine has decided what to mark
@@ -77,7 +77,7 @@ class Evidence(NamedTuple):
     lifetime: int = 0
     tokens: int = 0  # that the later call could have read
     read: int = 0
-    was: str = ""  # the earlier call's model
+    models: tuple[str, str] = ("", "")  # as the two calls spell them
     may_think: bool = False
     again: bool = False  # the earlier call had changed too
 

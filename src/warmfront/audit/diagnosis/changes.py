@@ -15,6 +15,7 @@ from warmfront.wire.outline import ATOM, FIRST_MESSAGE, SYSTEM, TOOLS, Block, Ou
 
 REQUEST = Place(-1)  # the place of a parameter
 _DELIBERATE = 0.75  # a history that shrinks below this share of itself was compacted on purpose
+MAX_CHANGES = 8  # in one request; more say nothing new
 _FIELD = 64  # bytes
 
 Placed = list[tuple[Place, Block]]
@@ -153,7 +154,7 @@ def _blocks(found: Difference, old: Placed, new: Placed, cause: Cause) -> None:
 def _lines(found: Difference, old: Placed, new: Placed, cause: Cause) -> None:
     before, after = Lines(old), Lines(new)
     runs, moved = differing_runs(before, after)
-    for number, run in enumerate(runs):
+    for number, run in enumerate(runs[:MAX_CHANGES]):
         was, now = before.block(run.old.start), after.block(run.new.start)
         old_size = sum(before.sizes[run.old.start : run.old.stop])
         detail = "moved" if moved and not run.size and run.old and run.new else ""

@@ -64,7 +64,7 @@ class Counters:
             return ()  # it read all that had been written
         evidence = Evidence(
             earlier.source, call.source, exchange.format, rules, gap=gap, lifetime=earlier.lifetime,
-            tokens=call.reach, read=call.read, was=earlier.rules.model,
+            tokens=call.reach, read=call.read, models=(earlier.model, call.model),
         )  # fmt: skip
         tab = Tab(usage, rates, confirmed=False)
         detail = "counters" if exchange.time is not None else "untimed"

@@ -10,16 +10,23 @@ from warmfront.audit.diagnosis.changes import Difference, difference
 from warmfront.audit.diagnosis.counters import Counters
 from warmfront.audit.diagnosis.lineage import Kin, Lineage
 from warmfront.audit.diagnosis.lines import SHORT
+from warmfront.audit.diagnosis.logged import (
+    Clock,
+    compared_outline,
+    has_hidden_input,
+    logged_placement,
+    rules_for,
+    unready,
+)
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Rates, Tab
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Prediction
-from warmfront.cache import CacheModel, Outcome, Placement, Prefix
+from warmfront.cache import CacheModel, Outcome, Prefix
 from warmfront.engine.routes import Routes
-from warmfront.rules import Rulebook, Rules
+from warmfront.rules import Rulebook
 from warmfront.wire.outline import SYSTEM, Outline
 from warmfront.wire.usage import Usage
 
-_FIRST_TOKEN = 0.5  # seconds, assumed where a log has neither that time nor usage to go by
 _CHANGEABLE = 0.7  # of a system prompt
 
 
@@ -32,22 +39,6 @@ class Assessment(NamedTuple):
     kin: Kin | None = None
     difference: Difference | None = None  # from its relative
     familiar: bool = False  # it opens with a head that was sent before, and not just now
-
-
-class Clock:
-    """Calls without a time are taken to follow each other closely, so that nothing expires."""
-
-    now = 0.0
-    _offset: float | None = None
-
-    def at(self, exchange: Exchange) -> float:
-        if exchange.time is None:
-            self.now += 1e-3
-        else:
-            if self._offset is None:
-                self._offset = self.now - exchange.time
-            self.now = exchange.time + self._offset
-        return self.now
 
 
 class Examiner:
@@ -81,6 +72,10 @@ class Examiner:
         losses = self._counters.losses(exchange, call, earlier, usage, self._rates(exchange, call))
         return Assessment(call, usage, False, losses, earlier)
 
+    @property
+    def forgotten(self) -> int:
+        return self._lineage.forgotten
+
     def close(self) -> None:
         self._lineage.close()
 
@@ -93,7 +88,7 @@ class Examiner:
         if exchange.is_ping:
             call.route = call.route or self._routes.name(outline, exchange.scope)
             return Assessment(call, exchange.usage or usage, exchange.usage is None)
-        call.outline = outline = _compared(exchange, outline)
+        call.outline = outline = compared_outline(exchange, outline)
         kin = self._lineage.admit(call, prefix, outline, exchange.scope)
         found = None
         if kin.relative and kin.outline:
@@ -206,12 +201,6 @@ class Examiner:
         self._on_unread([each.times(tokens), *charged])
 
 
-def rules_for(exchange: Exchange, rulebook: Rulebook) -> Rules:
-    """A deployment's name says nothing of its model, which the reply may name."""
-    rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
-    return rulebook.answering(rules, exchange.usage.model) if exchange.usage else rules
-
-
 def _same_template(outline: Outline, found: Difference) -> bool:
     """Whether a head is still mostly the old one."""
     changes = [change for change in found.changes if change.new.segment < outline.head]
@@ -229,44 +218,3 @@ def _returns(kin: Kin, prefix: Prefix, last_call: float) -> bool:
 
 def _is_marked(outline: Outline) -> bool:
     return outline.tail_marker is not None or any(each.marked for each in outline.segments)
-
-
-def _compared(exchange: Exchange, sent: Outline) -> Outline:
-    """A cut that warmfront made is no change in the caller's prompt. A repair that moved text is one."""
-    asked = exchange.original
-    if asked and [each.size for each in asked.segments] == [each.size for each in sent.segments]:
-        return asked
-    return sent
-
-
-def logged_placement(exchange: Exchange, prefix: Prefix) -> Placement:
-    """A trace may leave out the markers. The usual ones are assumed, unless the usage shows none."""
-    placement, usage, rules = prefix.placement(), exchange.usage, prefix.rules
-    if not exchange.approximate or placement.marks or rules.style != "markers":
-        return placement
-    if usage and usage.cache_reported and not usage.read and not usage.write:
-        return placement
-    granted = [life for life in rules.lifetimes if usage and usage.write_by_ttl.get(life.name)]
-    return usual_placement(prefix, (granted or rules.lifetimes)[0].seconds)
-
-
-def usual_placement(prefix: Prefix, seconds: int) -> Placement:
-    """A marker on the head, and one on the last message."""
-    ends = {prefix.markable_before(end) for end in (prefix.segment_end(prefix.outline.head - 1), prefix.end)}
-    return Placement(tuple([(end, seconds) for end in sorted(ends) if end]))
-
-
-def unready(exchange: Exchange, prefix: Prefix) -> float:
-    """Seconds until what a call writes can be read."""
-    if exchange.time is None:
-        return 0.0
-    wait = exchange.duration if prefix.rules.readable_at == "end" else exchange.ttft
-    return wait if wait is not None else 0.0 if exchange.usage else _FIRST_TOKEN
-
-
-def has_hidden_input(exchange: Exchange) -> bool:
-    """Server tools and extra passes add tokens that the request does not hold."""
-    usage, outline = exchange.usage, exchange.outline
-    if usage is None or outline is None:
-        return False
-    return bool(usage.passes) or (outline.server_tools and usage.input > 1_000 + outline.size // 2)

@@ -185,6 +185,8 @@ class Ledger:
             total = Pot()
             for site in members:
                 total.add(by_site[site])
+            if cause == "expired" and sum([by_site[s].units for s in members if s.spot]) >= 0.1 * total.units:
+                members.sort(key=lambda site: not site.spot)  # show a pause that a lifetime can span
             if _matters(cause, members, total, requests[route, cause], traffic[route]):
                 finding = _finding(
                     route, [names.named[site] for site in members], total, requests[route, cause]

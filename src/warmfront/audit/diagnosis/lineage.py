@@ -13,8 +13,8 @@ _HORIZON = 86_400
 _SEARCHED_MESSAGES = 60
 _NOTABLE = 400  # bytes: shorter blocks are alike by chance
 _MAX_TRAITS = 6_000
-# What a remembered outline takes, for each message and for each byte of its fingerprints.
-_MESSAGE_BYTES, _ATOM_BYTES = 700, 7
+# What a remembered outline takes, for each message and for each fingerprint.
+_MESSAGE_BYTES, _ATOM_BYTES = 700, 56
 
 
 class Kin(NamedTuple):
@@ -28,10 +28,11 @@ class Kin(NamedTuple):
 class Lineage:
     """Remembers the latest call of each live conversation, within about `memory` bytes."""
 
-    def __init__(self, on_retire: Callable[[Call], None], memory: int = 80_000_000) -> None:
+    def __init__(self, on_retire: Callable[[Call], None], memory: int = 90_000_000) -> None:
+        self.forgotten = 0  # conversations that were still warm
         self._on_retire = on_retire
-        self._index: PrefixIndex[Call] = PrefixIndex(memory // 4, _HORIZON, value_bytes=1_500)
-        self._room = memory * 3 // 4
+        self._index: PrefixIndex[Call] = PrefixIndex(memory // 3, _HORIZON, value_bytes=1_500)
+        self._room = memory * 2 // 3
         self._latest: OrderedDict[Call, int] = OrderedDict()
         self._by_message: dict[int, Call] = {}
         self._by_trait: OrderedDict[int, tuple[Call, Outline]] = OrderedDict()
@@ -50,7 +51,7 @@ class Lineage:
             call.turn, call.opening, call.dropped = parent.turn + 1, parent.opening, parent.dropped
             parent.continued = True
             self._release(parent)
-        self._remember(call, prefix, messages, scope)
+        self._remember(call, prefix, messages, scope, kin.end)
         return kin
 
     def close(self) -> None:
@@ -106,18 +107,21 @@ class Lineage:
         relative = max(votes, key=lambda other: (votes[other][0], other.time))
         return Kin(matches, relative, votes[relative][1], False, end)
 
-    def _remember(self, call: Call, prefix: Prefix, messages: list[Segment], scope: str) -> None:
+    def _remember(self, call: Call, prefix: Prefix, messages: list[Segment], scope: str, shared: int) -> None:
         # The last message may be sent differently next time, so the one before it is an anchor too.
         atoms = [message.atoms for message in messages[-2:]]
         pair = hash((scope, *[b"", b"", *atoms][-2:]))
         call.anchors = (pair, *[hash((scope, each)) for each in atoms])
         for key in call.anchors:
             self._by_message[key] = call
-        self._latest[call] = weight = _MESSAGE_BYTES * len(prefix.segments) + _ATOM_BYTES * len(prefix.atoms)
+        head = prefix.segment_end(len(prefix.segments) - len(messages) - 1)
+        own = prefix.end - head if shared >= head else prefix.end  # calls share an equal head in memory too
+        self._latest[call] = weight = _MESSAGE_BYTES * (len(messages) + 2) + _ATOM_BYTES * own
         self._room -= weight
         while (oldest := next(iter(self._latest))) is not call:
             if self._room >= 0 and oldest.time >= call.time - _HORIZON:
                 break
+            self.forgotten += call.time - oldest.time <= oldest.lifetime
             self._retire(oldest)
 
     def _retire(self, call: Call) -> None:

@@ -56,12 +56,11 @@ def name_site(
 
 def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], ever_new: bool) -> Named:
     change = evidence.change
-    if change is None or site.cause not in (change.cause, "personalization"):
-        return Named(
-            site.cause, _intact_place(site, evidence), evidence, detail=site.detail, **_models(site, evidence)
-        )
-    if change.cause == "model-changed":
-        return Named(change.cause, "model", evidence, **_models(site, evidence))
+    if site.cause == "model-changed":
+        was, now = map(texts.visible, evidence.models)
+        return Named(site.cause, "model", evidence, was, now)
+    if change is None:
+        return Named(site.cause, _intact_place(evidence), evidence, detail=site.detail)
     old, new = bodies.get(evidence.earlier), bodies.get(evidence.later)
     if old is not None and new is not None:
         try:
@@ -71,15 +70,7 @@ def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], ever_ne
     return _from_shape(site, evidence, change, ever_new)
 
 
-def _models(site: Site, evidence: Evidence) -> dict[str, str]:
-    if site.cause != "model-changed":
-        return {}
-    return {"was": texts.visible(evidence.was), "now": texts.visible(evidence.rules.model)}
-
-
-def _intact_place(site: Site, evidence: Evidence) -> str:
-    if site.cause == "model-changed":
-        return "model"
+def _intact_place(evidence: Evidence) -> str:
     if evidence.place is None:
         return f"after token {evidence.read:,}" if evidence.read else "the whole prompt"
     segment, block, lines = evidence.place

@@ -8,14 +8,8 @@ from msgspec.structs import replace
 from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
 from warmfront.audit.diagnosis.call import Call
 from warmfront.audit.diagnosis.counters import Counters
-from warmfront.audit.diagnosis.examiner import (
-    Clock,
-    Examiner,
-    has_hidden_input,
-    logged_placement,
-    rules_for,
-    unready,
-)
+from warmfront.audit.diagnosis.examiner import Examiner
+from warmfront.audit.diagnosis.logged import Clock, has_hidden_input, logged_placement, rules_for, unready
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
 from warmfront.audit.replay.worlds import Logged, World

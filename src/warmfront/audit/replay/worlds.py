@@ -6,8 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.call import Call
-from warmfront.audit.diagnosis.examiner import Assessment, usual_placement
+from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.ledger import Names
+from warmfront.audit.diagnosis.logged import usual_placement
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.mending import Mender, same_markers, with_markable_instructions
 from warmfront.audit.replay.scenarios import Scenario
