@@ -12,6 +12,8 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, run
 from tests.readers import samples
+from warmfront.journal import Entry, Journal
+from warmfront.wire import FORMATS, SegmentMemo
 
 _KINDS = {
     "Codex": samples.codex, "pi": samples.pi,
@@ -56,6 +58,20 @@ def write_transcripts(folder: Path, megabytes: float) -> int:
     return size
 
 
+def _write_own_log(path: Path, sessions: int) -> int:
+    journal, format, memo = Journal(path), FORMATS["anthropic"], SegmentMemo()
+    for number in range(sessions):
+        for call in _session(number):
+            outline = format.outline(call.request, memo)
+            entry = Entry(
+                time=call.time, url=samples.URL, format=format.name, model=samples.MODEL, status=200,
+                usage=format.usage(call.reply), outline=outline, sent=outline,
+            )  # fmt: skip
+            journal.write(entry, secret=b"benchmark")
+    journal.close()
+    return path.stat().st_size
+
+
 def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
     done = run([sys.executable, "-c", _READ, path])
     calls, cpu = done.output.split()
@@ -67,6 +83,7 @@ def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
     path = scratch / "log.jsonl"
+    yield from _reading("warmfront's log, which holds no text", path, _write_own_log(path, 300))
     for name, kind in _KINDS.items():
         yield from _reading(name, path, write_log(path, kind, 30))
     size = write_log(path, samples.exchange, 30, line="선착장에서 표를 팔고 마지막 배 시간을 알려 주세요")

@@ -169,12 +169,11 @@ def _default_paths() -> list[str]:
 
     runs = sorted((default_log_path().parent / "runs").glob("*.jsonl"))
     if files := [*log_files(default_log_path()), *runs]:
+        print(printable(f"Reading the proxy's logs in {default_log_path().parent}"), file=sys.stderr)
         return [str(file) for file in files]
-    piped = sys.stdin is not None and not sys.stdin.isatty()
     raise ValueError(
         f"no log was named, and the proxy has written none to {default_log_path()}.\n"
-        f"Name a file, a folder{', or - for standard input' if piped else ' or a glob'}, "
-        "or record one with `warmfront run -- COMMAND`."
+        "Name a file, a folder or - for standard input, or record one with `warmfront run -- COMMAND`."
     )
 
 

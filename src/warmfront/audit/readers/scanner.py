@@ -16,7 +16,7 @@ from warmfront.audit.readers.files import READ_ERRORS, LogFile, open_log
 from warmfront.audit.readers.kinds import READERS
 from warmfront.audit.readers.reader import Context, Found, Reader
 from warmfront.audit.readers.rows import BadRow, NotALog
-from warmfront.wire import Json
+from warmfront.wire import Json, Usage
 
 PATIENCE = 10_000  # rows of no known kind at a file's start, before the file is given up
 MAX_TOKENS = 10**10
@@ -152,11 +152,8 @@ class Scanner:
 def _checked(found: Exchange | Skip) -> Exchange | Skip:
     """One absurd number would spoil every sum."""
     if isinstance(found, Exchange):
-        usage = found.usage
-        if usage:
-            counts = (usage.read, usage.write, usage.fresh, usage.output, *usage.write_by_ttl.values())
-            if min(counts) < 0 or max(counts) > MAX_TOKENS:
-                return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
+        if found.usage and not _is_credible(found.usage):
+            return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
         if not 0 <= found.status < 1000:
             return Skip("bad", "its status is no HTTP status", found.source)
         if found.ttft is not None and not 0 <= found.ttft < 1e6:
@@ -164,6 +161,12 @@ def _checked(found: Exchange | Skip) -> Exchange | Skip:
         if found.duration is not None and not 0 <= found.duration < 1e6:
             found.duration = None
     return found
+
+
+def _is_credible(usage: Usage) -> bool:
+    split = usage.write_by_ttl.values()
+    counts = (usage.read, usage.write, usage.fresh, usage.output, usage.context or 0, *split)
+    return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
 
 
 def _refusal(doubts: list[Skip]) -> Skip:
