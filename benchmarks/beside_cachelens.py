@@ -1,6 +1,7 @@
 """CPU that a wrapper adds to a call through the Anthropic SDK, whose transport answers from memory. Each
-request is the next turn of an agent conversation, as new objects. warmfront plans, meters and writes its log; cachelens meters and keeps hashes in memory. The clients take
-turns, and each figure is the median over the rounds of the difference from the bare SDK.
+request is the next turn of an agent conversation, as new objects. warmfront plans, meters and writes its log;
+cachelens meters and keeps hashes in memory. The clients take turns, and each figure is the median over the
+rounds of the difference from the bare SDK.
 """
 
 import json

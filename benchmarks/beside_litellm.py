@@ -1,11 +1,12 @@
 """Both proxies relay the same Anthropic Messages conversations to the same fake provider, under the load that
 the next section describes, and only the proxy's own CPU time is counted. LiteLLM runs with one worker, no
-database, no callbacks and its log at the level of errors. It also routes and can translate, which warmfront
-does not; warmfront also plans markers and writes its log.
+database, no callbacks and its log at the level of errors. It also checks a key, routes and can translate,
+which warmfront does not; warmfront also plans markers and writes its log.
 """
 
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,9 @@ _REQUESTS = {"20 KB": 200, "200 KB": 120, "1 MB": 60}
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
-    os.environ["LITELLM_LOG"] = "ERROR"
+    # LiteLLM does not start without a key of its own, which callers must then present.
+    key = proxy_load.HEADERS["x-api-key"] = f"sk-{secrets.token_hex(32)}"
+    os.environ.update(LITELLM_MASTER_KEY=key, LITELLM_LOG="ERROR")
     with proxy_load.upstream() as upstream:
         target = {"model": f"anthropic/{proxy_load.MODEL}", "api_base": upstream, "api_key": "dummy"}
         config = scratch / "litellm.yaml"

@@ -75,7 +75,8 @@ def command(
     probes: list[Probe] = []
     typer.echo("\n" + _ROW.format("", "read", "written", "fresh", "hit", "seconds"), err=as_json)
     try:
-        with httpx2.Client(headers=headers, timeout=timeout) as http:
+        # A connection of its own for each call, or a balancer that splits the cache could go unseen.
+        with httpx2.Client(headers={"connection": "close"} | headers, timeout=timeout) as http:
             for probe in check.run(http, pause):
                 probes.append(msgspec.structs.replace(probe, refusal=_quote(probe.refusal, secrets)))
                 typer.echo(_row(probe), err=as_json)

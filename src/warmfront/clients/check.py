@@ -23,7 +23,6 @@ FIRST, NEXT_TURN, NEW_QUESTION, CONTROL = STEPS = (
     "new question, streamed",
     "first line changed",
 )
-OUTPUT_TOKENS = 64  # with less, some reasoning models answer with an error
 _PATHS: dict[Api, str] = {"anthropic": "/v1/messages", "chat": "/chat/completions", "responses": "/responses"}
 # With its space, each word is four bytes, and one token in most vocabularies.
 _WORDS = "cat dog sun sea red map key box cup day car egg ice oil pen hat"
@@ -78,6 +77,9 @@ class Check:
         self.url, self.api, self.model = url, api, model
         self._rulebook = Rulebook.from_environment()
         self.rules = rules = self._rulebook.resolve(url, api, model, provider)
+        # OpenAI's reasoning models refuse the old name of the output limit, and can fail on a tiny one.
+        self._is_openai = rules.provider in ("openai", "azure")
+        self._output = 64 if self._is_openai else 16
         # Enough that rounding down to the provider's step still leaves most of the prompt.
         self.tokens = tokens or rules.minimum + 2 * rules.step + 400
         rng, words = Random(0), _WORDS.split()
@@ -96,7 +98,7 @@ class Check:
         prices = self._rulebook.prices(self.rules, tokens)
         if prices is None:
             return None
-        return len(STEPS) * (tokens * max(prices.input, prices.write()) + OUTPUT_TOKENS * prices.output)
+        return len(STEPS) * (tokens * max(prices.input, prices.write()) + self._output * prices.output)
 
     def run(self, http: httpx2.Client, pause: float = 0) -> Iterator[Probe]:
         """`http` carries the credentials. Raises CheckFailed at the first call that fails."""
@@ -115,15 +117,16 @@ class Check:
         messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
         body: Json = {"model": self.model, **({"stream": True} if stream else {})}
         if self.api == "anthropic":
-            return body | {"max_tokens": OUTPUT_TOKENS, "system": system, "messages": messages}
+            return body | {"max_tokens": self._output, "system": system, "messages": messages}
         messages.insert(0, {"role": "system", "content": system})
         if self.api == "responses":
-            return body | {"max_output_tokens": OUTPUT_TOKENS, "input": messages, "store": False}
+            # llama.cpp refuses an assistant's message without its type.
+            items = [{"type": "message", **message} for message in messages]
+            return body | {"max_output_tokens": self._output, "input": items, "store": False}
         if stream:
             body["stream_options"] = {"include_usage": True}
-        # OpenAI's reasoning models refuse the old name, and several other hosts the new one.
-        limit = "max_completion_tokens" if self.rules.provider in ("openai", "azure") else "max_tokens"
-        return body | {limit: OUTPUT_TOKENS, "messages": messages}
+        limit = "max_completion_tokens" if self._is_openai else "max_tokens"
+        return body | {limit: self._output, "messages": messages}
 
     def _probe(self, http: httpx2.Client, step: str, plan: Plan, refusal: str = "") -> Probe:
         start = time.perf_counter()
