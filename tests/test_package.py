@@ -22,11 +22,10 @@ LAYERS = [
 
 
 def test_the_public_names():
-    assert {name: callable(getattr(warmfront, name)) for name in warmfront.__all__} == dict.fromkeys(
-        "Conversation Engine Plan Prompt Rulebook break_even break_even_reuses prewarm route serialize "
-        "stats strip summarizer wrap".split(),
-        True,
-    )
+    assert [name for name in dir(warmfront) if callable(getattr(warmfront, name))] == [
+        "Conversation", "Engine", "Plan", "Prompt", "Rulebook", "break_even", "break_even_reuses",
+        "prewarm", "route", "serialize", "stats", "strip", "summarizer", "wrap",
+    ]  # fmt: skip
 
 
 def test_the_engine_loads_no_sdk_server_or_price_list():

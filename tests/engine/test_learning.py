@@ -1,7 +1,20 @@
+from itertools import pairwise
+
 import pytest
 
 from tests.engine.support import (
-    APIS, CHAT, MARKER, MESSAGES, RESPONSES, Rig, claude, gpt, marker_count, part, responses, text,
+    APIS,
+    CHAT,
+    MARKER,
+    MESSAGES,
+    RESPONSES,
+    Rig,
+    claude,
+    gpt,
+    marker_count,
+    part,
+    responses,
+    text,
 )  # fmt: skip
 from warmfront import Engine
 
@@ -26,7 +39,7 @@ def test_an_append_only_conversation_reads_all_of_its_previous_turn(url, request
 def test_interleaved_conversations_need_no_ids(url, request_of):
     rig = Rig(url)
     rounds = list(zip(*(converse(rig, request_of, name, [3] * 8) for name in "abc"), strict=True))
-    for before, after in zip(rounds, rounds[1:], strict=False):
+    for before, after in pairwise(rounds):
         assert [usage.read for usage in after] == [usage.input for usage in before]
 
 

@@ -4,17 +4,30 @@ import copy
 import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.engine.support import (
-    CHAT, HOUR, MARKER, MESSAGES, RESPONSES, Rig, claude, gpt, marker_count, part, reading, text,
+    CHAT,
+    HOUR,
+    MARKER,
+    MESSAGES,
+    RESPONSES,
+    Rig,
+    claude,
+    gpt,
+    marker_count,
+    part,
+    reading,
+    text,
 )  # fmt: skip
 from warmfront import Engine, strip
 from warmfront.engine import Planner
 from warmfront.testing import Refused
+from warmfront.wire import SegmentMemo
 
 # Few distinct pieces, so that requests share prefixes and part ways in every kind of place.
 PIECES = [
@@ -102,6 +115,10 @@ def test_the_words_stay_the_callers_objects_stay_and_the_provider_accepts(calls,
         rig.send(body, after=gap)
         assert body == before
         assert reading(rig.plan.body) == reading(body)
+        reread = rig.plan.format.outline(rig.plan.body, SegmentMemo())
+        assert [s.blocks for s in rig.engine.sent_outline(rig.plan).segments] == [
+            s.blocks for s in reread.segments
+        ]
         assert "planning failed" not in " ".join(rig.plan.reasons)
         if url == MESSAGES:
             found = claude_markers(rig.plan.body)
@@ -236,7 +253,7 @@ def test_threads_may_share_an_engine(caplog):
             plan = rig.engine.plan(MESSAGES, claude(system, *history), now=rig.now)
             usages.append(rig.engine.observe(plan, rig.provider.send(MESSAGES, plan.body)))
             history += [f"answer {turn}", f"question {turn}"]
-        return all(after.read == before.input for before, after in zip(usages, usages[1:], strict=False))
+        return all(after.read == before.input for before, after in pairwise(usages))
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(converse, range(12)))

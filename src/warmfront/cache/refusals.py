@@ -53,10 +53,14 @@ def acceptable(prefix: Prefix, markers: list[OwnMarker]) -> list[tuple[int, int]
 
 def _misplaced(prefix: Prefix, own: OwnMarker) -> str | None:
     rules, field = prefix.rules, own.marker.field
-    if field in rules.refused_fields:
+    # Anthropic's format refuses any field that it does not know; OpenAI's ignores a foreign marker.
+    foreign = field != rules.marker_field and rules.marker_field and prefix.outline.format == "anthropic"
+    if foreign or field in rules.refused_fields:
         return f"this host does not take {field}"
     if field != rules.marker_field:
         return None
+    if own.marker.ttl and "ttl" in rules.refused_fields:
+        return "this model takes no lifetime on a marker"
     if own.top_level:
         return None if rules.tail_marker else f"this host does not take a top-level {field}"
     block = prefix.segments[own.segment].blocks[own.block]

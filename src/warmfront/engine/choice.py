@@ -1,10 +1,11 @@
 """Chooses how far to write, for how long, and what to do with the markers that are left."""
 
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
 
-from warmfront.cache import Placement, Prefix
+from warmfront.cache import Entry, Placement, Prefix
 from warmfront.engine.boundaries import Hints, Kind, Point
 from warmfront.engine.traffic import Visit, Watch
 
@@ -12,6 +13,8 @@ from warmfront.engine.traffic import Visit, Watch
 _CUT_COST = 120
 # Providers suggest staying well inside the lookback, whose exact reach is disputed.
 _LOOKBACK_MARGIN = 4
+_BUSY_FORKS = 8
+_blocks, _inside, _position = attrgetter("blocks"), attrgetter("inside"), attrgetter("position")
 # The chance that a request parts from this one here, for a boundary where none has been seen to.
 _FALLBACK_CHANCE: dict[Kind, float] = {
     "declared": 0.6, "system": 0.3, "tools": 0.1, "last turn": 0.1, "block": 0.08,
@@ -41,70 +44,86 @@ class Chooser:
         """`minimum` is the smallest size that the provider will cache."""
         self._prefix, self._visit, self._own, self._hints = prefix, visit, own, hints
         self._rules, self._minimum, self._pinging = prefix.rules, minimum, pinging
-        self._hit = hit = next((point for point in reversed(visit.points) if self._warm(point)), None)
-        self._start = hit.position if hit else 0
-        self._cuts = hints.cuts if hints.cuts is not None else hit.entry.cuts if hit and hit.entry else ()
-        self._watches = [w for w in visit.watches if w.point.size >= minimum and self._usable(w.point)]
+        self._hit: Point | None = None
+        self._start, self._cuts = 0, hints.cuts or ()
+        for point in reversed(visit.points):
+            if point.entry and self._warm(point, point.entry):
+                self._hit, self._start = point, point.position
+                self._cuts = point.entry.cuts if hints.cuts is None else hints.cuts
+                break
+        limit = hints.limit or prefix.end
+        self._watches = [
+            watch
+            for watch in visit.watches
+            if (point := watch.point).size >= minimum
+            and point.position <= limit
+            and (not point.inside or self._may_cut_at(point))
+        ]
         self._chances: dict[int, float] = {}
+        self._implicit = False
 
     def choose(self) -> Choice:
-        rules, own = self._rules, self._own
-        lengths = [lifetime.seconds for lifetime in rules.lifetimes]
-        short, long = lengths[0], lengths[-1] if self._may_outlast() else lengths[0]
+        rules, own, hit = self._rules, self._own, self._hit
+        short, long = 0, len(rules.lifetimes) - 1
         if self._prefix.outline.default_ttl:
-            short = long = self._prefix.seconds()
-        end, long_end = self._best_extent(lengths.index(short), lengths.index(long))
+            short = long = [life.seconds for life in rules.lifetimes].index(self._prefix.seconds())
+        elif hit and long and not self._may_outlast(hit):
+            long = short
+        end, long_end = self._best_extent(short, long)
 
-        taken = {position for position, _ in own.marks}
-        implicit = own.implicit and self._keeps_implicit(end, long_end)
+        taken = [position for position, _ in own.marks] if own.marks else []
+        implicit = self._implicit = own.implicit and self._keeps_implicit(end, long_end)
+        slots = rules.max_markers - len(taken) - own.doubled - implicit
         if implicit:
-            taken.add(next(self._prefix.implicit_ends(), 0))
-        slots = rules.max_markers - len(own.marks) - own.doubled - implicit
-        written = max(taken, default=0)
+            taken.append(next(self._prefix.implicit_ends(), 0))
+        written = max(taken) if taken else 0
+        needed = [point for point in (end, long_end) if point and point.position > written]
+        if hit and hit.position not in taken and not self._within_reach(hit, taken, needed):
+            needed.insert(0, hit)
         chosen: dict[Point, str] = {}
-        for point in (end, long_end):
-            if point and point.position > written:
-                chosen[point] = "write"
-        hit = self._hit
-        if hit and not self._within_reach(hit, [*taken, *[point.position for point in chosen]]):
-            chosen = {hit: "read", **chosen}
-        chosen = dict([item for item in chosen.items() if item[0].position not in taken][: max(0, slots)])
-        written = max([written, self._start, *[point.position for point in chosen]])
+        for point in needed:
+            if len(chosen) < slots:
+                chosen[point] = "read" if point is hit else "write"
+                written = max(written, point.position)
+        written = max(written, self._start)
         self._add_spares(chosen, taken, written, slots)
 
-        added = self._with_lifetimes(chosen, long_end.position if long_end else 0, short, long)
-        marks = tuple(sorted([*own.marks, *[(mark.point.position, mark.seconds) for mark in added]]))
-        cuts = tuple(sorted({*self._cuts, *[point.position for point in chosen if point.inside]}))
-        return Choice(Placement(marks, cuts, implicit, own.doubled), added, self._note(written))
+        lifetimes = rules.lifetimes[short].seconds, rules.lifetimes[long].seconds
+        added = self._with_lifetimes(chosen, long_end.position if long_end else 0, *lifetimes)
+        marks, cuts = list(own.marks), self._cuts
+        for mark in added:
+            marks.append((mark.point.position, mark.seconds))
+            if mark.point.inside and mark.point.position not in cuts:
+                cuts += (mark.point.position,)
+        marks.sort()
+        return Choice(Placement(tuple(marks), cuts, implicit, own.doubled), added, self._note(written))
 
-    def _warm(self, point: Point) -> bool:
-        entry, hints = point.entry, self._hints
-        if entry is None or not entry.live(self._visit.time) or 0 < hints.limit < point.position:
+    def _warm(self, point: Point, entry: Entry) -> bool:
+        hints = self._hints
+        if not entry.live(self._visit.time) or 0 < hints.limit < point.position:
             return False
         if hints.cuts is not None:
             return entry.cuts == tuple(cut for cut in hints.cuts if cut <= point.position)
         return hints.may_cut or not entry.cuts
 
-    def _usable(self, point: Point) -> bool:
-        hints = self._hints
-        if 0 < hints.limit < point.position:
-            return False
+    def _may_cut_at(self, point: Point) -> bool:
         # A new cut ahead of the hit would change the prefix and lose it.
-        may_cut = hints.may_cut and hints.cuts is None and point.position > self._start
-        return not point.inside or may_cut or point.position in self._cuts
+        anew = self._hints.may_cut and self._hints.cuts is None and point.position > self._start
+        return anew or point.position in self._cuts
 
-    def _may_outlast(self) -> bool:
+    def _may_outlast(self, hit: Point) -> bool:
         """Whether a long-lived entry, built on the hit, could be expected to last."""
-        entry = self._hit.entry if self._hit else None
-        longest = self._rules.lifetimes[-1].seconds
-        weakest = entry and (entry if entry.lifetime < longest else entry.base)
+        entry = hit.entry
+        weakest = entry and (entry if entry.lifetime < self._rules.lifetimes[-1].seconds else entry.base)
         if weakest is None:
             return True
         # A short-lived base will do if other conversations keep it warm.
-        return self._rules.style == "markers" and any(
-            point.position >= weakest.position and point.forks > 8 and point.fork_gap < weakest.lifetime / 5
-            for point in self._visit.points
-        )
+        for point in reversed(self._visit.points) if self._rules.style == "markers" else ():
+            if point.position < weakest.position:
+                break
+            if point.forks > _BUSY_FORKS and point.fork_gap < weakest.lifetime / 5:
+                return True
+        return False
 
     def _best_extent(self, short: int, long: int) -> tuple[Point | None, Point | None]:
         """Where writing should stop, and where the long lifetime should. Gains are per unit of size."""
@@ -147,32 +166,41 @@ class Chooser:
         markable = self._prefix.markable_before(self._prefix.end)
         return last is not long_end and markable <= last.position <= next(self._prefix.implicit_ends(), 0)
 
-    def _within_reach(self, hit: Point, positions: list[int]) -> bool:
-        nearest = min([position for position in positions if position >= hit.position], default=0)
-        if not nearest or self._rules.style == "breakpoints":
-            return nearest == hit.position
-        prefix = self._prefix
+    def _within_reach(self, hit: Point, taken: list[int], needed: list[Point]) -> bool:
+        later = [position for position in taken if position > hit.position] if taken else []
+        if needed:
+            later.append(needed[-1].position)
+        if not later:
+            return False
+        prefix, nearest = self._prefix, min(later)
+        if self._rules.style == "breakpoints":
+            # Only the provider's own breakpoint looks back, and only at the ends of messages.
+            return self._implicit and hit.position in islice(prefix.implicit_ends(), _LOOKBACK_MARGIN)
         between = prefix.segments[prefix.segment_at(hit.position) : prefix.segment_at(nearest) + 1]
-        blocks = sum([len(segment.blocks) for segment in between]) + len(self._cuts)
+        blocks = sum(map(len, map(_blocks, between))) + len(self._cuts)
         return blocks <= self._rules.lookback - _LOOKBACK_MARGIN
 
-    def _add_spares(self, chosen: dict[Point, str], taken: set[int], written: int, slots: int) -> None:
+    def _add_spares(self, chosen: dict[Point, str], taken: list[int], written: int, slots: int) -> None:
         """Markers within what is read or written anyway cost nothing. Each goes where it may save most."""
+        candidates = [
+            point
+            for watch in self._watches
+            if (point := watch.point).position <= written
+            and (point is not self._hit or point.kind != "tail" or point.hub)  # reading a turn renews it
+            and point.position not in taken
+            and point not in chosen
+        ]
+        if len(candidates) + len(chosen) <= slots and not any(map(_inside, candidates)):
+            for point in candidates:
+                chosen[point] = self._purpose(point)
+            return
         last_chance = self._chances.get(written, 0.0)
         spares = {}
-        for watch in self._watches:
-            point = watch.point
-            if point.position <= written and point.position not in taken and point not in chosen:
-                chance = max(0.0, self._chances.get(point.position, 0.0) - last_chance)
-                chance += max(_FALLBACK_CHANCE[point.kind], min(0.7, point.forks / 6))
-                if not point.inside or point.forks or chance > 0.2:
-                    spares[point] = chance
-        if len(spares) + len(chosen) <= slots:
-            for point in [point for point in spares if not point.inside]:
-                chosen[point] = self._purpose(point)
-                del spares[point]
-            if not spares:
-                return
+        for point in candidates:
+            chance = max(0.0, self._chances.get(point.position, 0.0) - last_chance)
+            chance += max(_FALLBACK_CHANCE[point.kind], min(0.7, point.forks / 6))
+            if not point.inside or point.forks or chance > 0.2:
+                spares[point] = chance
         sizes = [0, *[point.size for point in chosen], *map(self._prefix.size_at, taken)]
         while spares and len(chosen) < slots:
             savings = {
@@ -192,7 +220,7 @@ class Chooser:
         own, ordered = self._own.marks, self._rules.style == "markers"
         marks: list[Mark] = []
         later = 0
-        for point in sorted(chosen, key=attrgetter("position"), reverse=True):
+        for point in sorted(chosen, key=_position, reverse=True):
             seconds = long if point.position <= long_end else short
             if ordered:
                 # Lifetimes may only shorten along a prompt, and the caller's choice goes first.

@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 _Key = tuple[str, str, str]
 
 
-class _Refusal(NamedTuple):
+class Refusal(NamedTuple):
     until: float
     repaired: bool  # the refused request held repairs, which may have been the cause
 
@@ -27,26 +27,22 @@ class Hosts:
 
     def __init__(self, rulebook: Rulebook) -> None:
         self._rulebook = rulebook
-        self._refusals: dict[_Key, _Refusal] = {}
+        self._refusals: dict[_Key, Refusal] = {}
         self._deployments: dict[_Key, Rules] = {}
 
     def rules(self, plan: Plan, resolved: Rules) -> Rules:
         return resolved if resolved.known else self._deployments.get(_key(plan), resolved)
 
-    def refuses(self, plan: Plan) -> bool:
-        refusal = self._refusals.get(_key(plan)) if self._refusals else None
-        return refusal is not None and refusal.until > plan.time
-
-    def refuses_repairs(self, plan: Plan) -> bool:
-        refusal = self._refusals.get(_key(plan))
-        return refusal is not None and refusal.repaired
+    def refusal(self, plan: Plan) -> Refusal | None:
+        found = self._refusals.get(_key(plan)) if self._refusals else None
+        return found if found and found.until > plan.time else None
 
     def learn(self, plan: Plan, usage: Usage | None) -> None:
         """From a request that was served."""
         # Only the original's success shows that our additions, and not the request, were at fault.
         if plan.refused and not plan.changed:
             logger.warning("%s refused warmfront's additions, and gets none for now", _key(plan)[1])
-            refusal = _Refusal(plan.time + _STAND_ASIDE_SECONDS, bool(plan.refused.repairs))
+            refusal = Refusal(plan.time + _STAND_ASIDE_SECONDS, bool(plan.refused.repairs))
             _keep(self._refusals, _key(plan), refusal)
         if usage and plan.rules and plan.rules.provider == "azure" and plan.format and plan.asked:
             named = self._rulebook.resolve(plan.url, plan.format.name, plan.asked.model, "azure")

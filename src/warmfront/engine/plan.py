@@ -22,6 +22,7 @@ class Plan:
     asked: Outline | None = None  # of the request as it came
     outline: Outline | None = None  # after repairs and declared prefixes, before our markers and cuts
     edits: list[Edit] = field(default_factory=list)  # our markers and cuts
+    only_marked: bool = False  # markers at block ends are all that sets `body` apart from `outline`
     headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
     repairs: tuple[str, ...] = ()
     waits_for: "Plan | None" = None  # an unanswered request that is writing a prefix that this one could read
@@ -52,6 +53,13 @@ class Plan:
         """What was decided and why, without any prompt text."""
         found = [*self.repairs, *self.notes, *(self.decision.reasons() if self.decision else ())]
         return found or ["sent as it came: there is nothing to add"]
+
+    def untouched(self, note: str) -> "Plan":
+        """A plan for the same request that sends it as it came."""
+        plan = Plan(self.url, self.original, self.original, self.time, self.scope, self.route, notes=[note])
+        plan.format, plan.rules, plan.attachment = self.format, self.rules, self.attachment
+        plan.asked = plan.outline = self.asked
+        return plan
 
     def __repr__(self) -> str:
         return f"<Plan for route {self.route!r}: {'; '.join(self.reasons)}>"

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Placement, Prefix
-from warmfront.engine.boundaries import NO_HINTS, Hints, Point
+from warmfront.engine.boundaries import NO_HINTS, Hints
 from warmfront.engine.choice import Choice, Chooser
 from warmfront.engine.decision import Decision
 from warmfront.engine.pings import Pings
@@ -39,7 +39,7 @@ class Planner:
             memory // _MEMORY_PER_UNANSWERED,
             memory // _MEMORY_PER_RECENT,
         )
-        self._planned: OrderedDict[int, None] = OrderedDict()
+        self._planned: OrderedDict[tuple[int, ...], None] = OrderedDict()
         self._replies: OrderedDict[tuple[int, str], Visit] = OrderedDict()
 
     def plan(
@@ -78,26 +78,20 @@ class Planner:
             # A retry is no sign that such prompts recur.
             decision.twin, decision.choice, decision.visit = twin, twin.choice, twin.visit
             return
-        marked = own.marks[-1][0] if own.marks else 0
+        marked = own.marks[-1][0] if own.marks and not own.implicit else 0
         visit = decision.visit = self._traffic.visit(prefix, now, decision.route, decision.hints, marked)
         margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
         minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
         decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
         self._unanswered_prompts[decision.key] = decision
-        if decision.placement != own:
+        if decision.choice.placement != own:
             _keep(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
 
     def _expect(self, decision: Decision) -> None:
         prefix = decision.prefix
         outcome = decision.outcome = self._belief.serve(prefix, decision.placement, decision.time)
-        if visit := decision.visit:
-            points = {point.position: point for point in visit.points}
-            for entry in (*outcome.renewed, *outcome.entries, *([outcome.hit] if outcome.hit else ())):
-                if entry.position in points:
-                    points[entry.position].entry = entry
-                elif visit.watches and entry.position > visit.watches[-1].point.position:
-                    visit.points.append(point := Point(entry.position, entry.size, "tail"))
-                    point.entry = entry
+        if decision.visit:
+            decision.visit.note_entries(outcome)
         rules = prefix.rules
         if outcome.awaited_tokens * (rules.lifetimes[0].write - rules.read) >= _WORTH_WAITING:
             decision.waits_for = self._unanswered.get(outcome.awaited)
@@ -155,10 +149,10 @@ class Planner:
         return self._pings.due(now)
 
 
-def _signature(prefix: Prefix, placement: Placement) -> int:
+def _signature(prefix: Prefix, placement: Placement) -> tuple[int, ...]:
     """Equal for a planned request and for that request read back, whose cuts have moved its positions."""
-    marks = [(prefix.size_at(position), seconds) for position, seconds in placement.marks]
-    return hash((prefix.root, prefix.size, len(prefix.segments), placement.implicit, *marks))
+    last = prefix.size_at(placement.marks[-1][0]) if placement.marks else 0
+    return prefix.root, prefix.size, len(prefix.segments), placement.implicit, len(placement.marks), last
 
 
 def _keep(recent: OrderedDict[Key, Value], key: Key, value: Value, capacity: int) -> None:

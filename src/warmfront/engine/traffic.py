@@ -1,12 +1,14 @@
 """The engine's memory of traffic: which prefixes were used when, and which came back."""
 
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Hashable
+from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
 
-from warmfront.cache import Prefix, PrefixIndex
+from warmfront.cache import Outcome, Prefix, PrefixIndex
 from warmfront.engine.boundaries import (
     HUB_FORKS,
     Hints,
@@ -53,6 +55,20 @@ class Visit:
         self.watches: list[Watch] = []
         self.continued = False  # its conversation has moved on
 
+    def note_entries(self, outcome: Outcome) -> None:
+        """Tie the entries that the request reads or writes to its points."""
+        points = self.points
+        for entry in (outcome.hit, *outcome.renewed, *outcome.entries):
+            if entry is None:
+                continue
+            number = bisect_left(points, entry.position, key=_position)
+            # The caller's own markers and the provider's can stand where no boundary was offered.
+            if number == len(points) or points[number].position != entry.position:
+                points.insert(
+                    number, Point(entry.position, entry.size, "message", entry.position in entry.cuts)
+                )
+            points[number].entry = entry
+
 
 class _Arrival(Struct, frozen=True, gc=False):
     """What a request's new boundaries are classed by."""
@@ -87,6 +103,7 @@ class Traffic:
             memory * 9 // 10, horizon=2 * BAND_ENDS[-1], value_bytes=_VISIT_BYTES, on_forget=self._drop
         )
         self._idle: list[OrderedDict[Visit, None]] = [OrderedDict() for _ in BAND_ENDS]
+        self._aged_at = -inf
         self._max_tallies = max(64, memory // 10 // _TALLY_BYTES)
         self._tallies: OrderedDict[Hashable, Tally] = OrderedDict()
         self._closing_lines: OrderedDict[Hashable, int] = OrderedDict()
@@ -100,45 +117,45 @@ class Traffic:
         hubs = [point for point in known if point.forks >= HUB_FORKS]
         if len(hubs) > _MAX_HUBS:
             hubs = sorted(sorted(hubs, key=attrgetter("forks"))[-_MAX_HUBS:], key=_position)
-        watched = {point.position: point for point in (*hubs, *known[-1:], *forked[-1:])}
         arrival = _arrival(prefix, scope, shared, hubs, marked)
+        again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
 
-        if extends and not hints.declared and self._steady(arrival):
-            # An append-only conversation: nothing but its new end needs weighing.
-            offered: dict[int, Kind] = {
-                point.position: point.kind for point in known if point.kind in _HEAD_KINDS
-            }
-            offered.setdefault(prefix.markable_before(hints.limit or prefix.end), "tail")
+        tally = self._tallies.get((arrival.stage, "tail", False, arrival.variant)) if extends else None
+        if tally and tally.chance > _STEADY_CHANCE and not (hints.declared or arrival.stops_at):
+            # An append-only conversation: only its head and its new end need weighing.
+            again.update(dict.fromkeys([point for point in known if point.kind in _HEAD_KINDS][-1:]))
+            offered: dict[int, Kind] = {prefix.markable_before(hints.limit or prefix.end): "tail"}
         else:
-            offered = usual_boundaries(prefix, hints, shared)
-            if forked and forked[-1].inside:
-                self._note_closing_lines(scope, prefix, forked[-1])
-            if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
-                offered.setdefault(before_closing_lines(prefix, count), "lines")
-        watches = []
+            offered = self._offered(prefix, scope, hints, shared, forked)
+        watches = visit.watches
         for position, kind in offered.items():
-            point = points.get(position)
-            if point is None and position:
-                point = points[position] = Point(position, prefix.size_at(position), kind, kind == "lines")
-            if point and position > shared:
+            point = points.get(position) or Point(position, prefix.size_at(position), kind, kind == "lines")
+            if position > shared:
                 watches.append(self._watch_first(arrival, point))
-            elif point and kind != "lines":
-                watched[position] = point
+            elif position and kind != "lines":
+                again[point] = None
                 if kind in _HEAD_KINDS:
                     point.kind = kind
-        watches += [self._watch_again(scope, point) for point in watched.values()]
+        for point in again:
+            tally = point.tally or self._tally_again(scope, point)
+            watches.append(Watch(point, tally, tally))
         watches.sort(key=_watched_position)
 
-        others = [point for point in known if point.position not in watched and (point.entry or point.forks)]
-        visit.watches = watches
+        others = [point for point in known if (point.entry or point.forks) and point not in again]
         visit.points = sorted([*others[-_MAX_OTHER_POINTS:], *map(_point, watches)], key=_position)
         if watches:
             self._idle[0][visit] = None
         return visit
 
-    def _steady(self, arrival: _Arrival) -> bool:
-        tally = self._tallies.get((arrival.stage, "tail", False, arrival.variant))
-        return not arrival.stops_at and tally is not None and tally.chance > _STEADY_CHANCE
+    def _offered(
+        self, prefix: Prefix, scope: Hashable, hints: Hints, shared: int, forked: list[Point]
+    ) -> dict[int, Kind]:
+        offered = usual_boundaries(prefix, hints, shared)
+        if forked and forked[-1].inside:
+            self._note_closing_lines(scope, prefix, forked[-1])
+        if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
+            offered.setdefault(before_closing_lines(prefix, count), "lines")
+        return offered
 
     def _take_over(
         self, prefix: Prefix, visit: Visit, may_cut: bool
@@ -173,7 +190,7 @@ class Traffic:
                 # A first return is the best evidence yet of how later ones will be spaced.
                 for band in range(earlier.band + 1):
                     watch.later.record(band, band == earlier.band)
-            if _FAMILIES[watch.point.kind] == "history" and not watch.point.hub:
+            if watch.point.forks < HUB_FORKS and _FAMILIES[watch.point.kind] == "history":
                 earlier.continued = True
         if earlier.watches and not waiting:
             del self._idle[earlier.band][earlier]
@@ -181,20 +198,18 @@ class Traffic:
         earlier.watches, earlier.points = waiting, earlier.points[len(passed) :]
         return passed
 
-    def _watch_again(self, scope: Hashable, point: Point) -> Watch:
-        tally = point.tally
-        if tally is None:
-            family = _FAMILIES[point.kind]
-            tally = self._tally((scope, "shared" if point.hub and family == "history" else family))
-            if point.hub:
-                tally = point.tally = Tally(tally)
-        return Watch(point, tally, tally)
+    def _tally_again(self, scope: Hashable, point: Point) -> Tally:
+        family = _FAMILIES[point.kind]
+        if not point.hub:
+            return self._tally((scope, family))
+        point.tally = Tally(self._tally((scope, "shared" if family == "history" else family)))
+        return point.tally
 
     def _watch_first(self, arrival: _Arrival, point: Point) -> Watch:
         doubtful = point.kind == "lines" or 0 < arrival.stops_at < point.position
         prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else USUAL
-        key = (arrival.stage, point.kind, doubtful)
-        tally = self._tally((*key, arrival.variant), self._tally(key, prior=prior))
+        broad = self._tally((arrival.stage, point.kind, doubtful), prior=prior)
+        tally = self._tally((arrival.stage, point.kind, doubtful, arrival.variant), broad)
         tally.expect()
         return Watch(point, tally, self._tally((arrival.scope, _FAMILIES[point.kind])))
 
@@ -218,6 +233,9 @@ class Traffic:
 
     def age(self, now: float) -> None:
         """Count the prefixes that have stayed idle through another band."""
+        if self._aged_at <= now < self._aged_at + 1:
+            return
+        self._aged_at = now
         for band, waiting in enumerate(self._idle):
             while waiting and (visit := next(iter(waiting))).time + BAND_ENDS[band] < now:
                 del waiting[visit]

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 Json = dict[str, Any]
@@ -123,6 +124,15 @@ class Outline(Struct, gc=False):
         while index < len(segments) and segments[index].role in HEAD_ROLES:
             index += 1
         return index
+
+    def with_markers(self, edits: Sequence["Edit"]) -> "Outline":
+        """The outline after edits that only add markers at block ends."""
+        segments = list(self.segments)
+        for edit in edits:
+            blocks = list(segments[edit.segment].blocks)
+            blocks[edit.block] = replace(blocks[edit.block], marker=edit.marker)
+            segments[edit.segment] = replace(segments[edit.segment], blocks=tuple(blocks), marked=True)
+        return replace(self, segments=segments)
 
 
 class Edit(Struct, frozen=True, gc=False):
