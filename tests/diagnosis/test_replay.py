@@ -35,7 +35,8 @@ def through_engine(records, **options) -> float:
         ("the marker on a one-off question", "override", {"override": True}, 0.03),
         ("turns that outlast the lifetime", "keep-alive", {"keep_alive": True}, 0.03),
         (SHUFFLED, "repair", {"repair": True}, 0.03),
-        (CLOCK, "repair", {"repair": True}, 0.3),  # the engine first has to learn which line changes
+        (CLOCK, "repair", {"repair": True}, 0.1),
+        ("the user's name ahead of the instructions", "repair", {"repair": True}, 0.1),
     ],
 )
 def test_a_switch_bills_what_the_replay_said(name, scenario, options, tolerance):

@@ -124,6 +124,8 @@ def _notes(report: Report, meter: Meter, names: Names) -> Iterator[str]:
             f"{_calls(report.unpriced)} went to models of unknown price (self-hosted?), and are in no "
             "dollar figure. A rules file can add prices."
         )
+    if estimated := max(0, meter.estimated - report.no_cache_counts):
+        yield f"The cost of {_calls(estimated)} is estimated: a write's lifetime or a price is not known."
     if meter.untimed:
         yield f"{_calls(meter.untimed)} had no time. They are taken in order, with nothing expiring."
     if meter.partial:

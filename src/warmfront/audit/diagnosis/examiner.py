@@ -35,7 +35,6 @@ class Assessment(NamedTuple):
     usage: Usage | None  # as reported, or else as predicted
     predicted: bool = False
     losses: tuple[Loss, ...] = ()
-    earlier: Call | None = None  # the call that it continues
     kin: Kin | None = None
     difference: Difference | None = None  # from its relative
     familiar: bool = False  # it opens with a head that was sent before, and not just now
@@ -68,9 +67,9 @@ class Examiner:
             return Assessment(call, usage)
         earlier = self._counters.follow(exchange, call, usage)
         if earlier is None or call.read >= call.reach - NOTICEABLE:
-            return Assessment(call, usage, earlier=earlier)
+            return Assessment(call, usage)
         losses = self._counters.losses(exchange, call, earlier, usage, self._rates(exchange, call))
-        return Assessment(call, usage, False, losses, earlier)
+        return Assessment(call, usage, False, losses)
 
     @property
     def forgotten(self) -> int:
@@ -109,11 +108,8 @@ class Examiner:
             losses = self._losses(exchange, call, kin, outcome, found, usage, missed)
         if reported:
             self._model.settle(outcome, reported)
-        earlier = kin.relative if kin.follows else None
         familiar = not call.turn and _returns(kin, prefix, call.time - call.route_idle)
-        return Assessment(
-            call, exchange.usage or usage, exchange.usage is None, losses, earlier, kin, found, familiar
-        )
+        return Assessment(call, exchange.usage or usage, exchange.usage is None, losses, kin, found, familiar)
 
     def _serve(self, exchange: Exchange, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
         placement = logged_placement(exchange, prefix)

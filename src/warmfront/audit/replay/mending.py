@@ -17,6 +17,7 @@ from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.ledger import Names
 from warmfront.audit.report import Cause
 from warmfront.cache import Placement, Prefix
+from warmfront.engine.repair.layouts import VALUES_NEEDED
 from warmfront.rules import Rules
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Outline, segment
 
@@ -32,15 +33,16 @@ class Mended(NamedTuple):
 
 
 class Mender:
-    def __init__(self, faults: Collection[tuple[str, Cause]], names: Names) -> None:
+    def __init__(self, faults: Collection[tuple[str, Cause]], names: Names, learns: bool) -> None:
+        """`learns`: as a repair does, it mends a system prompt only after seeing it change."""
         self._faults, self._names = faults, names
-        self._routes = {route for route, _ in faults}
+        self._unlearned = dict.fromkeys([route for route, _ in faults], (VALUES_NEEDED - 1) * learns)
         self._earlier: WeakKeyDictionary[Call, Mended] = WeakKeyDictionary()
 
     def mend(self, outline: Outline, found: Assessment) -> Mended:
         call, kin = found.call, found.kin
         mended = Mended(outline, call.rules)
-        if call.route not in self._routes or kin is None:
+        if call.route not in self._unlearned or kin is None:
             return mended
         if kin.relative and (base := self._earlier.get(kin.relative)):
             mended = self._like(base, outline, found, kin.relative, kin.follows)
@@ -63,6 +65,10 @@ class Mender:
                 moved += change.size * (1 - named.alike) * (named.cause in _MOVED)
             else:
                 broken.add(_part(change, head))
+        if "system" in fixed and self._unlearned[route]:
+            self._unlearned[route] -= 1
+            broken.add("system")
+            moved = 0
         old = base.outline
         messages, history = outline.segments[head:], False
         if "messages" not in broken and ("messages" in fixed or (follows and base.history)):

@@ -25,7 +25,7 @@ _PROMPT_FIXES: dict[Cause, str] = {
     "model-changed": "one model for each conversation",
     "cache-key": "a stable cache key",
 }
-_LEARNING = "An estimate: it leaves out the few calls that a repair takes to learn."
+_SIMULATED = "An estimate: repairs are simulated on fingerprints."
 
 
 class Scenario(Struct, frozen=True):
@@ -84,7 +84,7 @@ def scenarios(facts: Facts, findings: list[Finding], names: Names) -> Iterator[S
     fixable = [finding for finding in findings if finding.cause in _PROMPT_FIXES]
     if switches & {REPAIR, STABLE}:
         mended = frozenset((f.route, f.cause) for f in fixable if f.switch == REPAIR)
-        label, note = "warmfront with repair=True", _LEARNING * bool(mended)
+        label, note = "warmfront with repair=True", _SIMULATED * bool(mended)
         yield Scenario("repair", label, "switch", "planned", cuts=True, repair=True, mended=mended, note=note)
     for cause in dict.fromkeys(finding.cause for finding in fixable):
         mended = frozenset((f.route, cause) for f in fixable if f.cause == cause)

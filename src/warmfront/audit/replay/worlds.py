@@ -45,7 +45,9 @@ class World:
         self.scenario, self._rulebook = scenario, rulebook
         self._cache = CacheModel(_CACHE_MEMORY)
         self._planner = Planner(scenario.keep_alive, _PLANNER_MEMORY) if scenario.uses_planner else None
-        self._mender = Mender(scenario.mended, names) if scenario.mended else None
+        self._mender = (
+            Mender(scenario.mended, names, scenario.remedy == "switch") if scenario.mended else None
+        )
         self._usd: dict[str, float] = defaultdict(float)
         self._read = self._tokens = self._pings = 0
         self._idle: dict[tuple[str, str], tuple[Call, Prices | None]] = {}
