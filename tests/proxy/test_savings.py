@@ -146,3 +146,16 @@ async def test_history_that_needs_no_marker_keeps_its_very_bytes():
     assert b"cache_control" in received.body
     assert json.dumps(turns[1]).encode() in received.body
     assert strip(json.loads(received.body)) == request(messages=turns)
+
+
+@pytest.mark.parametrize(
+    "action", ["generateContent?", "streamGenerateContent?", "streamGenerateContent?alt=sse&"]
+)
+async def test_gemini_is_metered_and_a_key_in_the_query_stays_out_of_the_log(action, tmp_path):
+    provider, log = FakeProvider(), tmp_path / "calls.jsonl"
+    body = {"contents": [{"role": "user", "parts": [{"text": MANUAL * 2}]}]}
+    async with proxied(provider, log=log, record=True) as proxy:
+        for _ in range(2):
+            await proxy.call(body, f"/v1beta/models/gemini-2.5-flash:{action}key=AIzaDummy")
+    assert [entry.usage.read for entry in logged(log)] == [0, provider.calls[1].usage.read] != [0, 0]
+    assert ("AIzaDummy" in provider.calls[1].url, "AIzaDummy" in log.read_text()) == (True, False)
