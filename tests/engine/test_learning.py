@@ -17,6 +17,7 @@ from tests.engine.support import (
     text,
 )  # fmt: skip
 from warmfront import Engine
+from warmfront.engine import habit
 
 SYSTEM = text(2_000, "system")
 every_api = pytest.mark.parametrize(("url", "request_of"), APIS, ids=["messages", "chat", "responses"])
@@ -215,3 +216,19 @@ def test_parallel_calls_wait_for_the_one_that_writes():
     engine, document = Engine(), part(text(8_000, "document"))
     plans = [engine.plan(MESSAGES, claude("Read.", [document, part(f"Why {n}?")]), now=0) for n in range(3)]
     assert [plan.waits_for for plan in plans] == [None, plans[0], plans[0]]
+
+
+@every_api
+def test_a_habit_gives_the_same_requests_as_weighing_each_turn_afresh(url, request_of, monkeypatch):
+    def bodies():
+        rig = Rig(url)
+        talks = [converse(rig, request_of, name, [4, 9, 30, 2, 70, 5, 5, 400, 8, 3] * 2) for name in "ab"]
+        return [rig.plan.body for _ in range(20) for talk in talks if next(talk)]
+
+    followed = []
+    follow = habit.follow
+    monkeypatch.setattr(habit, "follow", lambda *given: followed.append(follow(*given)) or followed[-1])
+    by_habit = bodies()
+    monkeypatch.setattr(habit, "follow", lambda *_: False)
+    assert by_habit == bodies()
+    assert sum(followed) >= 5

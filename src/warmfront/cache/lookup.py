@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from heapq import merge
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from warmfront.cache.prefix import Placement, Prefix
 from warmfront.wire.outline import FIRST_MESSAGE, Block
 
 _FIRST_BREAKPOINTS, _LAST_BREAKPOINTS, _EARLIER_MESSAGES = 2, 50, 20
 _RUNS = ("tool_use", "tool_result")
+_blocks = attrgetter("blocks")
 _PIECE = Block("text", b"", 0, markable=True)
 
 
@@ -48,6 +49,15 @@ def lookups(prefix: Prefix, placement: Placement) -> Iterator[int]:
             if position < lowest:
                 lowest = position
                 yield position
+
+
+def within_lookback(prefix: Prefix, entry: int, mark: int, implicit: bool) -> bool:
+    """Whether a marker is sure to find an entry. The exact reach is disputed, so this stays well inside."""
+    if prefix.rules.style == "breakpoints":
+        # Only the provider's own breakpoint looks back, and only at the ends of messages.
+        return implicit and entry in islice(prefix.implicit_ends(), _EARLIER_MESSAGES // 2)
+    between = prefix.segments[prefix.segment_at(entry) : prefix.segment_at(mark) + 1]
+    return sum(map(len, map(_blocks, between))) <= prefix.rules.lookback * 3 // 4
 
 
 def _with_cuts(prefix: Prefix, mark: int, cuts: list[int]) -> Iterator[tuple[int, int, Block]]:

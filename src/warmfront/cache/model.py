@@ -41,12 +41,14 @@ class CacheModel:
         now: float,
         ready_at: float | None = None,
         tokens: int | None = None,
+        hit: Entry | None = None,
     ) -> Outcome:
         """Bill a request that starts at `now`, and whose entries can be read from `ready_at`.
 
-        `tokens` is the prompt's real size, where that is known beforehand.
+        `tokens` is the prompt's real size, and `hit` the entry that it reads, where known beforehand.
         """
         outcome = Outcome(prefix)
+        outcome.hit = hit
         density = tokens / prefix.size if tokens and prefix.size else self.density(prefix)
         ready_at = now if ready_at is None else ready_at
         if prefix.rules.style == "automatic":
@@ -70,7 +72,7 @@ class CacheModel:
     ) -> None:
         prefix, cuts, entries = outcome.prefix, placement.cuts, self._entries
         marks = write_marks(prefix, placement)
-        hit = outcome.hit = self._longest_hit(prefix, placement, marks, now)
+        hit = outcome.hit = outcome.hit or self._longest_hit(prefix, placement, marks, now)
         base, done = hit, 0
         if hit:
             outcome.read = done = hit.tokens

@@ -97,6 +97,12 @@ def usual_boundaries(prefix: Prefix, hints: Hints, shared: int) -> dict[int, Kin
     return {position: kind for position, kind in found.items() if 0 < position <= tail}
 
 
+def ends_with_result(prefix: Prefix) -> bool:
+    """A tool's result and a person's words are followed by different things."""
+    blocks = prefix.segments[-1].blocks
+    return bool(blocks) and blocks[-1].kind == "tool_result"
+
+
 def previous_turn(prefix: Prefix, last: int) -> int:
     """Where the request before this one will have ended: ahead of the latest reply. 0 if there is none."""
     segments, replied = prefix.segments, False

@@ -1,20 +1,18 @@
 """Chooses how far to write, for how long, and what to do with the markers that are left."""
 
-from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
 
 from warmfront.cache import Entry, Placement, Prefix
+from warmfront.cache.lookup import within_lookback
 from warmfront.engine.boundaries import Hints, Kind, Point
-from warmfront.engine.traffic import Visit, Watch
+from warmfront.engine.visit import Visit, Watch
 
 # A cut has to be repeated for the rest of its conversation, so it must gain more than a few words.
 _CUT_COST = 120
-# Providers suggest staying well inside the lookback, whose exact reach is disputed.
-_LOOKBACK_MARGIN = 4
 _BUSY_FORKS = 8
-_blocks, _inside, _position = attrgetter("blocks"), attrgetter("inside"), attrgetter("position")
+_inside, _position = attrgetter("inside"), attrgetter("position")
 # The chance that a request parts from this one here, for a boundary where none has been seen to.
 _FALLBACK_CHANCE: dict[Kind, float] = {
     "declared": 0.6, "system": 0.3, "tools": 0.1, "last turn": 0.1, "block": 0.08,
@@ -170,15 +168,7 @@ class Chooser:
         later = [position for position in taken if position > hit.position] if taken else []
         if needed:
             later.append(needed[-1].position)
-        if not later:
-            return False
-        prefix, nearest = self._prefix, min(later)
-        if self._rules.style == "breakpoints":
-            # Only the provider's own breakpoint looks back, and only at the ends of messages.
-            return self._implicit and hit.position in islice(prefix.implicit_ends(), _LOOKBACK_MARGIN)
-        between = prefix.segments[prefix.segment_at(hit.position) : prefix.segment_at(nearest) + 1]
-        blocks = sum(map(len, map(_blocks, between))) + len(self._cuts)
-        return blocks <= self._rules.lookback - _LOOKBACK_MARGIN
+        return bool(later) and within_lookback(self._prefix, hit.position, min(later), self._implicit)
 
     def _add_spares(self, chosen: dict[Point, str], taken: list[int], written: int, slots: int) -> None:
         """Markers within what is read or written anyway cost nothing. Each goes where it may save most."""

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from warmfront.cache import Outcome, Placement, Prefix
+from warmfront.cache import Entry, Outcome, Placement, Prefix
 from warmfront.engine.boundaries import DESCRIPTIONS, NO_HINTS
 from warmfront.engine.choice import Choice, Mark
-from warmfront.engine.traffic import Visit
+from warmfront.engine.visit import Visit
 from warmfront.wire.outline import FIRST_MESSAGE, TOOLS
 
 _PURPOSES = {
@@ -17,7 +17,7 @@ _PURPOSES = {
 
 class Decision:
     __slots__ = (
-        "answered", "attachment", "choice", "hints", "key", "outcome", "own", "pinging",
+        "answered", "attachment", "choice", "hints", "key", "likely_hit", "outcome", "own", "pinging",
         "prefix", "route", "source", "time", "twin", "visit", "waits_for",
     )  # fmt: skip
 
@@ -29,6 +29,7 @@ class Decision:
         self.visit: Visit | None = None
         self.outcome: Outcome | None = None  # what the planner expects; None if it stood aside
         self.answered = self.pinging = False
+        self.likely_hit: Entry | None = None  # known to be warm and within reach
         self.twin: Decision | None = None  # an identical request that had no answer yet
         self.waits_for: Decision | None = None  # an unanswered request that is writing this prefix
         self.source: Decision | None = None  # for a keep-alive, the request that it keeps warm

@@ -9,7 +9,7 @@ from warmfront.cache import CacheModel, Entry, Placement
 from warmfront.engine.choice import Choice
 from warmfront.engine.decision import Decision
 from warmfront.engine.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD, Outlook
-from warmfront.engine.traffic import Watch
+from warmfront.engine.visit import Watch
 from warmfront.wire.usage import Usage
 
 _TOO_LATE = 2  # seconds before expiry; a ping that arrives after it pays for a whole write

@@ -7,11 +7,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Placement, Prefix
+from warmfront.engine import habit
 from warmfront.engine.boundaries import NO_HINTS, Hints
 from warmfront.engine.choice import Choice, Chooser
 from warmfront.engine.decision import Decision
 from warmfront.engine.pings import Pings
-from warmfront.engine.traffic import Traffic, Visit
+from warmfront.engine.traffic import Traffic
+from warmfront.engine.visit import Visit
 from warmfront.wire.usage import Usage
 
 DEFAULT_MEMORY = 256_000_000
@@ -78,18 +80,24 @@ class Planner:
             # A retry is no sign that such prompts recur.
             decision.twin, decision.choice, decision.visit = twin, twin.choice, twin.visit
             return
-        marked = own.marks[-1][0] if own.marks and not own.implicit else 0
-        visit = decision.visit = self._traffic.visit(prefix, now, decision.route, decision.hints, marked)
-        margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
-        minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
-        decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
+        approach = self._traffic.approach(prefix, now, decision.hints.may_cut)
+        decision.visit = approach.visit
+        if not habit.follow(decision, approach, self._traffic):
+            marked = own.marks[-1][0] if own.marks and not own.implicit else 0
+            visit = self._traffic.survey(prefix, approach, decision.route, decision.hints, marked)
+            margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
+            minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
+            decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
+            habit.form(decision, approach)
         self._unanswered_prompts[decision.key] = decision
         if decision.choice.placement != own:
             _keep(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
 
     def _expect(self, decision: Decision) -> None:
         prefix = decision.prefix
-        outcome = decision.outcome = self._belief.serve(prefix, decision.placement, decision.time)
+        outcome = decision.outcome = self._belief.serve(
+            prefix, decision.choice.placement, decision.time, hit=decision.likely_hit
+        )
         if decision.visit:
             decision.visit.note_entries(outcome)
         rules = prefix.rules
@@ -124,8 +132,9 @@ class Planner:
             decision.twin = None
             self._close(twin)
             if twin.answered:
-                decision.visit = self._traffic.visit(
-                    decision.prefix, decision.time, decision.route, decision.hints
+                approach = self._traffic.approach(decision.prefix, decision.time, decision.hints.may_cut)
+                decision.visit = self._traffic.survey(
+                    decision.prefix, approach, decision.route, decision.hints
                 )
         if decision.visit and reply_id:
             _keep(self._replies, (decision.prefix.root, reply_id), decision.visit, self._max_recent)

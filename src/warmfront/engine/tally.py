@@ -23,8 +23,9 @@ DOUBTFUL = (0.03, 0.05, 0.05, 0.02, 0.01, 0.01, 0.01, 0.01, 0.01)
 _PRIOR_WEIGHT = (2.0,) * _QUICK_BANDS + (1.0,) * 6
 _INHERITED_WEIGHT = (3.0,) * _QUICK_BANDS + (2.0,) * 6
 _KEEP = (1 - 1 / 24,) * _QUICK_BANDS + (1 - 1 / 48,) * 6
-_FIRST_PATIENCE, _MAX_PATIENCE = 2, 12
-_CROWD = 6
+_FIRST_PATIENCE, _MAX_PATIENCE = 3, 12
+_CROWD = _YOUNG = 6
+STEADY_CHANCE = 0.75
 
 PING_LEAD = 15  # seconds ahead of expiry
 MAX_PINGS = 20
@@ -88,16 +89,9 @@ class Tally:
     """Starts from its parent's chances, or from `prior`, and follows its own recent evidence."""
 
     __slots__ = (
-        "_inherited",
-        "_left",
-        "_news",
-        "_outlook",
-        "_parent",
-        "_patience",
-        "_prior",
-        "_returned",
-        "_waiting",
-    )
+        "_inherited", "_left", "_news", "_outlook", "_parent", "_patience",
+        "_prior", "_returned", "_waiting", "chance", "young",
+    )  # fmt: skip
 
     def __init__(self, parent: "Tally | None" = None, prior: tuple[float, ...] = USUAL) -> None:
         self._parent, self._prior = parent, prior
@@ -108,21 +102,14 @@ class Tally:
         self._inherited: Outlook | None = None
         # The outlook is worked out again once there is this much news, which grows with the evidence.
         self._news, self._patience = 0, _FIRST_PATIENCE
-
-    @property
-    def young(self) -> bool:
-        return self._left[0] < 6
-
-    @property
-    def chance(self) -> float:
-        """That such a prefix returns within the shortest lifetime, as last worked out."""
-        return self._outlook.chances[0] if self._outlook else 0.0
+        self.chance = 0.0  # of a return within the shortest lifetime, as last worked out
+        self.young = True
 
     def expect(self) -> None:
         """A prefix of this kind was seen for the first time."""
-        self._waiting += 1
-        if self._waiting > _CROWD and self.young:
-            self._news += 1
+        if self.young:
+            self._waiting += 1
+            self._news += self._waiting > _CROWD
         if self._parent:
             self._parent.expect()
 
@@ -133,10 +120,13 @@ class Tally:
         self._returned[band] = self._returned[band] * keep + returned
         if band >= _QUICK_BANDS:
             self._news += _MAX_PATIENCE if returned else 2
+        elif returned and self.chance > STEADY_CHANCE:
+            # A quick return is no news where one is expected, and takes back the doubts of its wait.
+            self._news -= band
         else:
-            # A quick return is no news where one is expected anyway.
-            self._news += not (returned and self.chance > 0.75)
-            self._waiting -= band == 0 and self._waiting > 0
+            self._news += 1
+        if not band and self.young:
+            self._waiting, self.young = max(0, self._waiting - 1), self._left[0] < _YOUNG
         if self._parent:
             self._parent.record(band, returned)
 
@@ -148,7 +138,7 @@ class Tally:
                 (inherited.hazards, _INHERITED_WEIGHT) if inherited else (self._prior, _PRIOR_WEIGHT)
             )
             outlook = self._outlook = Outlook(self._hazards(prior, weights), rules, pinging)
-            self._inherited, self._news = inherited, 0
+            self._inherited, self._news, self.chance = inherited, 0, outlook.chances[0]
             self._patience = min(_MAX_PATIENCE, _FIRST_PATIENCE + int(self._left[0]) // 2)
         return outlook
 

@@ -1,24 +1,26 @@
 """The engine's memory of traffic: which prefixes were used when, and which came back."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
 
-from warmfront.cache import Outcome, Prefix, PrefixIndex
+from warmfront.cache import Prefix, PrefixIndex
 from warmfront.engine.boundaries import (
     HUB_FORKS,
     Hints,
     Kind,
     Point,
     before_closing_lines,
+    ends_with_result,
     snap,
     usual_boundaries,
 )
-from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, USUAL, Tally
+from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, STEADY_CHANCE, USUAL, Tally
+from warmfront.engine.visit import Approach, Visit, Watch
 from warmfront.wire.outline import TOOLS
 
 # Once a prefix has been seen, its future depends on what it is part of more than on where it ended.
@@ -29,45 +31,9 @@ _FAMILIES: dict[Kind, str] = {
 }  # fmt: skip
 _HEAD_KINDS = ("tools", "system", "declared")
 _MAX_HUBS, _MAX_OTHER_POINTS = 4, 5
-_VISIT_BYTES, _TALLY_BYTES = 2_300, 2_500
-_STEADY_CHANCE = 0.75
+_VISIT_BYTES, _TALLY_BYTES = 2_800, 2_500
 _position, _point = attrgetter("position"), attrgetter("point")
 _watched_position = attrgetter("point.position")
-
-
-class Watch(Struct, frozen=True):
-    """A boundary of one request, waiting to be passed again."""
-
-    point: Point
-    tally: Tally  # predicts its next use, and learns from it
-    later: Tally  # predicts the uses after that
-
-
-class Visit:
-    """One request, less whatever later requests have taken over."""
-
-    __slots__ = ("band", "continued", "points", "time", "watches")
-
-    def __init__(self, time: float) -> None:
-        self.time = time
-        self.band = 0
-        self.points: list[Point] = []
-        self.watches: list[Watch] = []
-        self.continued = False  # its conversation has moved on
-
-    def note_entries(self, outcome: Outcome) -> None:
-        """Tie the entries that the request reads or writes to its points."""
-        points = self.points
-        for entry in (outcome.hit, *outcome.renewed, *outcome.entries):
-            if entry is None:
-                continue
-            number = bisect_left(points, entry.position, key=_position)
-            # The caller's own markers and the provider's can stand where no boundary was offered.
-            if number == len(points) or points[number].position != entry.position:
-                points.insert(
-                    number, Point(entry.position, entry.size, "message", entry.position in entry.cuts)
-                )
-            points[number].entry = entry
 
 
 class _Arrival(Struct, frozen=True, gc=False):
@@ -84,8 +50,7 @@ def _arrival(prefix: Prefix, scope: Hashable, shared: int, hubs: list[Point], ma
     # Where the request leaves known ground says much: in the head, nothing behind it will recur.
     parted = prefix.segment_at(min(shared + 1, prefix.end))
     section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
-    last = segments[-1].blocks
-    stage = (scope, section, len(segments) - head > 1, bool(last) and last[-1].kind == "tool_result")
+    stage = (scope, section, len(segments) - head > 1, ends_with_result(prefix))
     # Unlike calls under one system prompt differ in their own opening, size or output limit.
     variant = (
         prefix.key(hubs[-1].position) if hubs else 0,
@@ -103,16 +68,35 @@ class Traffic:
             memory * 9 // 10, horizon=2 * BAND_ENDS[-1], value_bytes=_VISIT_BYTES, on_forget=self._drop
         )
         self._idle: list[OrderedDict[Visit, None]] = [OrderedDict() for _ in BAND_ENDS]
-        self._aged_at = -inf
+        self._next_ageing = inf
         self._max_tallies = max(64, memory // 10 // _TALLY_BYTES)
         self._tallies: OrderedDict[Hashable, Tally] = OrderedDict()
         self._closing_lines: OrderedDict[Hashable, int] = OrderedDict()
 
-    def visit(self, prefix: Prefix, now: float, route: str, hints: Hints, marked: int = 0) -> Visit:
-        """Learn from a request, and list its boundaries. `marked` is the caller's last marker."""
+    def approach(self, prefix: Prefix, now: float, may_cut: bool) -> Approach:
+        """Learn from a request's arrival. It takes over all of its prefix."""
         self.age(now)
-        visit, scope = Visit(now), (prefix.root, route)
-        points, shared, forked, extends = self._take_over(prefix, visit, hints.may_cut)
+        visit = Visit(now)
+        points: dict[int, Point] = {}
+        forked: list[Point] = []
+        shared, extended = 0, None
+        for match in self._index.visit(prefix, now, visit):
+            shared, extended = match.end, match.value if match.whole else None
+            for point in self.pass_through(match.value, shared):
+                points[point.position] = point
+            if not match.whole:
+                position, inside = snap(prefix, shared, may_cut)
+                if position and not (forked and forked[-1].position == position):
+                    if position not in points:
+                        points[position] = Point(position, prefix.size_at(position), "fork", inside)
+                    points[position].fork(now)
+                    forked.append(points[position])
+        return Approach(visit, points, shared, forked, extended)
+
+    def survey(self, prefix: Prefix, approach: Approach, route: str, hints: Hints, marked: int = 0) -> Visit:
+        """List and watch a request's boundaries. `marked` is the caller's last marker."""
+        visit, points, shared, forked = approach.visit, approach.points, approach.shared, approach.forked
+        scope = (prefix.root, route)
         known = sorted(points.values(), key=_position)
         hubs = [point for point in known if point.forks >= HUB_FORKS]
         if len(hubs) > _MAX_HUBS:
@@ -120,14 +104,17 @@ class Traffic:
         arrival = _arrival(prefix, scope, shared, hubs, marked)
         again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
 
-        tally = self._tallies.get((arrival.stage, "tail", False, arrival.variant)) if extends else None
-        if tally and tally.chance > _STEADY_CHANCE and not (hints.declared or arrival.stops_at):
+        tally = (
+            self._tallies.get((arrival.stage, "tail", False, arrival.variant)) if approach.extended else None
+        )
+        if tally and tally.chance > STEADY_CHANCE and not (hints.declared or arrival.stops_at):
             # An append-only conversation: only its head and its new end need weighing.
+            visit.steady = True
             again.update(dict.fromkeys([point for point in known if point.kind in _HEAD_KINDS][-1:]))
             offered: dict[int, Kind] = {prefix.markable_before(hints.limit or prefix.end): "tail"}
         else:
             offered = self._offered(prefix, scope, hints, shared, forked)
-        watches = visit.watches
+        watches = []
         for position, kind in offered.items():
             point = points.get(position) or Point(position, prefix.size_at(position), kind, kind == "lines")
             if position > shared:
@@ -141,11 +128,17 @@ class Traffic:
             watches.append(Watch(point, tally, tally))
         watches.sort(key=_watched_position)
 
-        others = [point for point in known if (point.entry or point.forks) and point not in again]
-        visit.points = sorted([*others[-_MAX_OTHER_POINTS:], *map(_point, watches)], key=_position)
+        self.keep(visit, watches, known)
+        return visit
+
+    def keep(self, visit: Visit, watches: list[Watch], known: Iterable[Point]) -> None:
+        """Wait for these boundaries to be passed again, and remember the last few other points."""
+        watched = list(map(_point, watches))
+        others = [point for point in known if (point.entry or point.forks) and point not in watched]
+        visit.watches, visit.points = watches, sorted(others[-_MAX_OTHER_POINTS:] + watched, key=_position)
         if watches:
             self._idle[0][visit] = None
-        return visit
+            self._next_ageing = min(self._next_ageing, visit.time + BAND_ENDS[0])
 
     def _offered(
         self, prefix: Prefix, scope: Hashable, hints: Hints, shared: int, forked: list[Point]
@@ -156,27 +149,6 @@ class Traffic:
         if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
             offered.setdefault(before_closing_lines(prefix, count), "lines")
         return offered
-
-    def _take_over(
-        self, prefix: Prefix, visit: Visit, may_cut: bool
-    ) -> tuple[dict[int, Point], int, list[Point], bool]:
-        """The points that earlier requests left on this prefix, how far they cover it, the forks, and
-        whether it holds the whole of the last of them."""
-        points: dict[int, Point] = {}
-        forked: list[Point] = []
-        shared, whole = 0, False
-        for match in self._index.visit(prefix, visit.time, visit):
-            shared, whole = match.end, match.whole
-            for point in self.pass_through(match.value, shared):
-                points[point.position] = point
-            if not whole:
-                position, inside = snap(prefix, shared, may_cut)
-                if position and not (forked and forked[-1].position == position):
-                    if position not in points:
-                        points[position] = Point(position, prefix.size_at(position), "fork", inside)
-                    points[position].fork(visit.time)
-                    forked.append(points[position])
-        return points, shared, forked, whole
 
     def pass_through(self, earlier: Visit, end: float) -> list[Point]:
         """An earlier request's prefix has been used again, up to `end`. Gives its points that far."""
@@ -194,9 +166,10 @@ class Traffic:
                 earlier.continued = True
         if earlier.watches and not waiting:
             del self._idle[earlier.band][earlier]
-        passed = [point for point in earlier.points if point.position <= end]
-        earlier.watches, earlier.points = waiting, earlier.points[len(passed) :]
-        return passed
+        points = earlier.points
+        passed = bisect_right(points, end, key=_position)
+        earlier.watches, earlier.points = waiting, points[passed:]
+        return points[:passed]
 
     def _tally_again(self, scope: Hashable, point: Point) -> Tally:
         family = _FAMILIES[point.kind]
@@ -233,11 +206,15 @@ class Traffic:
 
     def age(self, now: float) -> None:
         """Count the prefixes that have stayed idle through another band."""
-        if self._aged_at <= now < self._aged_at + 1:
+        if now <= self._next_ageing:
             return
-        self._aged_at = now
+        self._next_ageing = inf
         for band, waiting in enumerate(self._idle):
-            while waiting and (visit := next(iter(waiting))).time + BAND_ENDS[band] < now:
+            while waiting:
+                visit = next(iter(waiting))
+                if (end := visit.time + BAND_ENDS[band]) >= now:
+                    self._next_ageing = min(self._next_ageing, end)
+                    break
                 del waiting[visit]
                 for watch in visit.watches:
                     watch.tally.record(band, False)
@@ -249,4 +226,4 @@ class Traffic:
 
     def _drop(self, visit: Visit) -> None:
         self._idle[visit.band].pop(visit, None)
-        visit.watches, visit.points = [], []
+        visit.watches, visit.points, visit.habits = [], [], None

@@ -1,7 +1,7 @@
 """Anthropic Messages, which Bedrock's InvokeModel and Google Cloud also take."""
 
 import re
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,6 +23,8 @@ _MARKABLE = frozenset({
     "compaction", "tool_addition", "tool_removal",
 })  # fmt: skip
 _SERVER_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
+_WRITE_COUNTS = (("5m", "ephemeral_5m_input_tokens"), ("1h", "ephemeral_1h_input_tokens"))
+_type = methodcaller("get", "type")
 _has_image, _has_thinking = attrgetter("has_image"), attrgetter("has_thinking")
 
 
@@ -66,7 +68,7 @@ class AnthropicMessages(Format):
             partial=bool(body.get("thread")),
             may_think=not thinking_off or any(map(_has_thinking, segments)),
             server_tools="mcp_servers" in body
-            or any((t.get("type") or "").startswith(_SERVER_TOOLS) for t in self.tools(body) if "type" in t),
+            or any(kind.startswith(_SERVER_TOOLS) for kind in filter(None, map(_type, self.tools(body)))),
             output_limit=int(body.get("max_tokens") or 0),
         )  # fmt: skip
 
@@ -162,10 +164,8 @@ def _usage(counts: Json | None, model: str) -> Usage | None:
         return None
     read = count(counts, "cache_read_input_tokens", "cacheReadInputTokenCount")
     write = count(counts, "cache_creation_input_tokens", "cacheWriteInputTokenCount")
-    split = {
-        ttl: count(counts.get("cache_creation"), f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")
-    }
-    by_ttl = {ttl: tokens for ttl, tokens in split.items() if tokens}
+    split = counts.get("cache_creation")
+    by_ttl = {ttl: tokens for ttl, name in _WRITE_COUNTS if (tokens := count(split, name))} if split else {}
     tier = "fast" if counts.get("speed") == "fast" else counts.get("service_tier")
     return Usage(
         read or 0,

@@ -209,8 +209,12 @@ def _unmark_nested(item: Json) -> Json:
 
 def count(counts: Json | None, *names: str) -> int | None:
     """The first of these token counts that is reported."""
-    for name in names if counts else ():
-        if counts and (value := counts.get(name)) is not None:
+    if not counts:
+        return None
+    for name in names:
+        if (value := counts.get(name)) is not None:
+            if type(value) is int and value >= 0:
+                return value
             if isinstance(value, str):  # as protobuf's JSON and some databases write 64-bit integers
                 value = int(value)
             if value < 0 or value != int(value):

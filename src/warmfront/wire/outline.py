@@ -5,7 +5,6 @@ size of four is roughly a token until reported usage says otherwise.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -59,34 +58,31 @@ class Segment(Struct, gc=False, eq=False):
     has_image: bool
 
 
-def require_names(*names: object) -> None:
+def require_names(*names: str) -> None:
     """Names come straight from a request's JSON, where anything can stand in their place."""
-    for name in names:
-        if not isinstance(name, str):
-            raise TypeError("a name is not a string")
+    "".join(names)  # raises TypeError for anything but strings
 
 
 def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> Segment:
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
-    require_names(role, *[block.kind for block in blocks], *[b.marker.ttl for b in blocks if b.marker])
     if header is None:
         header = xxh3_64_digest(role.encode()) if blocks else b""
-    atom_ends = []
+    names, pieces, atom_ends, size_ends = [role], [header], [], []
+    length, size = len(header), 0
     marked = has_thinking = has_image = False
-    pieces = [header]
-    length = len(header)
     for block in blocks:
         pieces += (block.lines, block.digest)
-        length += len(block.lines) + len(block.digest)
+        length, size = length + len(block.lines) + len(block.digest), size + block.size
         atom_ends.append(length // ATOM)
-        marked = marked or block.marker is not None
-        has_thinking = has_thinking or block.kind == "thinking"
-        has_image = has_image or block.has_image
-    atoms = b"".join(pieces)
-    size_ends = tuple(accumulate([block.size for block in blocks]))
-    size = size_ends[-1] if blocks else 0
+        size_ends.append(size)
+        names.append(block.kind)
+        if block.marker:
+            marked = True
+            names.append(block.marker.ttl)
+        has_thinking, has_image = has_thinking or block.kind == "thinking", has_image or block.has_image
+    require_names(*names)
     return Segment(
-        role, header, tuple(blocks), atoms, tuple(atom_ends), size_ends,
+        role, header, tuple(blocks), b"".join(pieces), tuple(atom_ends), tuple(size_ends),
         length // ATOM, size, marked, has_thinking, has_image,
     )  # fmt: skip
 
