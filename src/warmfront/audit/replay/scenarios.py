@@ -97,7 +97,6 @@ def scenarios(facts: Facts, findings: list[Finding], names: Names) -> Iterator[S
             label,
             "application",
             "replanned",
-            keep_alive=expiry,
             cuts=True,
             repair=True,
             mended=mended,
