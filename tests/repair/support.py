@@ -86,6 +86,7 @@ def _message(name, kind, text):
     role = "assistant" if kind in ("assistant", "call") else "user"
     if name == "gemini":
         call, result = {"functionCall": {"name": text}}, {"functionResponse": {"name": text, "response": {}}}
+        call |= {"thoughtSignature": text} if text.startswith("toolu_") else {}
         part = {"call": call, "result": result}.get(kind, {"text": text})
         return {"role": "model" if role == "assistant" else "user", "parts": [part]}
     if name == "converse":
@@ -112,13 +113,23 @@ def _message(name, kind, text):
     return {"type": "function_result", "call_id": text, "result": "done"}
 
 
+class History(list):
+    """The turns of a request, and the one that the model then adds."""
+
+    reply = None
+
+
 def histories(name, length):
     """The turns of each request in a conversation of replies and tool calls."""
     turns = [("user", f"Question {name}")]
     for step in range(length):
-        yield list(turns)
-        reply = [("assistant", f"Answer {name} {step}"), ("user", f"And {step}?")]
-        turns += reply if step % 2 else [("call", f"id_{name}_{step}"), ("result", f"id_{name}_{step}")]
+        call = f"toolu_{random.Random(f'{name} {step}').randbytes(12).hex()}"
+        answer = [("assistant", f"Answer {name} {step}"), ("user", f"And {step}?")]
+        added = answer if step % 2 else [("call", call), ("result", call)]
+        history = History(turns)
+        history.reply = added[0]
+        yield history
+        turns += added
 
 
 def words(value, key=""):
@@ -154,10 +165,12 @@ class Bench:
         outline = self.format.outline(body, self._memo, self.url)
         return Prefix(outline, RULEBOOK.resolve(self.url, self.format.name, outline.model, self._provider))
 
-    def repair(self, body, scope="", route="route", refused=False):
+    def repair(self, body, scope="", route="route", refused=False, reply=None):
         before, prefix = json.dumps(body), self.prefix(body)
         arguments = (self.format, body, prefix.outline, prefix.rules, scope, route, self.now)
         repaired = self.repairer.repair(*arguments, refused=refused)
+        if reply:
+            self.repairer.observe(repaired, {"output": [_message(self.format.name, *reply)]}, self.now)
         self.now += 7
         assert json.dumps(body) == before
         assert bool(repaired.repairs) == (json.dumps(repaired.body) != before)
@@ -171,6 +184,7 @@ class Bench:
         return repaired
 
     def send(self, system, turns=(("user", "Hello"),), declared=(), **options):
+        options.setdefault("reply", getattr(turns, "reply", None))
         return self.repair(request(self.api, system, turns, declared), **options)
 
     def teach(self, system, conversations=3, length=3):

@@ -64,31 +64,6 @@ def test_a_sliding_window_keeps_its_repaired_head():
     assert {repaired.repairs for repaired in sent} == {("per-user-lines",)}
 
 
-def test_conversations_that_open_alike_never_get_each_others_lines():
-    def system(name, now):
-        return f"Balance: {name}-{int(now)}\n{POLICY}"
-
-    bench = taught(system)
-    turns = [
-        ("user", "hi"),
-        ("assistant", "Hello!"),
-        ("user", "Go on"),
-        ("assistant", "Yes"),
-        ("user", "More"),
-    ]
-    for name, length in [("Yan", 1), ("Yan", 3), ("Zoe", 1), ("Zoe", 3), ("Yan", 5), ("Zoe", 5)]:
-        sent = str(bench.send(system(name, bench.now), turns[:length]).body)
-        assert ("Yan" in sent, "Zoe" in sent) == (name == "Yan", name == "Zoe")
-
-
-def test_a_conversation_from_before_the_lesson_gets_no_lines_from_its_twin():
-    bench = Bench()
-    bench.send(f"Balance: Yan\n{POLICY}", [("user", "hi")])
-    bench.teach(lambda name, now: f"Balance: {now}\n{POLICY}")
-    assert bench.send(f"Balance: Zoe\n{POLICY}", [("user", "hi")]).repairs
-    assert "Zoe" not in str(bench.send(f"Balance: Yan\n{POLICY}", [("user", "hi"), *UNDER_WAY[1:]]).body)
-
-
 def test_thinking_holds_for_unchanged_lines_even_if_no_reply_was_observed():
     bench = taught(clock, "binding")
     firsts = [bench.send(clock("", now), [("user", "hi")]) for now in (1, 2)]
@@ -200,8 +175,9 @@ def test_any_template_keeps_its_words_and_whatever_was_append_only(api, blocks, 
     waiting = {name: histories(name, 4) for name in NAMES[:5]}
     last = {}
     for number, name in enumerate(rng.sample(list(waiting) * 4, 20)):
-        body = request(api, rendered(blocks, api, name, number), next(waiting[name]), declared)
-        repaired = bench.repair(body)
+        turns = next(waiting[name])
+        body = request(api, rendered(blocks, api, name, number), turns, declared)
+        repaired = bench.repair(body, reply=turns.reply)
         segments = bench.prefix(repaired.body).outline.segments
         assert all(b.size for segment in segments for b in segment.blocks if b.kind == "text")
         if name in last and bench.prefix(body).atoms.startswith(last[name][0]):

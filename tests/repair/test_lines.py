@@ -106,6 +106,33 @@ def test_repeated_lines_crlf_and_a_short_prompt(policy):
     assert bench.send(f"\ufeff{stamp(0)}\r\n{policy}").body["system"] == policy
 
 
+PARAGRAPH = POLICY.replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    ("template", "kept"),
+    [
+        ("It is {}. " + PARAGRAPH, PARAGRAPH),
+        ("Be brief. It is {}. " + PARAGRAPH, "Be brief. " + PARAGRAPH),
+        (PARAGRAPH + " It is {}.\n# Style\n" + POLICY, PARAGRAPH + " \n# Style\n" + POLICY),
+    ],
+    ids=["first", "second", "last"],
+)
+def test_a_sentence_with_a_time_leaves_a_long_paragraph(template, kept):
+    bench = taught(lambda name, now: template.format(f"Jan. 4, {stamp(now)} for Dr. Lee"), "binding")
+    body = bench.send(template.format(f"Jan. 5, {stamp(0)} a.m. for Mr. J. Kim")).body
+    assert body["system"] == kept
+    assert body["messages"][-1]["content"] == [text(f"It is Jan. 5, {stamp(0)} a.m. for Mr. J. Kim.")]
+
+
+def test_a_long_passage_moves_as_it_was_written():
+    def passage(now):
+        return prose(30, now + 1).replace("\n", " ")
+
+    bench = taught(lambda name, now: f"{passage(now)}\n{POLICY}", "binding")
+    assert bench.send(f"{passage(1)}\n{POLICY}").body["messages"][-1]["content"] == [text(passage(1))]
+
+
 def test_single_questions_teach_that_a_clock_belongs_behind_the_question():
     bench = taught(clock, length=1)
     assert bench.send(clock("", 0)).repairs == ("per-call-lines",)

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import closing
+from functools import partial
 
 import anthropic
 import pytest
@@ -9,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import warmfront
-from tests.repair.support import LOCAL, NAMES, POLICY, START, histories, request, stamp, tools
+from tests.repair.support import APIS, LOCAL, NAMES, POLICY, START, histories, prose, request, stamp, tools
 from tests.repair.test_conversations import TEMPLATES, rendered
-from tests.repair.test_lines import clock, named
+from tests.repair.test_lines import MARKER, clock, named, text
 from warmfront.journal.state import open_state
 from warmfront.testing import FakeProvider
 
@@ -161,6 +162,47 @@ def test_repair_cuts_a_faulty_applications_bill_to_a_quarter(api):
         return f"User: {name}\nTime: {stamp(now)}\n{POLICY}"
 
     assert bill(faulty, shuffle=True, repair=True) < bill(faulty, shuffle=True, repair=False) / 4
+
+
+@pytest.mark.parametrize("reply", ["OK.", prose(3)], ids=["curt", "wordy"])
+@pytest.mark.parametrize("api", ["claude", "binding", "chat"])
+def test_a_repaired_application_costs_little_more_than_its_healthy_twin(api, reply):
+    faults = {
+        "timestamp": lambda name, now, rng: (clock(name, now), TOOLS),
+        "user name": lambda name, now, rng: (named(name, now), TOOLS),
+        "shuffled tools": lambda name, now, rng: (POLICY, rng.sample(TOOLS, len(TOOLS))),
+    }
+
+    def bill(head, policy):
+        provider, rng = FakeProvider(now=START), random.Random(0)
+        url = LOCAL + APIS[api][0]
+        for number in range(30):
+            turns = [("user", prose(3, number))]
+            for step in range(rng.randint(3, 9)):
+                provider.advance(15)
+                system, declared = head(f"Customer {number}", provider.clock(), rng)
+                provider.script(answer := f"{reply} ({number}, {step})")
+                policy(provider, url, request(api, system, turns, declared))
+                turns += [("assistant", answer), ("user", prose(6, rng.random()))]
+        return provider.bill().input_usd
+
+    def usual(provider, url, body):
+        """Markers on the system prompt and on the end, which OpenAI marks by default."""
+        if api == "chat":
+            system = body["messages"][0]
+            system["content"] = [text(system["content"], prompt_cache_breakpoint={"mode": "explicit"})]
+        else:
+            body |= {"system": [text(body["system"], **MARKER)], **MARKER}
+        provider.send(url, body)
+
+    def repaired(engine, provider, url, body):
+        plan = engine.plan(url, body, now=provider.clock())
+        engine.observe(plan, provider.send(url, plan.body))
+
+    twin = bill(lambda *_: (POLICY, TOOLS), usual)
+    for fault, head in faults.items():
+        assert bill(head, usual) > 1.25 * twin, fault
+        assert bill(head, partial(repaired, warmfront.Engine(repair=True))) <= 1.25 * twin, fault
 
 
 def test_an_automatic_cache_reads_nine_tenths_of_a_prompt_with_a_clock():

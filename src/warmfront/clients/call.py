@@ -13,6 +13,7 @@ import msgspec
 
 from warmfront.clients.completed import Completed
 from warmfront.clients.gate import Gate
+from warmfront.clients.hearing import HearingMeter
 from warmfront.clients.identity import Identity
 from warmfront.engine import Plan
 from warmfront.wire import Json, StreamMeter, Usage
@@ -149,33 +150,28 @@ class Call:
         """A stream has begun. Its framing shows in its first bytes, whatever `content_type` says."""
         self._status = status
         if self.plan.format is not None:
-            self._meter = StreamMeter(self.plan.format)
+            quoted = self.plan.repaired is not None and self.plan.repaired.receipt is not None
+            self._meter = (HearingMeter if quoted else StreamMeter)(self.plan.format)
         if self.plan.rules is None or self.plan.rules.readable_at == "start":
             self._gate.open()
 
     def feed(self, chunk: bytes) -> None:
-        self._meter_with(StreamMeter.feed, chunk)
-
-    def feed_event(self, event: Json) -> None:
-        self._meter_with(StreamMeter.add, event)
-
-    def _meter_with(self, take: Callable[..., None], data: bytes | Json) -> None:
         if (meter := self._meter) is None:
             return
         try:
-            take(meter, data)
+            meter.feed(chunk)
             if self._ttft is None and meter.saw_output:
                 self._ttft = time.perf_counter() - self._started
             # A reader may stop at the last event and leave the stream open, or make its next call first.
-            if meter.complete and self._has_ended(meter, data):
+            if meter.complete and self._has_ended(meter, chunk):
                 self.close()
         except Exception as error:
             self._meter = None
             report_fault(error, "stopped metering a stream")
 
-    def _has_ended(self, meter: StreamMeter, latest: bytes | Json) -> bool:
+    def _has_ended(self, meter: StreamMeter, latest: bytes) -> bool:
         """Some APIs send the usage after the event that ends the answer, and some send none."""
-        if isinstance(latest, bytes) and b"[DONE]" in latest[-16:]:
+        if b"[DONE]" in latest[-16:]:
             return True
         return self.plan.format is not None and self.plan.format.usage(meter.response()) is not None
 

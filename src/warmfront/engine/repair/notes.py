@@ -2,6 +2,9 @@
 
 This is the only prompt text in the state. A note names the one before it, and each turn names its
 newest note, so a request writes only what it adds.
+
+Notes can be private to one end user, and histories can look alike. So a note goes only to a request
+whose history holds the reply that followed it, and a reply that no other conversation would have got.
 """
 
 from math import inf
@@ -9,12 +12,12 @@ from math import inf
 from msgspec import Struct
 
 from warmfront.engine.repair.records import HOUR, Records, fingerprint
+from warmfront.engine.repair.replies import Sign
 from warmfront.engine.repair.request import Request
 from warmfront.engine.repair.store import MemoryStore
-from warmfront.engine.repair.thinking import signature_of
-from warmfront.wire.outline import FIRST_MESSAGE
 
 _TURNS_SEARCHED = 4
+_ANY_REPLY = b""
 # Where no thinking depends on them, outdated notes may take this much of a request.
 _SPARE_BYTES, _SPARE_SHARE = 2048, 0.1
 
@@ -26,19 +29,28 @@ class Note(Struct, frozen=True, array_like=True, gc=False):
     text: bytes
 
 
+Witness = tuple[int, bytes]  # a distinct reply: how many turns come before it, and its sign
+
+
 class Turn(Struct, frozen=True, array_like=True):
     newest: bytes  # a note's id, or empty
-    inherited: bytes  # the newest note that came from earlier turns
     saved: float  # when the oldest note was last written
-    contested: bool = False  # conversations with this very history had different notes
+    witness: Witness | None = None  # what a history must hold to be given these notes
+
+
+class Recalled(Struct, frozen=True):
+    notes: list[Note]
+    saved: float
+    witness: Witness | None = None
 
 
 class Receipt(Struct, frozen=True):
-    """What is needed to file a turn under its reply's signature."""
+    """What is needed to file a turn under its reply."""
 
     space: bytes
     seconds: float
     place: bytes
+    turns: int
     turn: Turn
 
 
@@ -48,28 +60,34 @@ class Notes:
 
     def recall(
         self, records: Records, request: Request, head: bytes, text: bytes, bound: bool
-    ) -> tuple[list[Note], float] | None:
-        """The notes that the conversation's last request carried, and when they were saved."""
+    ) -> Recalled | None:
+        """The notes that are surely this conversation's. None if the state has no trace of it."""
+        seen = False
         for turns in request.earlier_ends(_TURNS_SEARCHED):
             place = fingerprint(head, request.history(turns))
-            turn = None
-            if request.turns[turns].has_thinking and request.binds:
-                reply = request.format.messages(request.body)[request.head - FIRST_MESSAGE + turns]
-                turn = records.get(records.key("signed", place, signature_of(reply)), Turn)
-            turn = turn or records.get(records.key("turn", place), Turn)
-            if turn is not None and turn.contested and not turn.newest and bound and text:
-                # Without a note the thinking is sure to be refused. It holds if the lines never changed.
-                first = request.earlier_ends(len(request.turns))[-1]
-                return [Note(fingerprint(b"", first, text), b"", first, text)], -inf
-            if turn is not None:
-                chain = self._chain(records, turn.newest)
-                return None if chain is None else (chain, turn.saved)
-        return None
+            # Where the reply is unknown or was edited, the notes of earlier turns still hold.
+            for sign in (request.signs(turns)[0].digest, _ANY_REPLY):
+                if (turn := records.get(records.key("turn", place, sign), Turn)) is None:
+                    continue
+                seen = True
+                if (chain := self._chain(records, turn.newest)) is None:
+                    return None
+                if turn.witness and request.signs(turn.witness[0])[0].digest == turn.witness[1]:
+                    return Recalled(chain, turn.saved, turn.witness)
+                if chain and all(note.text == text for note in chain):
+                    return Recalled(chain, turn.saved)  # nothing that this request does not hold itself
+        if seen and bound and text:
+            # Without a note the thinking is sure to be refused. It holds if the lines never changed.
+            first = request.earlier_ends(len(request.turns))[-1]
+            return Recalled([Note(fingerprint(b"", first, text), b"", first, text)], -inf)
+        return Recalled([], records.now) if seen else None
 
     def add(
-        self, records: Records, request: Request, head: bytes, notes: list[Note], saved: float, text: bytes
+        self, records: Records, request: Request, head: bytes, recalled: Recalled | None, text: bytes
     ) -> tuple[list[Note], Receipt]:
         """The notes for this request: those recalled, then `text` unless it is the newest already."""
+        recalled = recalled or Recalled([], records.now)
+        notes, saved = recalled.notes, recalled.saved
         is_news = bool(text) and not (notes and notes[-1].text == text)
         if is_news and notes and not request.binds:
             spare = max(_SPARE_BYTES, request.outline.size * _SPARE_SHARE)
@@ -87,21 +105,16 @@ class Notes:
         for note in unsaved:
             records.put(records.key("note", note.id), note)
 
-        place, turn = fingerprint(head, request.history(request.newest)), Turn(newest, inherited, saved)
-        key = records.key("turn", place)
-        rival = records.claim(key, turn)
-        if rival is not turn:
-            # Two conversations that both open with "hi" must never get each other's lines, so where
-            # they differ, neither gets them back, unless a signature tells the two apart.
-            alike = rival.newest == newest and not rival.contested
-            agreed = inherited if rival.inherited == inherited else b""
-            records.put(key, turn if alike else Turn(agreed, agreed, saved, contested=True))
-        return notes, Receipt(records.space, records.seconds, place, turn)
-
-    def contest(self, records: Records, request: Request, head: bytes) -> None:
-        """Another conversation has this request's history, so its note is not to be resent."""
         place = fingerprint(head, request.history(request.newest))
-        records.put(records.key("turn", place), Turn(b"", b"", records.now, contested=True))
+        _file(records, place, _ANY_REPLY, Turn(inherited, saved, recalled.witness))
+        turn = Turn(newest, saved, recalled.witness)
+        return notes, Receipt(records.space, records.seconds, place, request.newest, turn)
+
+    def answered(self, records: Records, receipt: Receipt, signs: list[Sign]) -> None:
+        turn = receipt.turn
+        for sign in signs:
+            witness = (receipt.turns, sign.digest) if sign.distinct else turn.witness
+            _file(records, receipt.place, sign.digest, Turn(turn.newest, turn.saved, witness))
 
     def _chain(self, records: Records, newest: bytes) -> list[Note] | None:
         local, key = self._local(records), records.space + newest
@@ -124,3 +137,12 @@ class Notes:
 
     def _local(self, records: Records) -> Records:
         return Records(self._chains, records.space, HOUR, records.now)
+
+
+def _file(records: Records, place: bytes, sign: bytes, turn: Turn) -> None:
+    """Where conversations with the same history and reply had different notes, neither gets them back."""
+    key = records.key("turn", place, sign)
+    rival = records.claim(key, turn)
+    if rival is not turn:
+        alike = (rival.newest, rival.witness) == (turn.newest, turn.witness)
+        records.put(key, turn if alike else Turn(b"", turn.saved))

@@ -11,11 +11,12 @@ from warmfront.engine.repair.lessons import LEARNING_WINDOW, Trace, learn, trace
 from warmfront.engine.repair.notes import Note, Notes, Receipt
 from warmfront.engine.repair.recipe import UNREPAIRED, Recipe
 from warmfront.engine.repair.records import DAY, Records, fingerprint, space_for
+from warmfront.engine.repair.replies import Said
 from warmfront.engine.repair.request import Request
 from warmfront.engine.repair.rewrite import Rewrite
 from warmfront.engine.repair.store import StateStore
 from warmfront.engine.repair.system import Layout, moves_to_turn
-from warmfront.engine.repair.thinking import signature_of, thinking_messages
+from warmfront.engine.repair.thinking import thinking_messages
 from warmfront.engine.repair.tools import Order, ToolOrders
 from warmfront.rules.model import Rules
 from warmfront.wire.format import Format
@@ -30,7 +31,7 @@ class Repaired(Struct, frozen=True):
     body: Json  # the caller's own object when nothing was repaired
     repairs: tuple[str, ...] = ()  # for the log; no prompt text
     boundaries: tuple[tuple[int, int], ...] = ()  # (segment, block) ends in `body` that others share
-    receipt: Receipt | None = None
+    receipt: Receipt | None = None  # with one, `observe` needs what the reply said
 
 
 class Decision(Struct, frozen=True):
@@ -76,8 +77,7 @@ class Repairer:
             if recalled is None and bound and not request.is_new:
                 recipe, order = UNREPAIRED, None  # its thinking did not come about under this recipe
             else:
-                notes, saved = recalled or ([], now)
-                notes, receipt = self._notes.add(records, request, decision.head, notes, saved, arranged.note)
+                notes, receipt = self._notes.add(records, request, decision.head, recalled, arranged.note)
 
         repairs: list[str] = []
         if order is not None and order.atoms != outline.segments[TOOLS].atoms:
@@ -85,14 +85,13 @@ class Repairer:
         if recipe == UNREPAIRED and not unthink:
             return Repaired(body, tuple(repairs))
         done = Rewrite(request, body, recipe, notes, unthink)
-        receipt = receipt if request.binds else None
         return Repaired(done.body, (*repairs, *done.repairs), tuple(done.boundaries), receipt)
 
     def observe(self, repaired: Repaired, response: Json, now: float) -> None:
-        """Files the turn under the reply's signature, which no other conversation has."""
-        if (receipt := repaired.receipt) and (signature := signature_of(response)):
+        """Files the turn under its reply, by which the conversation's next request is known."""
+        if receipt := repaired.receipt:
             records = Records(self._store, receipt.space, receipt.seconds, now)
-            records.put(records.key("signed", receipt.place, signature), receipt.turn)
+            self._notes.answered(records, receipt, Said(response).signs())
 
     def _recall(self, records: Records, request: Request) -> Decision | None:
         """A healthy conversation is found by the first read."""
@@ -133,9 +132,6 @@ class Repairer:
             layouts = records.get(key, list[Layout]) or []
             if layout not in layouts:
                 records.put(key, [*layouts, layout][-_MAX_LAYOUTS:])
-            if request.is_new and alike is not None and not moves_to_turn(alike.layout):
-                # The earlier one left no note, and would take this one's for its own when it goes on.
-                self._notes.contest(records, request, head)
         elif layout:
             records.put(repaired_key, True, LEARNING_WINDOW)
         if refused and head != (as_it_came := _head(request, None, ())):

@@ -1,12 +1,14 @@
 """One request, with the views of it that repairs need. Each view is worked out on first use."""
 
 from functools import cached_property
+from itertools import takewhile
 
 from warmfront.engine.repair.records import fingerprint
+from warmfront.engine.repair.replies import Said, Sign
 from warmfront.engine.repair.system import SystemText
 from warmfront.rules.model import Rules
 from warmfront.wire.format import Format
-from warmfront.wire.outline import SYSTEM, Json, Outline, Segment
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, Json, Outline, Segment
 
 
 class Request:
@@ -21,6 +23,7 @@ class Request:
             for number, block in enumerate(outline.segments[index].blocks)
             if not (block.kind == "attribution" and rules.ignores_attribution)
         ]
+        self._signs: dict[int, list[Sign]] = {}
         self.system_digest = fingerprint([(index, block.digest) for index, _, block in self._instructions])
 
     @cached_property
@@ -66,6 +69,14 @@ class Request:
                 if len(ends) == limit:
                     break
         return ends
+
+    def signs(self, count: int) -> list[Sign]:
+        """Those of the reply that follows the first turns."""
+        if count not in self._signs:
+            start = self.head - FIRST_MESSAGE + count
+            length = len(list(takewhile(lambda turn: turn.role == "assistant", self.turns[count:])))
+            self._signs[count] = Said(self.format.messages(self.body)[start : start + length]).signs()
+        return self._signs[count]
 
     def history(self, count: int) -> bytes:
         """A digest of the first turns. It leaves out thinking, which a client may stop sending."""

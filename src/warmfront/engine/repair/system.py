@@ -1,4 +1,4 @@
-"""The system prompt as lines, and its rearrangement by a layout."""
+"""The system prompt as lines, and its rearrangement by a layout. A very long line counts as its sentences."""
 
 import re
 from functools import cached_property
@@ -11,6 +11,11 @@ from warmfront.engine.repair.records import fingerprint
 
 BLANK = xxh3_64_intdigest(b"")
 _LABEL = re.compile(rb"[^:]{0,40}:|\S*")
+_LONG_LINE = 1024  # bytes from which a paragraph is taken sentence by sentence
+# Not after an initial or a title, and not inside a date such as "Jan. 4".
+_SENTENCE_END = re.compile(
+    rb"[.!?](?<![\s.]\w\.)(?<![MD]r\.)(?<!Ms\.)(?<!Mrs\.) +(?=[^\s\d])|\xe3\x80\x82(?=[^\s\xe3])"
+)
 
 Anchor = tuple[int, int]  # a line's fingerprint, and how many equal lines come before it
 
@@ -64,7 +69,7 @@ class SystemText:
         self.places = places  # (segment, block) of each text
         self.size = sum(map(len, texts))
         self._others = others
-        per_block = [text.splitlines(keepends=True) for text in texts]
+        per_block = list(map(_lines, texts))
         self.lines = list(chain.from_iterable(per_block))
         self._spans = list(pairwise(accumulate(map(len, per_block), initial=0)))
         self._arranged: dict[Layout, Arrangement | None] = {}
@@ -102,8 +107,7 @@ class SystemText:
 
     def _arrange(self, layout: Layout, ranges: list[range]) -> Arrangement:
         kept, tail_start = list(self.lines), len(self.lines)
-        own: list[bytes] = []
-        note: list[bytes] = []
+        moved: dict[int, bool] = {}  # index -> whether the line is per-call
         for slot, span in zip(layout, ranges, strict=True):
             if slot.after is None:
                 tail_start = span.start
@@ -111,17 +115,40 @@ class SystemText:
                 line = kept[index]
                 per_call = slot.per_call or (slot.labels and line.strip() and label(line) in slot.labels)
                 if per_call or slot.after is not None:
-                    (note if per_call else own).append(line if line.endswith(b"\n") else line + b"\n")
+                    moved[index] = bool(per_call)
                     kept[index] = b""
+            if span.start and self._loses_line_end(span, kept):
+                kept[span.start - 1] += b"\n"
             if slot.spaced:
                 kept[span.start - 1] += b"\n"
         return Arrangement(
             [b"".join(kept[start : min(stop, tail_start)]) for start, stop in self._spans],
-            _trimmed(own),
+            self._joined([index for index, per_call in moved.items() if not per_call]),
             [b"".join(kept[max(start, tail_start) : stop]) for start, stop in self._spans],
-            _trimmed(note),
+            self._joined([index for index, per_call in moved.items() if per_call]),
             list(chain.from_iterable(ranges)),
         )
+
+    def _loses_line_end(self, span: range, kept: list[bytes]) -> bool:
+        """A paragraph's last sentence has gone, and the next line must not take its place."""
+        return (
+            self._is_continued(span.start - 1)
+            and not any(kept[index] for index in span)
+            and any(self.lines[index].endswith(b"\n") for index in span)
+        )
+
+    def _is_continued(self, index: int) -> bool:
+        return not self.lines[index].endswith(b"\n") and all(index + 1 != stop for _, stop in self._spans)
+
+    def _joined(self, indexes: list[int]) -> bytes:
+        """Each stretch on a line of its own. Sentences that stood together stay so."""
+        pieces = []
+        for index, following in pairwise([*indexes, -1]):
+            line = self.lines[index]
+            whole = line.endswith(b"\n") or (following == index + 1 and self._is_continued(index))
+            pieces.append(line if whole else line + b"\n")
+        text = b"".join(pieces)
+        return text.lstrip(b"\r\n").rstrip() if text.decode().strip() else b""
 
     def _find(self, anchor: Anchor) -> int:
         index = -1
@@ -130,6 +157,13 @@ class SystemText:
         return index
 
 
-def _trimmed(lines: list[bytes]) -> bytes:
-    text = b"".join(lines)
-    return text.lstrip(b"\r\n").rstrip() if text.decode().strip() else b""
+def _lines(text: bytes) -> list[bytes]:
+    lines = text.splitlines(keepends=True)
+    if max(map(len, lines), default=0) < _LONG_LINE:
+        return lines
+    return [piece for line in lines for piece in (_sentences(line) if len(line) >= _LONG_LINE else [line])]
+
+
+def _sentences(line: bytes) -> list[bytes]:
+    ends = [found.end() for found in _SENTENCE_END.finditer(line)]
+    return [line[start:stop] for start, stop in pairwise([0, *ends, len(line)])]

@@ -18,19 +18,6 @@ def thinking_messages(format: Format, body: Json, outline: Outline) -> list[int]
     return [n for n, segment in enumerate(outline.segments[FIRST_MESSAGE:]) if segment.has_thinking]
 
 
-def signature_of(message: Json) -> str:
-    """The last thinking signature in a reply or an assistant message of Anthropic's or Bedrock's."""
-    if isinstance(output := message.get("output"), dict):
-        message = output.get("message") or {}
-    content = message.get("content")
-    parts: list[Json] = content if isinstance(content, list) else []
-    for part in reversed(parts):
-        source = (part.get("reasoningContent") or {}).get("reasoningText") or part
-        if signature := source.get("signature"):
-            return str(signature)
-    return ""
-
-
 def message_without_thinking(message: Json) -> Json | None:
     """`message` itself if it has no thinking, and None if it has nothing else."""
     if message.get("type") == "reasoning":
