@@ -195,6 +195,7 @@ OPENAI = "https://api.openai.com"  # only names the rules: `send` opens no conne
         (COMPLETIONS, {"messages": CHAT, "cache_control": SHORT}, "Unknown parameter: 'cache_control'"),
         (COMPLETIONS, {"messages": CHAT, "prompt_cache_options": {"ttl": "12h"}}, "'12h'"),
         (COMPLETIONS, {"messages": CHAT, "stream_options": {"include_usage": True}}, "only allowed when"),
+        (COMPLETIONS, {"messages": CHAT, "stream": True, "stream_options": [1]}, "expected an object"),
         (COMPLETIONS, {"messages": CHAT, "max_completion_tokens": 0}, "below minimum"),
         (COMPLETIONS, {"messages": [{"role": "tool", "tool_call_id": "x", "content": "?"}]}, "preceding"),
         (RESPONSES, {"input": "Hi", "max_output_tokens": 1}, ">= 16"),

@@ -20,6 +20,8 @@ class Chat(OpenAI):
             raise Refused("Invalid 'messages': empty array. Expected an array with minimum length 1.")
         check_minimum(body, "max_tokens", 1)
         check_minimum(body, "max_completion_tokens", 1)
+        if not isinstance(body.get("stream_options") or {}, dict):
+            raise Refused("Invalid type for 'stream_options': expected an object.")
         if body.get("stream_options") and not body.get("stream"):
             raise Refused("The 'stream_options' parameter is only allowed when 'stream' is enabled.")
         options = body.get("prompt_cache_options") or {}
