@@ -15,6 +15,7 @@ from tests.journal.test_stored_format import markers
 from warmfront.cache import CacheModel, Prefix
 from warmfront.clients import counters, interceptor_of, route, stats, wrap
 from warmfront.clients.identity import identify
+from warmfront.clients.misses import MissWatch
 from warmfront.clients.otel import OpenTelemetryMetrics
 from warmfront.rules import Rulebook
 
@@ -90,6 +91,9 @@ def test_scopes():
         scope(x_api_key="l"),
         scope(x_api_key="k", authorization="Bearer tenant"),
         scope(x_api_key="k", openai_project="p"),
+        scope(x_api_key="k", ocp_apim_subscription_key="team"),
+        scope(x_api_key="k", cf_aig_authorization="Bearer gateway"),
+        scope("https://ana:secret@a.example/v1/messages"),
         scope("https://b.example/v1/messages", x_api_key="k"),
         scope(authorization=signature("AKIA1", 1)),
         scope(authorization=signature("AKIA2", 1)),
@@ -176,6 +180,26 @@ def test_the_callers_own_useless_marker_is_warned_of(frozen, caplog):
         letter = "".join(f"Line {line} of letter {number}.\n" for line in range(400))
         client.messages.create(**question(letter, system="Summarise.", cache_control={"type": "ephemeral"}))
     assert caplog.text.count("unread-writes") == 1
+
+
+def test_conversations_that_only_begin_cold_are_not_diagnosed(frozen, monkeypatch):
+    looks = []
+    monkeypatch.setattr(MissWatch, "_explain", lambda self, recent: looks.append(recent) or [])
+    client = wrap(frozen.anthropic(), clock=frozen.clock)
+    for number in range(20):
+        client.messages.create(**question("".join(f"Line {line} of {number}.\n" for line in range(900))))
+    assert not looks
+    for number in range(4):
+        client.messages.create(**stamped(number))
+    assert looks
+
+
+def test_a_time_in_a_prompt_of_one_line_is_warned_of(frozen, caplog):
+    client = wrap(frozen.anthropic(), clock=frozen.clock)
+    for number in range(10):
+        frozen.advance(5)
+        client.messages.create(**question(system=stamped(number)["system"].replace("\n", " ")))
+    assert caplog.text.count("timestamp") == 1
 
 
 @pytest.mark.parametrize("traffic", ["healthy", "one-off", "silenced"])

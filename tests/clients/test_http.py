@@ -1,3 +1,4 @@
+import gc
 import json
 from urllib.parse import urlsplit
 
@@ -8,7 +9,7 @@ import openai
 import pytest
 
 from tests.clients.helpers import HOST, KEY, answer, chat, is_marked, question, through
-from warmfront.clients import ROUTE_HEADER, interceptor_of, stats, wrap
+from warmfront.clients import ROUTE_HEADER, Interceptor, interceptor_of, stats, wrap
 
 MESSAGES = f"{HOST}/v1/messages"
 libraries = pytest.mark.parametrize("library", [httpx2, httpx], ids=lambda library: library.__name__)
@@ -127,3 +128,19 @@ def test_a_reply_that_is_no_json_reaches_the_caller():
     assert "Sign in" in client.post(MESSAGES, json=question()).text
     total = stats(client).total
     assert (total.no_usage, total.hit_rate, total.input_usd) == (1, None, None)
+
+
+@pytest.mark.parametrize("per_request", [False, True])
+def test_credentials_that_the_http_client_adds_never_share_a_scope(provider, per_request):
+    scopes = []
+    shared = Interceptor(listeners=[lambda done: scopes.append(done.plan.scope)])
+    for number in range(20):
+        auth = httpx2.BasicAuth(f"user {number}", "dummy")
+        client = httpx2.Client(transport=provider.transport(), auth=None if per_request else auth)
+        for _ in range(2):
+            wrap(client, interceptor=shared).post(
+                MESSAGES, json=question(system="Hi."), **{"auth": auth} if per_request else {}
+            )
+        del auth, client
+        gc.collect(0)
+    assert len(set(scopes)) == 20

@@ -184,6 +184,15 @@ def test_a_newer_version_is_named():
         Decoder().decode(b'{"warmfront": 2, "anything": []}')
 
 
+@pytest.mark.parametrize("length", [-1, 2**70])
+def test_an_impossible_line_length_is_damage(tmp_path, length):
+    line_sizes(path := tmp_path / "log.jsonl", [entry(request(1))])
+    record = json.loads(path.read_bytes())
+    next(found for found in record["define"] if found[0] == "block" and found[8])[8][0] = length
+    with pytest.raises(BadRecord, match="damaged"):
+        Decoder().decode(json.dumps(record).encode())
+
+
 def test_damage_anywhere_gives_an_entry_or_a_bad_record(tmp_path):
     marked = request(2) | {"system": [{"type": "text", "text": "1\n" + SYSTEM[:400], **MARK}]}
     line_sizes(tmp_path / "log.jsonl", [entry(request(1, SYSTEM[:400]), marked, record=True)])

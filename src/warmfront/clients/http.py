@@ -24,7 +24,6 @@ _Original = TypeVar("_Original")
 CALL_EXTENSION = "warmfront_call"
 # With these, a gateway could answer a different body with its stored reply to the first.
 _ONE_BODY_ONLY = ("idempotency-key", "x-idempotency-key")
-_PROCESS = secrets.token_hex(16)
 
 
 def is_http_object(candidate: object) -> bool:
@@ -135,9 +134,13 @@ class _Twin:
         hidden = hasattr(auth, "auth_flow") and not has_credential(headers)
         call = self._warmfront.begin(
             str(request.url), content, headers,
-            credential=f"{_PROCESS}{id(auth)}" if hidden else None, subscription=hidden, send=ping,
+            credential=_stand_in(auth) if hidden else None, subscription=hidden, send=ping,
         )  # fmt: skip
         return None if call is None else (call, partial(outgoing.send, content))
+
+    def _auth_in(self, options: dict[str, Any]) -> object:
+        auth = options.get("auth", default := library_of(self).USE_CLIENT_DEFAULT)
+        return self._inner.auth if auth is default else auth
 
     def _send_unread(self, options: dict[str, Any], request: "Request") -> Any:
         if self._inner.is_closed:
@@ -145,12 +148,17 @@ class _Twin:
         return self._inner.send(request, stream=True, **options)
 
 
+def _stand_in(auth: object) -> str:
+    """A name for a credential that cannot be seen. `id` would pass to another once this one is freed."""
+    return str(vars(auth).setdefault("_warmfront_name", secrets.token_hex(16)))
+
+
 class _Client(_Twin):
     def build_request(self, *arguments: Any, **options: Any) -> Any:
         return self._inner.build_request(*arguments, **options)
 
     def send(self, request: "Request", *, stream: bool = False, **options: Any) -> "Response":
-        begun = self._begin(request, partial(self._send_unread, options), False, options.get("auth"))
+        begun = self._begin(request, partial(self._send_unread, options), False, self._auth_in(options))
         if begun is None:
             return cast("Response", self._inner.send(request, stream=stream, **options))
         response: Response = exchange(*begun)
@@ -167,7 +175,7 @@ class _AsyncClient(_Twin):
         return self._inner.build_request(*arguments, **options)
 
     async def send(self, request: "Request", *, stream: bool = False, **options: Any) -> "Response":
-        begun = self._begin(request, partial(self._send_unread, options), True, options.get("auth"))
+        begun = self._begin(request, partial(self._send_unread, options), True, self._auth_in(options))
         if begun is None:
             return cast("Response", await self._inner.send(request, stream=stream, **options))
         response: Response = await exchange_async(*begun)

@@ -8,7 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
 
-_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+# The vendors' own, and those of gateways, as in `ocp-apim-subscription-key` and `cf-aig-authorization`.
+_CREDENTIAL_ENDINGS = ("authorization", "api-key", "subscription-key", "virtual-key")
 # One key can reach several accounts, each with a cache of its own.
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-workspace-id", "chatgpt-account-id")
 _SIGNATURE = re.compile(r"AWS4-\S+ Credential=([^/]+)")
@@ -24,7 +25,17 @@ class Identity(Struct, frozen=True, gc=False):
 
 
 def has_credential(headers: Mapping[str, str]) -> bool:
-    return any(map(headers.get, _CREDENTIAL_HEADERS))
+    return bool(_credentials(headers))
+
+
+def _credentials(headers: Mapping[str, str]) -> list[str]:
+    found = map(headers.__getitem__, _credential_names(tuple(headers)))
+    return [value.removeprefix("Bearer ") for value in found if value]
+
+
+@lru_cache(maxsize=64)
+def _credential_names(names: tuple[str, ...]) -> list[str]:
+    return sorted({name for name in names if name.endswith(_CREDENTIAL_ENDINGS)})
 
 
 def is_signed(headers: Mapping[str, str]) -> bool:
@@ -49,9 +60,10 @@ def identify(
     """`headers` has lower-case names. `credential` stands in for them; `scope` names the account outright."""
     address, _, query = url.partition("?")
     host = _split(address)[0]
-    authorization = headers.get("authorization", "")
-    signature = _SIGNATURE.match(authorization)
-    shown = [authorization.removeprefix("Bearer "), *map(headers.get, _CREDENTIAL_HEADERS[1:])]
+    signature = _SIGNATURE.match(headers.get("authorization", ""))
+    shown = _credentials(headers)
+    if "@" in address:
+        shown.append(urlsplit(address).netloc.rpartition("@")[0])
     if "key=" in query:
         shown += parse_qs(query).get("key", ())
     in_headers = "\0".join(filter(None, shown))

@@ -129,7 +129,7 @@ class _Run:
             rest = len(old) - last
             lines = like.lines[: first * ATOM] + lines + like.lines[rest * ATOM :]
             lengths = old[:first] + lengths + old[rest:]
-        if len(lines) != len(lengths) * ATOM or new.size < 0:
+        if len(lines) != len(lengths) * ATOM:
             raise ValueError("a block's sizes do not fit its fingerprints")
         return Block(
             new.kind, _atoms(new.digest), new.size, new.markable, None,

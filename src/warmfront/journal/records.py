@@ -4,7 +4,9 @@ A writer numbers each piece of a prompt and defines it once, in the line that fi
 The numbers hold for one *run*: an unbroken series of lines by one process in one file.
 """
 
-from msgspec import Raw, Struct
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
 
 from warmfront.journal.entry import Facts
 from warmfront.wire import Marker, Setting
@@ -12,6 +14,8 @@ from warmfront.wire import Marker, Setting
 VERSION = 1
 EMPTY_LIST = 0  # the one number that needs no definition
 RUN_IDLE_SECONDS = 3600  # a writer that was idle for longer starts a new run, so readers may forget the old
+
+Size = Annotated[int, Meta(ge=0, le=2**40)]
 
 
 class Definition(Struct, array_like=True, gc=False):
@@ -21,11 +25,11 @@ class Definition(Struct, array_like=True, gc=False):
 class BlockDefinition(Definition, tag="block"):
     kind: str
     digest: bytes
-    size: int
+    size: Size
     markable: bool = True
     likeness: bytes = b""
     lines: bytes = b""
-    line_lengths: tuple[int, ...] = ()
+    line_lengths: tuple[Size, ...] = ()
     # An earlier block's number, and how many of its first and last lines stand around `lines`.
     like: tuple[int, int, int] | None = None
     has_image: bool = False
