@@ -173,7 +173,18 @@ def test_the_depth_and_the_moment_follow_the_prices():
     cheap_reads = Outlook(40_000, 3_000, 36_000, growth=1_000, read=0.025, write=2, output=None)
     dear_reads = cheap_reads._replace(read=0.5, write=1)
     assert cheap_reads.kept < dear_reads.kept <= 37_000 / 2
-    assert cheap_reads.is_due(cold=True) and not dear_reads.is_due(cold=True)
+    assert cheap_reads.is_due(cold=True) and not cheap_reads.is_due(cold=False)
+    assert not cheap_reads._replace(read=1, write=1).is_due(cold=True)  # there is no cache to go cold
+    halfway = cheap_reads._replace(size=28_000, read=0.1, write=1.25)
+    assert halfway._replace(size=30_000).is_due(cold=True) and not halfway._replace(output=5).is_due(
+        cold=True
+    )
+
+
+def test_a_summary_lets_the_cut_go_deeper_but_leaves_the_newest_turns():
+    plain = Outlook(100_000, 10_000, 101_000, growth=1_500, read=0.1, write=1.25, output=None)
+    summarized = plain._replace(output=5)
+    assert 9_000 <= summarized.kept - summarized.summary < plain.kept / 2
 
 
 def test_a_task_larger_than_the_budget_does_not_become_a_sliding_window():

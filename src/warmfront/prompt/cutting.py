@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 _KEPT_SHARES = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1)
-# The deepest cut is nearly always the cheapest, but the newest turns are worth this much more.
-_TOLERANCE = 1.05
+# The deepest cut is nearly always the cheapest, but the newest turns are worth this much more. They
+# are worth less where a summary stands in for them.
+_TOLERANCE, _TOLERANCE_WITH_SUMMARY = 1.05, 1.01
 _LONGEST_SUMMARY = 2_000
 
 
@@ -27,17 +28,25 @@ class Outlook(NamedTuple):
 
     @property
     def kept(self) -> int:
-        """The most history that a cut can leave while a token of context costs nearly the least."""
-        prices = {share: self._price_of_context(share * self.room) for share in _KEPT_SHARES}
-        affordable = _TOLERANCE * min(prices.values())
-        return round(self.room * max(share for share, price in prices.items() if price <= affordable))
+        """The most history, summary included, that a cut can leave at nearly the least price of context."""
+        least = min(_KEPT_SHARES) * self.room + self.summary
+        sizes = {max(share * self.room, least) for share in _KEPT_SHARES}
+        prices = {kept: self._price_of_context(kept) for kept in sizes}
+        affordable = min(prices.values()) * (_TOLERANCE if self.output is None else _TOLERANCE_WITH_SUMMARY)
+        return round(max(kept for kept, price in prices.items() if price <= affordable))
 
     def is_due(self, cold: bool) -> bool:
-        """A cold history is cut early if writing it again costs more than all its reads until the cut."""
-        if self.size > self.budget:
-            return True
-        left = self.budget - self.size
-        return cold and self.read * left < self.write * self.growth and 2 * left < self.room - self.kept
+        """A cold history is cut early if that saves more than the calls until the cut would gain."""
+        if self.size > self.budget or not cold or self.write <= self.read:
+            return self.size > self.budget
+        left, kept = self.budget - self.size, self.kept
+        saved = (self.write - self.read) * (self.size - self.head)  # the history is written once, not twice
+        if self.output is not None:  # the summary's request pays in full for what goes, and reads nothing
+            saved -= self.size - self.head - kept - self.read * self.budget
+        # The last calls before a cut get their context below its mean price.
+        context = (self.size + self.budget) / 2
+        gain = (self._price_of_context(kept) - self.read) * context - self.write * self.growth
+        return saved > gain * left / self.growth and 2 * left < self.room - kept
 
     def _price_of_context(self, kept: float) -> float:
         context = self.head + (kept + self.room) / 2
