@@ -34,9 +34,7 @@ def run_tool(root: Path, name: str, path: str) -> object:
     return target.read_text(encoding="utf-8", errors="replace")
 
 
-def main(folder: str, question: str) -> None:
-    root = Path(folder).resolve()
-    client = warmfront.wrap(anthropic.Anthropic())
+def main(client: anthropic.Anthropic, root: Path, question: str) -> None:
     prompt = warmfront.Prompt(
         stable=[RULES],
         context=[f"The folder is named {root.name}."],
@@ -65,4 +63,7 @@ def main(folder: str, question: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    with warmfront.wrap(anthropic.Anthropic()) as client:
+        main(client, Path(sys.argv[1]).resolve(), sys.argv[2])

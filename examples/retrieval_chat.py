@@ -30,8 +30,7 @@ def retrieve(folder: Path, question: str) -> list[dict[str, str]]:
     return sorted(passages, key=lambda passage: -len(words(passage["text"]) & words(question)))[:3]
 
 
-def main(folder: str, saved_as: str) -> None:
-    client, saved = warmfront.wrap(openai.OpenAI()), Path(saved_as)
+def main(client: openai.OpenAI, folder: Path, saved: Path) -> None:
     summarize = warmfront.summarizer(client)
     if saved.exists():
         chat = warmfront.Conversation.from_json(saved.read_bytes(), PROMPT, summarize)
@@ -42,7 +41,7 @@ def main(folder: str, saved_as: str) -> None:
         # so they are not paid for as a cache write, and the history holds only the question.
         chat.user(
             question,
-            documents=retrieve(Path(folder), question),
+            documents=retrieve(folder, question),
             notes=[f"It is {datetime.now():%Y-%m-%d %H:%M}."],
             keep=False,
         )
@@ -53,4 +52,7 @@ def main(folder: str, saved_as: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    with warmfront.wrap(openai.OpenAI()) as client:
+        main(client, *map(Path, sys.argv[1:]))

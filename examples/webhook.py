@@ -17,8 +17,6 @@ SCAFFOLD = "Route the ticket below to a queue, and answer with the queue's name.
     for queue in QUEUES
 )
 
-client = warmfront.wrap(anthropic.Anthropic(), stable=[SCAFFOLD])
-
 
 def request_for(event: str) -> dict:
     return {
@@ -28,14 +26,15 @@ def request_for(event: str) -> dict:
     }
 
 
-def handle(event: str) -> None:
+def handle(client: anthropic.Anthropic, event: str) -> None:
     try:
         usage = client.messages.create(**request_for(event)).usage
         print(f"{event}: wrote {usage.cache_creation_input_tokens}, read {usage.cache_read_input_tokens}")
     except (anthropic.InternalServerError, anthropic.OverloadedError, anthropic.APIConnectionError):
         chat = warmfront.Conversation.from_request(request_for(event), stable=[SCAFFOLD])
         lost = chat.fail_over("gpt-6.1-sol")
-        chat.add(openai.OpenAI().chat.completions.create(**chat.request()))
+        with openai.OpenAI() as other:
+            chat.add(other.chat.completions.create(**chat.request()))
         print(f"{event}: failed over to {chat.model}, losing {', '.join(lost) or 'nothing'}")
 
 
@@ -55,5 +54,6 @@ def show_what_is_sent(events: list[str]) -> None:
 if __name__ == "__main__":
     EVENTS = ["ticket=42 time=10:00", "ticket=43 time=10:05"]
     show_what_is_sent(EVENTS)
-    for event in EVENTS:
-        handle(event)
+    with warmfront.wrap(anthropic.Anthropic(), stable=[SCAFFOLD]) as client:
+        for event in EVENTS:
+            handle(client, event)

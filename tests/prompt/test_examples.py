@@ -1,5 +1,6 @@
 """Each example runs as a user would run it, against the fake provider on loopback."""
 
+import gc
 import io
 import runpy
 from pathlib import Path
@@ -29,6 +30,7 @@ def run(monkeypatch, capsys):
         monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
         monkeypatch.setattr("sys.stdin", io.StringIO(typed))
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        gc.collect()  # a connection left open would otherwise warn in some later test
         return capsys.readouterr().out
 
     return run
