@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 from tests.prompt.support import BINDING, START, text
 from warmfront import break_even
 from warmfront.cli import build_app
+from warmfront.cli.cost import estimate
 from warmfront.rules import break_even_reuses
 from warmfront.testing import FakeProvider
 
@@ -101,3 +102,15 @@ def test_the_table_says_what_is_unknown_or_too_short():
 def test_bad_arguments_are_named(prefix, rate, named):
     result = cost(BINDING, "--prefix", prefix, "--rate", rate)
     assert result.exit_code == 2 and f"{named} must be" in result.output
+
+
+@pytest.mark.parametrize(("gap", "warned"), [(300, True), (240, False)])
+def test_a_schedule_as_long_as_the_lifetime_is_warned_of(gap, warned):
+    notes = estimate("claude-sonnet-5-5", 20_000, gap, True, None, None)["notes"]
+    assert any("no slack" in note for note in notes) is warned
+
+
+def test_an_automatic_cache_states_the_lifetime_that_is_assumed():
+    figures = estimate("gemini-3.5-flash", 20_000, 600, False, None, None)
+    assert (figures["model"], figures["cheapest"]) == ("gemini-3.5-flash", "automatic")
+    assert any("taken to last 5 minutes" in note for note in figures["notes"])

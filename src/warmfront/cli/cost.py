@@ -22,6 +22,7 @@ _SECONDS = {
 }  # fmt: skip
 # Within this share of the least cost, the simpler option counts as the cheapest.
 _TIE = 1.005
+_SLACK = 0.95
 
 
 def command(
@@ -70,12 +71,17 @@ def estimate(
             option.pings for option in found
         ),
         "Its price is not known.": prices is None,
-        "This cache is automatic and best effort: it may miss when it is warm.": rules.best_effort,
+        f"This cache is best effort: it is taken to last {rules.lifetimes[0].seconds / 60:g} minutes, "
+        "and may miss when it is warm.": rules.best_effort and rules.style != "none",
+        "The schedule leaves almost no slack in a lifetime: a late request misses.": regular
+        and any(
+            _SLACK * life.seconds < gap <= life.seconds for life in rules.lifetimes if life.name in rates
+        ),
         "The prefix is larger than the model's window.": tokens > (book.context_window(rules) or math.inf),
     }
     return {
         "version": 1,
-        "model": rules.model,
+        "model": model,
         "provider": rules.provider,
         "prefix_tokens": tokens,
         "requests_per_month": monthly,

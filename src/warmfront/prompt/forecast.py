@@ -26,7 +26,8 @@ def options(rules: Rules, prices: Prices | None, tokens: int, gap: float, regula
     for lifetime in rules.lifetimes:
         write, read = multiples(rules, prices, lifetime)
         hit = float(gap <= lifetime.seconds) if regular else -expm1(-lifetime.seconds / gap)
-        found.append(Option(f"{lifetime.name} lifetime", hit, 0.0, hit * read + (1 - hit) * write))
+        name = "automatic" if rules.best_effort and not rules.lifetime_field else f"{lifetime.name} lifetime"
+        found.append(Option(name, hit, 0.0, hit * read + (1 - hit) * write))
     for lifetime in rules.lifetimes if rules.ping_tokens is not None else ():
         _, read = multiples(rules, prices, lifetime)
         interval = lifetime.seconds * _PING_AT
