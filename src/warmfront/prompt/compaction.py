@@ -22,7 +22,7 @@ from warmfront.prompt.history import (
     open_turn,
     replies,
 )
-from warmfront.prompt.rendering import Rendered, count_blocks, messages_of, render
+from warmfront.prompt.rendering import Rendered, Renderer, count_blocks
 from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
 from warmfront.prompt.turns import rebuilt
@@ -71,17 +71,11 @@ def _places(entries: list[Entry]) -> list[int]:
     places = []
     for index, (before, entry) in enumerate(pairwise(entries), 1):
         if isinstance(entry, Reply):
-            if isinstance(entries[_turn_start(entries, index)], Result):
+            if isinstance(entries[open_turn(entries, index)], Result):
                 places.append(index)
         elif isinstance(before, Reply) and not before.calls and not before.paused:
             places.append(index)
     return places
-
-
-def _turn_start(entries: list[Entry], index: int) -> int:
-    while index and not isinstance(entries[index - 1], Reply):
-        index -= 1
-    return index
 
 
 def shortened(state: State, target: Target, place: int, summary: str | None, system: list[str]) -> State:
@@ -92,7 +86,7 @@ def shortened(state: State, target: Target, place: int, summary: str | None, sys
     if isinstance(kept[0], Reply):
         opening = opening or [Summary(_STEPS_REMOVED)]
         asked = max((index for index, entry in enumerate(gone) if isinstance(entry, User)), default=0)
-        for entry in gone[_turn_start(gone, asked) :]:
+        for entry in gone[open_turn(gone, asked) :]:
             if isinstance(entry, Reply):
                 break
             task += [entry] if isinstance(entry, User | Material) else []
@@ -114,10 +108,10 @@ def summary_request(state: State, target: Target, place: int, outlook: Outlook, 
     results = [entry for entry in state.entries[end:] if isinstance(entry, Result)]
     entries = state.entries[:place] if cold else [*state.entries[:end], *results]
     ask = Material([_ASK.format(words=max(round(outlook.summary * _WORDS_PER_TOKEN), 20))], once=True)
-    rendered = render(replace(state, entries=[*entries, ask], options=_plain(state.options, target)), target)
+    asking = replace(state, entries=[*entries, ask], options=_plain(state.options, target))
+    rendered = Renderer(target).render(asking)
     messages = target.dialect.format.messages(rendered.body)
-    head = len(messages) - len(messages_of([*entries, ask], state, target))
-    warm = head if cold else rendered.answered[-1][0]
+    warm = rendered.head + (0 if cold else rendered.rounds[-1].asked)
     return rendered._replace(transient=count_blocks(messages[warm:], target))
 
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from msgspec.structs import replace
 
 from warmfront.engine import Engine
-from warmfront.prompt import failover, history, turns
+from warmfront.prompt import failover, history, inputs, turns
+from warmfront.prompt.budget import token_count
 from warmfront.prompt.dialects.base import texts_of
 from warmfront.prompt.history import Notice, Result, State, ToolCall
 from warmfront.prompt.layers import Prompt
@@ -37,26 +38,24 @@ class Conversation:
         self,
         prompt: Prompt,
         model: str,
-        budget: int | None = None,
+        budget: float | None = None,
         summarize: Summarize | None = None,
         *,
         format: str | None = None,
         url: object = "",
         provider: str | None = None,
-        result_limit: int | None = None,
+        result_limit: float | None = None,
         engine: Engine | None = None,
         rules: Rulebook | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(prompt, Prompt):
-            raise TypeError(
-                f"prompt must be a Prompt, such as Prompt(stable=[text]), not {type(prompt).__name__}"
-            )
-        book, system = rules or Rulebook.from_environment(), prompt.render()
+        _check_prompt(prompt)
+        book, system = _rulebook(rules), prompt.render()
         state = State(
             model=model, format=aim(book, model, format, str(url), provider).dialect.name, url=str(url),
-            provider=provider, budget=budget, result_limit=result_limit, options=turns.read_options(options),
-            system=system, told=system, tools=prompt.tools,
+            provider=provider, budget=token_count("budget", budget), options=inputs.read_options(options),
+            result_limit=token_count("result_limit", result_limit), system=system, told=system,
+            tools=prompt.tools,
         )  # fmt: skip
         self._core = Requester(state, prompt, summarize, engine, book)
         self._core.gauge.check(state)
@@ -73,11 +72,10 @@ class Conversation:
         stable: str | Iterable[str] = (),
     ) -> None:
         """Append text or content parts. `stable` declares prefixes of the text that other calls share."""
-        message = turns.user_entry(content, stable, self._core.target)
-        self._core.state.entries += [
-            message,
-            *turns.call_entries(documents, notes, instruction, prefill, keep),
-        ]
+        core = self._core
+        material = inputs.call_entries(core.target, documents, notes, instruction, prefill, keep)
+        turns.add_user(core.state, core.target, content, core.gauge.result_limit(core.state), stable)
+        core.state.entries += material
 
     def attach(
         self,
@@ -89,7 +87,8 @@ class Conversation:
         keep: bool = True,
     ) -> None:
         """Add what belongs to the next call. With `keep=False` it is for that call only."""
-        self._core.state.entries += turns.call_entries(documents, notes, instruction, prefill, keep)
+        core = self._core
+        core.state.entries += inputs.call_entries(core.target, documents, notes, instruction, prefill, keep)
 
     def notice(self, text: str, *, standing: bool = False) -> None:
         """Tell the model something new without touching the system prompt. A standing one outlives cuts."""
@@ -101,12 +100,19 @@ class Conversation:
 
     def add(self, response: object) -> None:
         """Append the provider's response, as an SDK object or a dict. Also takes messages, or a list."""
-        self._core.add(from_sdk(response))
+        try:
+            given = from_sdk(response)
+        except TypeError as error:
+            raise TypeError(
+                f"add() takes a whole response, but {error}. Of a stream give the final message, "
+                "and of a raw response its parse()"
+            ) from None
+        self._core.add(given)
 
     def result(self, call: ToolCall | str, content: object, *, error: bool = False) -> None:
         """Answer a tool call with text, content parts or any data. A long result is capped now."""
         core = self._core
-        result = Result(getattr(call, "id", str(call)), "", turns.result_parts(content, core.target), error)
+        result = Result(getattr(call, "id", str(call)), "", inputs.result_parts(content, core.target), error)
         turns.add_results(core.state, [result], core.gauge.result_limit(core.state))
 
     def full_result(self, call: ToolCall | str) -> Any:
@@ -168,7 +174,7 @@ class Conversation:
         target = aim(core.book, model, format, str(url), provider)
         state, lost = failover.carry_over(core.state, core.target, target, model)
         state = replace(
-            state, url=str(url), provider=provider, options=state.options | turns.read_options(options)
+            state, url=str(url), provider=provider, options=state.options | inputs.read_options(options)
         )
         if summarize is None and target.dialect is core.target.dialect:
             summarize = core.summarize
@@ -180,9 +186,8 @@ class Conversation:
     @property
     def text(self) -> str:
         """The text of the last reply."""
-        last = history.replies(self._core.state.entries)[-1:]
-        dialect = self._core.target.dialect
-        return "".join(texts_of([p for reply in last for m in reply.messages for p in dialect.pieces(m)]))
+        messages, dialect = history.last_reply(self._core.state.entries).messages, self._core.target.dialect
+        return "".join(texts_of([piece for message in messages for piece in dialect.pieces(message)]))
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -201,7 +206,8 @@ class Conversation:
 
     @property
     def tools(self) -> list[Json]:
-        return list(copied([self._core.target.tool(tool) for tool in offered_tools(self._core.state)]))
+        state, target = self._core.state, self._core.target
+        return list(copied([target.tool(tool) for tool in offered_tools(state.tools, state.entries)]))
 
     @property
     def model(self) -> str:
@@ -220,6 +226,21 @@ class Conversation:
     def compactions(self) -> int:
         return self._core.state.compactions
 
+    def __repr__(self) -> str:
+        return f"<Conversation with {self.model}: about {self.tokens:,} of {self.budget:,} tokens>"
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """A fork, which shares the prompt, the summarizer and the engine."""
+        core = self._core
+        return self.from_json(
+            self.to_json(), core.prompt, core.summarize, engine=core.engine, rules=core.book
+        )
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Conversation is not pickled: save it with to_json()")
+
     def to_json(self) -> str:
         """All that the next request depends on. Functions are not saved: give them to `from_json` again."""
         return history.dump(self._core.state)
@@ -235,10 +256,10 @@ class Conversation:
         rules: Rulebook | None = None,
     ) -> Self:
         """The system prompt stays as it was frozen. Where `prompt` now differs, the model gets a notice."""
+        if prompt is not None:
+            _check_prompt(prompt)
         chat = cls.__new__(cls)
-        chat._core = Requester(
-            history.load(saved), prompt, summarize, engine, rules or Rulebook.from_environment()
-        )
+        chat._core = Requester(history.load(saved), prompt, summarize, engine, _rulebook(rules))
         return chat
 
     @classmethod
@@ -255,6 +276,19 @@ class Conversation:
             core.state, core.target, found.messages, core.gauge.result_limit(core.state), prefixes
         )
         return chat
+
+
+def _check_prompt(prompt: object) -> None:
+    if not isinstance(prompt, Prompt):
+        raise TypeError(
+            f"prompt must be a Prompt, such as Prompt(stable=[text]), not {type(prompt).__name__}"
+        )
+
+
+def _rulebook(rules: Rulebook | None) -> Rulebook:
+    if not isinstance(rules, Rulebook | None):
+        raise TypeError("rules must be a Rulebook, such as Rulebook.from_file(path)")
+    return rules or Rulebook.from_environment()
 
 
 def _time(now: float | None) -> float:

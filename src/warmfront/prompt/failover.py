@@ -30,7 +30,7 @@ _THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoningContent")
 def carry_over(state: State, source: Target, target: Target, model: str) -> tuple[State, list[str]]:
     """The state for another target, and one line for each kind of thing that could not come along."""
     move = _Move(source, target)
-    tools, options = offered_tools(state), state.options
+    tools, options = offered_tools(state.tools, state.entries), state.options
     if source.dialect is not target.dialect:
         tools = [tool for tool in tools if move.keeps_tool(tool)]
         move.lost.update(f"the option {name}" for name in options if name not in _PORTABLE_OPTIONS)

@@ -114,6 +114,8 @@ def dump(state: State) -> str:
 
 
 def load(saved: str | bytes) -> State:
+    if not isinstance(saved, str | bytes):
+        raise TypeError(f"from_json takes the text that to_json gave, not {type(saved).__name__}")
     text = saved.decode("utf-8-sig") if isinstance(saved, bytes) else saved.removeprefix("\ufeff")
     try:
         version = msgspec.json.decode(text, type=_Header).version
@@ -124,9 +126,9 @@ def load(saved: str | bytes) -> State:
     raise ValueError(f"the conversation was saved in version {version}; this warmfront reads {VERSION}")
 
 
-def open_turn(entries: list[Entry]) -> int:
-    """Where the entries after the last reply start."""
-    index = len(entries)
+def open_turn(entries: list[Entry], end: int | None = None) -> int:
+    """Where the entries after the last reply start; with `end`, after the last reply before that index."""
+    index = len(entries) if end is None else end
     while index and not isinstance(entries[index - 1], Reply):
         index -= 1
     return index
@@ -136,6 +138,11 @@ def replies(entries: list[Entry]) -> list[Reply]:
     return [entry for entry in entries if isinstance(entry, Reply)]
 
 
+def last_reply(entries: list[Entry]) -> Reply:
+    """An empty one before the first."""
+    return next((entry for entry in reversed(entries) if isinstance(entry, Reply)), Reply([]))
+
+
 def is_for_one_call(entry: Entry) -> bool:
     if isinstance(entry, Material):
         return entry.once
@@ -143,7 +150,5 @@ def is_for_one_call(entry: Entry) -> bool:
 
 
 def unanswered(entries: list[Entry]) -> list[ToolCall]:
-    start = open_turn(entries)
-    answered = {entry.id for entry in entries[start:] if isinstance(entry, Result)}
-    last = replies(entries[max(start - 1, 0) : start])
-    return [call for reply in last for call in reply.calls if call.id not in answered]
+    answered = {entry.id for entry in entries[open_turn(entries) :] if isinstance(entry, Result)}
+    return [call for call in last_reply(entries).calls if call.id not in answered]

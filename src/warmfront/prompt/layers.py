@@ -29,7 +29,7 @@ class Prompt:
         stable: Section | Iterable[Section] = (),
         context: Section | Iterable[Section] = (),
         volatile: Section | Iterable[Section] = (),
-        tools: Iterable[object] = (),
+        tools: Iterable[object] | None = (),
     ) -> None:
         self.stable = _sections(stable, "stable")
         self.context = _sections(context, "context")
@@ -81,7 +81,7 @@ def _shared(old: list[str], new: list[str]) -> int:
 def _sections(given: Section | Iterable[Section], layer: str) -> list[Section]:
     if isinstance(given, set | frozenset | dict):
         raise TypeError(f"{layer} must be a list of sections in order, not a {type(given).__name__}")
-    sections = [given] if given is None or isinstance(given, str) or callable(given) else list(given)
+    sections = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     for section in sections:
         if not (section is None or isinstance(section, str) or callable(section)):
             raise TypeError(

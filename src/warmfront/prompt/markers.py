@@ -27,11 +27,17 @@ class Marking:
     """
 
     def __init__(self, target: Target, book: Rulebook, shared: Engine | None) -> None:
-        self._target, self._book, self._shared = target, book, shared
+        rules = target.rules
+        # An engine that does not know this provider would add markers that it may refuse.
+        known = shared and shared.rules.resolve(target.url, rules.format, rules.price_name, shared.provider)
+        self._shared = shared if known and known.provider == rules.provider else None
+        self._target, self._book = target, book
         self._last: tuple[Engine, _Request, Plan] | None = None
 
     def plan(self, rendered: Rendered, now: float) -> Plan:
-        calls = [(count, reply.sent.time, reply) for count, reply in rendered.answered if reply.sent]
+        calls = [
+            (rendered.head + r.asked, r.reply.sent.time, r.reply) for r in rendered.rounds if r.reply.sent
+        ]
         times = [time for _, time, _ in calls]
         engine = self._shared or self._rehearsed(rendered, calls, times)
         request = _Request(now, rendered.body, rendered.declared, rendered.transient, times)

@@ -29,7 +29,11 @@ def listed(given: object) -> list[object]:
     """One item or several. A set has no order of its own, so it gets one."""
     if isinstance(given, set | frozenset):
         return sorted(given, key=serialize)
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable) or hasattr(given, "model_dump"):
+    if (
+        isinstance(given, str | bytes | Mapping)
+        or not isinstance(given, Iterable)
+        or hasattr(given, "model_dump")
+    ):
         return [] if given is None else [given]
     return list(given)
 

@@ -4,8 +4,11 @@ What an entry becomes depends only on the entries up to the next reply. That is 
 extends the one before.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain, compress, count, repeat
+from operator import attrgetter, is_not
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +26,7 @@ from warmfront.prompt.history import (
     ToolChange,
     User,
     is_for_one_call,
+    open_turn,
 )
 from warmfront.prompt.material import tagged
 from warmfront.prompt.target import Target
@@ -34,7 +38,8 @@ class Rendered(NamedTuple):
     body: Json  # shares objects with the state
     transient: int  # blocks at the end that will not be sent again
     declared: list[str]  # the texts whose ends other conversations share
-    answered: list[tuple[int, Reply]]  # each reply, after this many messages
+    head: int  # messages that hold the system prompt
+    rounds: list["Round"]  # those that have their reply
 
 
 class Turn(NamedTuple):
@@ -45,42 +50,99 @@ class Turn(NamedTuple):
     self_clearing: bool  # what is for one call is in a form that the provider hides afterwards
 
 
-def render(state: State, target: Target) -> Rendered:
-    dialect = target.dialect
-    messages: list[Json] = []
-    answered: list[tuple[int, Reply]] = []
-    known = {name_of(tool) for tool in state.tools}
-    start = 0
-    for index, entry in enumerate(state.entries):
-        if isinstance(entry, Reply):
-            messages += render_turn(state.entries[start:index], target, known).messages
-            answered.append((len(messages), entry))
-            messages += entry.messages
-            start = index + 1
-    last = render_turn(state.entries[start:], target, known)
-    messages += last.messages
+class Round(NamedTuple):
+    """A turn and its reply, whose messages never change again."""
 
-    system = [text for text in state.system if text]
-    core = dialect.body(target.rules, system, [target.tool(tool) for tool in state.tools], messages)
-    options = dict(state.options)
-    body = dialect.limit(target.rules, options, options.pop("max_tokens", None))
-    for field, value in core.items():
-        body[field] = {**value, **body[field]} if isinstance(body.get(field), dict) else value
-    if len(offered := offered_tools(state)) < len(known):
-        body = dialect.restrict(body, [target.tool(tool) for tool in offered])
-    head = len(dialect.format.messages(body)) - len(messages)
-    return Rendered(
-        dialect.with_model(body, state.model),
-        last.transient,
-        _declared(state),
-        [(head + count, reply) for count, reply in answered],
-    )
+    reply: Reply
+    messages: list[Json]
+    length: int  # of the history up to its end, in messages
+    end: int  # the index of the entry after the reply
+    texts: list[str]  # the user's, as they are sent
+    stable: list[str]  # the prefixes declared for them
+    changes: list[ToolChange]
+
+    @property
+    def asked(self) -> int:
+        """How many messages of the history its request held."""
+        return self.length - len(self.reply.messages)
+
+
+class Renderer:
+    """Remembers the rounds of the last history that it rendered, so that a turn costs only what is new."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._tools: list[Json] = []
+        self._spelled: list[Json] = []
+        self._entries: list[Entry] = []
+        self._rounds: list[Round] = []
+
+    def render(self, state: State) -> Rendered:
+        target, dialect = self._target, self._target.dialect
+        if state.tools is not self._tools:
+            self._tools, self._spelled = state.tools, [target.tool(tool) for tool in state.tools]
+            self._entries, self._rounds = [], []
+        rounds = self._rounds_in(state)
+        start = rounds[-1].end if rounds else 0
+        changes = list(_each("changes", rounds))
+        known = _defined(state, changes)
+        turn = state.entries[start:]
+        last = render_turn(turn, target, known)
+        messages = [*_each("messages", rounds), *last.messages]
+
+        core = dialect.body(target.rules, [text for text in state.system if text], self._spelled, messages)
+        options = dict(state.options)
+        body = dialect.limit(target.rules, options, options.pop("max_tokens", None))
+        for field, value in core.items():
+            body[field] = {**value, **body[field]} if isinstance(body.get(field), dict) else value
+        changes += [entry for entry in turn if isinstance(entry, ToolChange)]
+        if changes and len(offered := offered_tools(state.tools, changes)) < len(known):
+            body = dialect.restrict(body, [target.tool(tool) for tool in offered])
+        texts, stable = _spoken(turn)
+        declared = _declared(
+            [*state.system[:2], *_each("stable", rounds), *stable],
+            [*state.system, *_each("texts", rounds), *texts],
+        )
+        head = len(dialect.format.messages(body)) - len(messages)
+        return Rendered(dialect.with_model(body, state.model), last.transient, declared, head, rounds)
+
+    def _rounds_in(self, state: State) -> list[Round]:
+        entries, end = state.entries, open_turn(state.entries)
+        same = shared_length(self._entries, entries)
+        rounds = self._rounds[: bisect_right(self._rounds, same, key=attrgetter("end"))]
+        start, length = (rounds[-1].end, rounds[-1].length) if rounds else (0, 0)
+        if start == end:
+            return rounds
+        known = _defined(state, _each("changes", rounds))
+        for index in range(start, end):
+            if isinstance(reply := entries[index], Reply):
+                turn, start = entries[start:index], index + 1
+                messages = render_turn(turn, self._target, known).messages + reply.messages
+                length += len(messages)
+                changes = [entry for entry in turn if isinstance(entry, ToolChange)]
+                rounds.append(Round(reply, messages, length, start, *_spoken(turn), changes))
+        self._entries, self._rounds = entries[:end], rounds
+        return rounds
+
+
+def _defined(state: State, changes: Iterable[ToolChange]) -> set[str]:
+    return {name_of(tool) for tool in chain(state.tools, _each("added", changes))}
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """For how long two lists hold the very same objects."""
+    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
+
+
+def _each(field: str, items: Iterable[object]) -> Iterable[Any]:
+    return chain.from_iterable(map(attrgetter(field), items))
 
 
 def messages_of(entries: Sequence[Entry], state: State, target: Target) -> list[Json]:
     """Entries as the user gave them: without the system prompt, and with no split."""
     whole = [User(entry.parts) if isinstance(entry, User) else entry for entry in entries]
-    return target.dialect.format.messages(render(replace(state, system=[], entries=whole), target).body)
+    rendered = Renderer(target).render(replace(state, entries=whole))
+    return target.dialect.format.messages(rendered.body)[rendered.head :]
 
 
 def render_turn(entries: Sequence[Entry], target: Target, known: set[str]) -> Turn:
@@ -150,10 +212,10 @@ def count_blocks(messages: Iterable[Json], target: Target) -> int:
     return sum(len(target.dialect.format.message_parts(message)) for message in messages)
 
 
-def offered_tools(state: State) -> list[Json]:
-    """The tools that the model may call now, sorted by name."""
-    tools = {name_of(tool): tool for tool in state.tools}
-    for entry in state.entries:
+def offered_tools(defined: list[Json], entries: Iterable[Entry]) -> list[Json]:
+    """The tools that the model may call after `entries`, sorted by name."""
+    tools = {name_of(tool): tool for tool in defined}
+    for entry in entries:
         if isinstance(entry, ToolChange):
             tools = {name: tool for name, tool in tools.items() if name not in entry.removed}
             tools |= {name_of(tool): tool for tool in entry.added}
@@ -167,12 +229,16 @@ def _split(user: User) -> list[Part]:
     return user.parts
 
 
-def _declared(state: State) -> list[str]:
+def _spoken(turn: Sequence[Entry]) -> tuple[list[str], list[str]]:
+    users = [entry for entry in turn if isinstance(entry, User)]
+    texts = [part for user in users for part in _split(user) if isinstance(part, str)]
+    return texts, [user.stable for user in users if user.stable]
+
+
+def _declared(prefixes: list[str], texts: list[str]) -> list[str]:
     """The engine cuts every text that starts with a declared one, which must not happen to a sent text."""
-    users = [entry for entry in state.entries if isinstance(entry, User)]
-    shared = dict.fromkeys(text for text in (*state.system[:2], *(user.stable for user in users)) if text)
-    texts = [*state.system, *(part for user in users for part in _split(user) if isinstance(part, str))]
-    for text in texts:
+    shared = dict.fromkeys(filter(None, prefixes))
+    for text in compress(texts, map(str.startswith, texts, repeat(tuple(shared)))):
         while text not in shared and (prefix := longest_prefix(text, list(shared))):
             del shared[prefix]
     return list(shared)

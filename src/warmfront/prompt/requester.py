@@ -3,19 +3,21 @@
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from traceback import extract_tb
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from warmfront.engine import Engine, Plan
-from warmfront.prompt import compaction, turns
+from warmfront.prompt import compaction, inputs, turns
 from warmfront.prompt.budget import Gauge, is_cold
 from warmfront.prompt.compaction import SummaryError
 from warmfront.prompt.cutting import Outlook
-from warmfront.prompt.history import Notice, Reply, Sent, State
+from warmfront.prompt.history import Notice, Reply, Result, Sent, State
 from warmfront.prompt.layers import Prompt, describe_change
 from warmfront.prompt.markers import Marking
-from warmfront.prompt.rendering import messages_of, render
+from warmfront.prompt.rendering import Renderer, messages_of
 from warmfront.prompt.serializer import copied
 from warmfront.prompt.target import aim
 from warmfront.prompt.tokens import size_of_text
@@ -24,6 +26,7 @@ from warmfront.wire import Json
 
 Summarize = Callable[[Json], object]
 _log = logging.getLogger("warmfront")
+_FEWEST_CALLS = 3  # in one budget, below which the history is in effect a sliding window
 
 
 class _Cut(NamedTuple):
@@ -31,6 +34,7 @@ class _Cut(NamedTuple):
     outlook: Outlook
     system: list[str]
     request: Json  # for the summary; empty where there is no summarizer
+    forced: bool
 
 
 class Requester:
@@ -42,17 +46,13 @@ class Requester:
         engine: Engine | None,
         book: Rulebook,
     ) -> None:
-        if summarize is not None and not callable(summarize):
-            raise TypeError("summarize must be a function, such as warmfront.summarizer(client)")
-        self.state, self.prompt, self.summarize, self.engine, self.book = (
-            state,
-            prompt,
-            summarize,
-            engine,
-            book,
-        )
+        if summarize is not None:
+            _check_summarizer(summarize)
+        self.state, self.prompt, self.summarize = state, prompt, summarize
+        self.engine, self.book = engine, book
         self.target = aim(book, state.model, state.format, state.url, state.provider)
-        self.gauge = Gauge(self.target, book)
+        self._renderer = Renderer(self.target)
+        self.gauge = Gauge(self.target, book, self._renderer)
         self._marking = Marking(self.target, book, engine)
 
     def current_system(self) -> list[str]:
@@ -66,7 +66,7 @@ class Requester:
             if change := describe_change(state.told, system):
                 state.entries.append(Notice(change, "update"))
             state.told, state.checked = system, True
-        rendered = render(replace(state, options=state.options | turns.read_options(options)), self.target)
+        rendered = self._renderer.render(replace(state, options=state.options | inputs.read_options(options)))
         plan = self._marking.plan(rendered, now)
         state.sent = Sent(now, self._marking.lifetime())
         return plan
@@ -82,7 +82,7 @@ class Requester:
         state, target = replace(self.state, entries=list(self.state.entries)), self.target
         state.calibration, state.full_results = replace(state.calibration), dict(state.full_results)
         for item in given if isinstance(given, list) else [given]:
-            messages = turns.read_reply(item, target)
+            messages = inputs.read_reply(item, target)
             if messages is None:
                 turns.add_message(state, target, item, self.gauge.result_limit(state))
                 continue
@@ -142,7 +142,7 @@ class Requester:
         if self.summarize:
             plan = self._marking.plan(compaction.summary_request(state, target, place, outlook, cold), now)
             request = self.arguments(plan)
-        return _Cut(place, outlook, self.current_system(), request)
+        return _Cut(place, outlook, self.current_system(), request, forced)
 
     def _summary(self, answer: object, cut: _Cut) -> str:
         summary = compaction.summary_in(answer, self.target)
@@ -158,16 +158,42 @@ class Requester:
         self.state = compaction.shortened(before, self.target, cut.place, summary, cut.system)
         staying = {id(entry) for entry in self.state.entries}
         gone = [entry for entry in before.entries[: cut.place] if id(entry) not in staying]
+        if not before.cut:  # the caller has cleared it, and so let go of the results that were cut
+            held = {entry.id for entry in before.entries if isinstance(entry, Result)}
+            self.state.full_results = {
+                key: parts
+                for key, parts in before.full_results.items()
+                if {key, key.rpartition("-")[0]} & held
+            }
+        if not cut.forced and cut.outlook.room < _FEWEST_CALLS * cut.outlook.growth:
+            _log.warning(
+                "a budget of %d tokens holds only a few calls, so cuts keep the cache cold",
+                cut.outlook.budget,
+            )
         self.state.cut += copied(messages_of(gone, before, self.target))
         self.state.compactions += 1
         self.state.checked = True
         return True
 
 
+def _check_summarizer(summarize: Summarize) -> None:
+    """Now, since the first cut may be hours away."""
+    try:
+        with suppress(ValueError):  # some built-in functions state no signature
+            inspect.signature(summarize).bind({})
+    except TypeError:
+        raise TypeError(
+            "summarize must be a function of one argument, the request for the summary, "
+            "such as warmfront.summarizer(client)"
+        ) from None
+
+
 def _failed(error: Exception, forced: bool) -> bool:
     if forced:
         raise error
     # Another's error can quote the prompt, which no log may hold.
-    reason = str(error) if isinstance(error, SummaryError) else type(error).__name__
+    raised = extract_tb(error.__traceback__)[-1]
+    place = f"{type(error).__name__} at {raised.filename}:{raised.lineno}; chat.compact() raises it"
+    reason = str(error) if isinstance(error, SummaryError) else place
     _log.warning("the history stays whole for now, as its summary failed (%s)", reason)
     return False

@@ -9,7 +9,6 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, field
 
-from warmfront.wire import Outline
 from warmfront.wire.blocks import encode
 from warmfront.wire.outline import BYTES_PER_TOKEN
 
@@ -27,6 +26,9 @@ class Size(NamedTuple):
     ascii: int
     other: int
 
+    def plus(self, more: "Size") -> "Size":
+        return Size(self.ascii + more.ascii, self.other + more.other)
+
 
 def size_of_text(text: str) -> Size:
     data = text.encode()
@@ -34,10 +36,10 @@ def size_of_text(text: str) -> Size:
     return Size(len(data) - other, other)
 
 
-def size_of_request(body: object, outline: Outline) -> Size:
-    """The outline counts media by what they are billed as, and not by their encoded length."""
-    other = min(len(encode(body).translate(None, _ASCII)), outline.size)
-    return Size(outline.size - other, other)
+def size_of_json(value: object, size: int) -> Size:
+    """`size` is the outline's, which counts media by what they are billed as, not by their encoded length."""
+    other = min(len(encode(value).translate(None, _ASCII)), size)
+    return Size(size - other, other)
 
 
 def _diagonal(spreads: tuple[float, ...]) -> list[list[float]]:

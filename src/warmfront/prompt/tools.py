@@ -32,15 +32,17 @@ class Function(NamedTuple):
         return {"name": self.name, **described, schema_field: self.schema, **kept}
 
 
-def in_order(tools: Iterable[object]) -> list[Json]:
+def in_order(tools: Iterable[object] | None) -> list[Json]:
     """Canonical copies without markers, sorted by name."""
     if isinstance(tools, Mapping | str):
         raise TypeError("tools must be a list of definitions")
     found: dict[str, Json] = {}
-    for given in tools:
-        group = from_sdk(given)
+    for given in tools or ():
+        group = from_sdk(given) if hasattr(given, "to_dict") or not callable(given) else None
         if not isinstance(group, dict) or not group:
-            raise TypeError(f"a tool must be a definition such as {{'name': ...}}, not {given!r:.60}")
+            raise TypeError(
+                f"a tool must be a definition such as {{'name': ..., 'input_schema': ...}}, not {given!r:.60}"
+            )
         for listed in next((group[field] for field in _DECLARATIONS if group.get(field)), [group]):
             tool = _with_required_sorted(canonical(unmarked(listed)))
             if found.setdefault(name_of(tool), tool) != tool:

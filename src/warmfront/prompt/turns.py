@@ -1,16 +1,14 @@
 """Appending to a conversation. Each function checks all that it is given before it changes anything."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 
 from msgspec.structs import replace
 
-from warmfront.engine.declared import longest_prefix
 from warmfront.engine.repair.thinking import without_thinking
 from warmfront.prompt.history import (
     Entry,
-    Material,
     Notice,
-    Part,
     Prefill,
     Reply,
     Result,
@@ -19,29 +17,22 @@ from warmfront.prompt.history import (
     ToolChange,
     User,
     is_for_one_call,
+    last_reply,
     open_turn,
     replies,
     unanswered,
 )
-from warmfront.prompt.material import as_text, capped, document, listed
+from warmfront.prompt.inputs import checked, given_parts, user_entry
+from warmfront.prompt.material import capped
 from warmfront.prompt.rendering import offered_tools, prefills, render_turn
-from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
 from warmfront.prompt.tools import name_of
-from warmfront.wire import Json, SegmentMemo, UnreadableRequest
-from warmfront.wire.blocks import unmarked
+from warmfront.wire import Json
 
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
 _REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
 # Providers refuse empty messages and blank texts.
 _NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
-
-
-def read_options(options: Json) -> Json:
-    for name in ("messages", "input", "contents", "system", "instructions", "tools", "model"):
-        if name in options:
-            raise TypeError(f"{name} is not an option: it comes from the Prompt and the conversation")
-    return dict(from_sdk(options))
 
 
 def check_ready(state: State, needs_input: bool = True) -> None:
@@ -50,80 +41,14 @@ def check_ready(state: State, needs_input: bool = True) -> None:
         listed_calls = ", ".join(f"{call.name} ({call.id})" for call in waiting)
         raise ValueError(f"these tool calls need chat.result(call, ...) first: {listed_calls}")
     start = open_turn(state.entries)
-    paused = any(reply.paused for reply in replies(state.entries[max(start - 1, 0) : start]))
+    paused = last_reply(state.entries).paused
     if needs_input and not paused and not any(isinstance(e, User | Result) for e in state.entries[start:]):
         raise ValueError("there is nothing to answer: call chat.user(...) first")
 
 
-def user_entry(content: object, stable: str | Iterable[str], target: Target) -> User:
-    parts = read_parts(content, target)
-    if not parts:
-        raise ValueError("a user message needs some text or another content part")
-    prefixes = [stable] if isinstance(stable, str) else list(stable)
-    first = parts[0]
-    return User(parts, (longest_prefix(first, prefixes) or "") if isinstance(first, str) else "")
-
-
-def read_parts(content: object, target: Target) -> list[Part]:
-    """Text, or content parts of the conversation's format. Markers are taken out."""
-    given = [from_sdk(part) for part in listed(content)]
-    for part in given:
-        if not isinstance(part, str | dict):
-            raise TypeError(f"content must be text or a list of content parts, not {type(part).__name__}")
-    format = target.dialect.format
-    [message] = _bare([target.dialect.user([*given, ""])], target)
-    parts = [target.dialect.read_part(part) for part in format.message_parts(message)]
-    return [part for part in parts if not isinstance(part, str) or part.strip()]
-
-
-def result_parts(content: object, target: Target) -> list[Part]:
-    """A list of content parts stays one. Any other data becomes JSON text."""
-    dialect = target.dialect
-    given = from_sdk(content)
-    if isinstance(given, list) and any(isinstance(p, dict) for p in given):
-        parts = [dialect.read_part(unmarked(p)) if isinstance(p, dict) else p for p in given]
-        if all(isinstance(p, str) or (isinstance(p, dict) and dialect.is_attachment(p)) for p in parts):
-            return read_parts(parts, target)
-    return [as_text("" if content is None else content)]
-
-
-def read_reply(given: object, target: Target) -> list[Json] | None:
-    """None for a message that is not the model's."""
-    dialect = target.dialect
-    if not isinstance(given, dict):
-        raise TypeError(f"add() takes a response or a message, not {type(given).__name__}")
-    if given.get("error"):
-        raise ValueError("this is an error, not a reply; the conversation is unchanged")
-    if dialect.role(given) in ("user", "tool", "system", "developer"):
-        return None
-    messages = dialect.read_reply(given)
-    if messages is None:
-        raise ValueError(f"this is no response of the {dialect.name} format; another API needs format=")
-    return _bare(messages, target)
-
-
-def _bare(messages: list[Json], target: Target) -> list[Json]:
-    """Without markers. One malformed message in the history would fail every later request."""
-    format = target.dialect.format
-    body = {format.messages_field: messages}
-    try:
-        format.outline(body, SegmentMemo())
-    except UnreadableRequest:
-        raise ValueError(f"this content does not have the shape of the {format.name} format") from None
-    return format.messages(format.unmark(body))
-
-
-def call_entries(
-    documents: object, notes: object, instruction: str | None, prefill: str | None, keep: bool
-) -> list[Entry]:
-    texts = [*map(document, listed(documents)), *map(as_text, listed(notes))]
-    parts: list[Part] = [text for text in texts if text.strip()]
-    entries: list[Entry] = [Material(parts, once=not keep)] if parts else []
-    if instruction and instruction.strip():
-        entries.append(Notice(as_text(instruction), "history" if keep else "once"))
-    if prefill and prefill.strip():
-        entries.append(Prefill(as_text(prefill).rstrip()))  # trailing space is refused
-    return entries
+def add_user(state: State, target: Target, content: object, limit: int, stable: str | Iterable[str]) -> None:
+    """Text, or content parts of the conversation's format, tool results among them."""
+    add_message(state, target, target.dialect.user([*given_parts(content), ""]), limit, stable)
 
 
 def add_results(state: State, results: Sequence[Result], limit: int) -> None:
@@ -137,22 +62,25 @@ def add_results(state: State, results: Sequence[Result], limit: int) -> None:
     for result, call in zip(results, filter(None, calls), strict=True):
         parts = [part for part in result.parts if not isinstance(part, str) or part.strip()] or [_NO_OUTPUT]
         # Some hosts number their calls anew in every reply.
-        key = f"{call.id}-{len(state.full_results)}" if call.id in state.full_results else call.id
+        keys = chain([call.id], (f"{call.id}-{number}" for number in count(1)))
+        key = next(key for key in keys if key not in state.full_results)
         if (shown := capped(parts, limit, state.calibration, key)) is not parts:
             state.full_results[key] = parts
         state.entries.append(Result(call.id, call.name, shown, result.error, call.echo | result.fields))
     if results:
         # Tools that run in parallel finish in any order, and some APIs match results to calls by position.
-        order = {call.id: place for place, call in enumerate(replies(state.entries)[-1].calls)}
+        order = {call.id: place for place, call in enumerate(last_reply(state.entries).calls)}
         state.entries[start:] = sorted(
             state.entries[start:], key=lambda e: order[e.id] if isinstance(e, Result) else len(order)
         )
 
 
-def add_message(state: State, target: Target, message: Json, limit: int, stable: Iterable[str] = ()) -> None:
+def add_message(
+    state: State, target: Target, message: Json, limit: int, stable: str | Iterable[str] = ()
+) -> None:
     """A user's, a tool's or a system message, as the conversation's API spells it."""
     dialect = target.dialect
-    [bare] = _bare([message], target)
+    [bare] = checked([message], target)
     pieces = list(dialect.pieces(bare))
     parts = [p for p in pieces if isinstance(p, dict) or (isinstance(p, str) and p.strip())]
     results = [piece for piece in pieces if isinstance(piece, Result)]
@@ -164,7 +92,7 @@ def add_message(state: State, target: Target, message: Json, limit: int, stable:
     elif role != "user" and (parts or not results):
         raise ValueError(f"a conversation cannot hold this {bare.get('type') or role} message")
     elif parts or not results:
-        entries.append(user_entry(parts, stable, target))
+        entries.append(user_entry(parts, stable))
     add_results(state, results, limit)
     state.entries += entries
 
@@ -250,13 +178,17 @@ def rebuilt(state: State, target: Target, system: list[str]) -> State:
     """The state under a new system prompt, which has the updates that were appended until now."""
     entries = [e for e in state.entries if not (isinstance(e, Notice) and e.lasts == "update")]
     return replace(
-        state, system=system, told=system, tools=offered_tools(state), entries=after_edit(entries, target)
+        state,
+        system=system,
+        told=system,
+        tools=offered_tools(state.tools, state.entries),
+        entries=after_edit(entries, target),
     )
 
 
 def change_tools(state: State, target: Target, added: list[Json], removed: list[str]) -> bool:
     """True if the prefix was kept."""
-    offered = offered_tools(state)
+    offered = offered_tools(state.tools, state.entries)
     if missing := sorted(set(removed) - set(map(name_of, offered))):
         raise ValueError(f"there is no tool named {missing[0]!r} to remove")
     change = ToolChange([tool for tool in added if tool not in offered], removed)
@@ -270,5 +202,5 @@ def change_tools(state: State, target: Target, added: list[Json], removed: list[
     state.entries.append(change)
     if started and not redefined and target.dialect.appends(target.rules, new):
         return True
-    state.tools, state.entries = offered_tools(state), after_edit(state.entries, target)
+    state.tools, state.entries = offered_tools(state.tools, state.entries), after_edit(state.entries, target)
     return not started
