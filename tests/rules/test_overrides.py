@@ -102,3 +102,34 @@ def test_a_mistake_is_named_with_its_file(tmp_path, text, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(RulesError, match=r"cannot read the rules file .*: No such file"):
         Rulebook.from_file(tmp_path / "absent.toml")
+
+
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ({"prices": {"mine": {"input": 1, "output": 1, "write": {"60m": 3}}}}, "unknown lifetime '60m'"),
+        ({"models": {"antropic:mine": {"minimum": 1}}}, "did you mean 'anthropic'"),
+        ({"models": {"gpt-6": {"1-sol": {"minimum": 1}}}}, '"gpt-6": a name that holds a dot needs quotes$'),
+    ],
+)
+def test_an_entry_that_could_never_apply_is_refused(tables, cause):
+    with pytest.raises(RulesError, match=cause):
+        Rulebook(tables)
+
+
+def test_a_name_with_a_colon_and_a_lifetime_of_ones_own_are_taken():
+    lifetimes = [{"name": "2h", "seconds": 7_200, "write": 1}]
+    book = Rulebook(
+        {
+            "models": {"qwen3:8b": {"lifetimes": lifetimes}},
+            "prices": {"qwen3:8b": {"input": 1, "output": 1, "write": {"2h": 3}}},
+        }
+    )
+    assert book.prices(book.resolve("", "chat", "qwen3:8b")).write("2h") == 3e-6
+
+
+def test_gpt_5_5_is_an_estimate_because_its_entries_count_from_a_hidden_prompt():
+    assert [Rulebook().resolve("", "chat", model).unverified for model in ("gpt-5.5", "gpt-5.4")] == [
+        True,
+        False,
+    ]

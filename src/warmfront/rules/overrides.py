@@ -56,16 +56,18 @@ def read_overrides(tables: Mapping[str, Any]) -> Overrides:
             try:
                 result[key(entry)] = read(value)
             except (ValidationError, RulesError) as error:
+                # TOML reads [models.gpt-6.1-sol] as a table "1-sol" inside "gpt-6".
                 dotted = isinstance(value, Mapping) and any(part[:1].isdigit() for part in value)
-                hint = " (a name that holds a dot needs quotes)" if dotted else ""
-                raise RulesError(f'{name}."{entry}": {error}{hint}') from None
+                cause = "a name that holds a dot needs quotes" if dotted else error
+                raise RulesError(f'{name}."{entry}": {cause}') from None
         return result
 
+    models = table("models", _model_key, _model_fields)
     return Overrides(
         hosts=table("hosts", _host, lambda value: check_provider(convert(value, str))),
         aliases=table("aliases", str.lower, lambda value: convert(value, Annotated[str, Meta(min_length=1)])),
-        models=table("models", _model_key, _model_fields),
-        prices=table("prices", _model_key, lambda value: convert(value, Tariff, str_keys=True)),
+        models=models,
+        prices=table("prices", _model_key, lambda value: _tariff(value, models)),
     )
 
 
@@ -86,7 +88,29 @@ def _host(key: str) -> str:
 def _model_key(key: str) -> str:
     prefix, colon, model = key.partition(":")
     provider = catalogue().provider_named(prefix) if colon else None
+    # Ollama's names hold a colon too, as in qwen3:8b.
+    if (
+        colon
+        and not provider
+        and prefix.isalpha()
+        and get_close_matches(prefix, catalogue().providers, 1, 0.85)
+    ):
+        check_provider(prefix)
     return f"{provider}:{canonical(model)}" if provider else canonical(key)
+
+
+def _tariff(value: Any, models: Mapping[str, Fields]) -> Tariff:
+    """A write price under a name that no lifetime has would never be used."""
+    tariff, data = convert(value, Tariff, str_keys=True), catalogue()
+    listed = [fields for family in data.families for fields in (family.rules, *family.models)]
+    names = {"auto", *(lifetime["name"] for fields in listed for lifetime in fields.get("lifetimes", ()))}
+    names |= {lifetime.name for fields in models.values() for lifetime in fields.get("lifetimes", ())}
+    for step in (tariff, *tariff.above.values()):
+        if unknown := sorted(step.write.keys() - names):
+            raise RulesError(
+                f"write: unknown lifetime {unknown[0]!r}; choose from {', '.join(sorted(names))}"
+            )
+    return tariff
 
 
 def _model_fields(value: Any) -> Fields:
