@@ -99,3 +99,15 @@ def test_a_shared_engine_for_another_provider_places_no_markers():
     line, engine = Line(), Engine()
     assert marked(line.say(conversation("chat", engine=engine), "Hi"))
     assert not marked(line.say(conversation("chat", engine=engine, provider="vllm"), "Hi"))
+
+
+def test_the_full_result_is_that_of_the_call_where_a_host_reuses_ids():
+    chat, calls, results = conversation(result_limit=100), [], [text(500, 1), text(500, 2), "Short."]
+    chat.user("Read them.")
+    for number, result in enumerate(results):
+        use = {"type": "tool_use", "id": "call_0", "name": TOOL, "input": {"file": number}}
+        chat.add({"role": "assistant", "content": [use]})
+        calls += chat.tool_calls
+        chat.result(calls[-1], result)
+    assert [chat.full_result(call) for call in calls] == results
+    assert "result of call call_0-1" in str(chat.messages) and chat.full_result("call_0-1") == results[1]

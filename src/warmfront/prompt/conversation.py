@@ -117,11 +117,7 @@ class Conversation:
 
     def full_result(self, call: ToolCall | str) -> Any:
         """A tool result as it was before it was capped."""
-        state, key = self._core.state, getattr(call, "id", str(call))
-        uncapped = [entry.parts for entry in state.entries if isinstance(entry, Result) and entry.id == key]
-        parts = state.full_results.get(key) or (uncapped[-1] if uncapped else None)
-        if parts is None:
-            raise KeyError(f"no result of tool call {key!r} is held")
+        parts = history.full_result(self._core.state, call)
         return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else copied(parts)
 
     def change_tools(self, add: Iterable[object] = (), remove: str | Iterable[str] = ()) -> bool:

@@ -54,6 +54,7 @@ class Result(_Entry, tag="result"):
     parts: list[Part]
     error: bool = False
     fields: Json = {}  # any others, in the API's own spelling
+    whole: str = ""  # its key in `full_results`, if it was capped
 
 
 class ToolChange(_Entry, tag="tools"):
@@ -141,6 +142,21 @@ def replies(entries: list[Entry]) -> list[Reply]:
 def last_reply(entries: list[Entry]) -> Reply:
     """An empty one before the first."""
     return next((entry for entry in reversed(entries) if isinstance(entry, Reply)), Reply([]))
+
+
+def full_result(state: State, call: ToolCall | str) -> list[Part]:
+    """Some hosts number their calls anew in every reply, so the latest call that fits is meant."""
+    key = call if isinstance(call, str) else call.id
+    found, fits = state.full_results.get(key), False
+    # The note in a capped result names it by a key of its own.
+    for entry in () if found and isinstance(call, str) else state.entries:
+        if isinstance(entry, Reply):
+            fits = not isinstance(call, ToolCall) or call in entry.calls
+        elif fits and isinstance(entry, Result) and entry.id == key:
+            found = state.full_results.get(entry.whole, entry.parts)
+    if found is None:
+        raise KeyError(f"no result of tool call {key!r} is held")
+    return found
 
 
 def is_for_one_call(entry: Entry) -> bool:

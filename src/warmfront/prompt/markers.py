@@ -51,14 +51,11 @@ class Marking:
 
     def lifetime(self) -> int:
         """For how many seconds the history that was last planned should stay cached."""
-        rules = self._target.rules
-        outline = self._last[0].sent_outline(self._last[2]) if self._last else None
-        if outline is None:
-            return rules.lifetimes[0].seconds
-        ttls = [
-            b.marker.ttl for segment in outline.segments if segment.marked for b in segment.blocks if b.marker
-        ]
-        return (rules.lifetime("".join(ttls[-1:]) or outline.default_ttl) or rules.lifetimes[0]).seconds
+        decision = self._last and self._last[2].decision
+        if not decision:
+            return self._target.rules.lifetimes[0].seconds
+        marks = decision.placement.marks
+        return marks[-1][1] if marks else decision.prefix.seconds()
 
     def _rehearsed(
         self, rendered: Rendered, calls: list[tuple[int, float, Reply]], times: list[float]

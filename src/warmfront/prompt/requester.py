@@ -159,12 +159,8 @@ class Requester:
         staying = {id(entry) for entry in self.state.entries}
         gone = [entry for entry in before.entries[: cut.place] if id(entry) not in staying]
         if not before.cut:  # the caller has cleared it, and so let go of the results that were cut
-            held = {entry.id for entry in before.entries if isinstance(entry, Result)}
-            self.state.full_results = {
-                key: parts
-                for key, parts in before.full_results.items()
-                if {key, key.rpartition("-")[0]} & held
-            }
+            held = [entry.whole for entry in before.entries if isinstance(entry, Result) and entry.whole]
+            self.state.full_results = {key: before.full_results[key] for key in held}
         if not cut.forced and cut.outlook.room < _FEWEST_CALLS * cut.outlook.growth:
             _log.warning(
                 "a budget of %d tokens holds only a few calls, so cuts keep the cache cold",

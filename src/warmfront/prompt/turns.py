@@ -64,9 +64,13 @@ def add_results(state: State, results: Sequence[Result], limit: int) -> None:
         # Some hosts number their calls anew in every reply.
         keys = chain([call.id], (f"{call.id}-{number}" for number in count(1)))
         key = next(key for key in keys if key not in state.full_results)
-        if (shown := capped(parts, limit, state.calibration, key)) is not parts:
-            state.full_results[key] = parts
-        state.entries.append(Result(call.id, call.name, shown, result.error, call.echo | result.fields))
+        shown = capped(parts, limit, state.calibration, key)
+        whole = "" if shown is parts else key
+        if whole:
+            state.full_results[whole] = parts
+        state.entries.append(
+            Result(call.id, call.name, shown, result.error, call.echo | result.fields, whole)
+        )
     if results:
         # Tools that run in parallel finish in any order, and some APIs match results to calls by position.
         order = {call.id: place for place, call in enumerate(last_reply(state.entries).calls)}
