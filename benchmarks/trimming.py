@@ -3,7 +3,8 @@ tokens and under other ways of trimming a history. The others are written from t
 rules, with their token sizes scaled as the window is, and carry the usual markers. Each one's window is
 set so that its mean context matches that of the `Conversation` row above it. Bills are simulated, and
 include the input and the output of every summary. The others' summary requests get the benefit of the
-doubt: they read the warm prefix too.
+doubt: they read the warm prefix too. With pauses, where they fall in a cycle moves a bill by several
+percent either way.
 """
 
 from collections.abc import Callable, Iterator
