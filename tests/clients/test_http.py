@@ -10,6 +10,7 @@ import pytest
 
 from tests.clients.helpers import HOST, KEY, answer, chat, is_marked, question, through
 from warmfront.clients import ROUTE_HEADER, Interceptor, interceptor_of, stats, wrap
+from warmfront.clients.http import _as_dict
 
 MESSAGES = f"{HOST}/v1/messages"
 libraries = pytest.mark.parametrize("library", [httpx2, httpx], ids=lambda library: library.__name__)
@@ -144,3 +145,11 @@ def test_credentials_that_the_http_client_adds_never_share_a_scope(provider, per
         del auth, client
         gc.collect(0)
     assert len(set(scopes)) == 20
+
+
+def test_repeated_and_non_ascii_headers_are_understood(provider):
+    client = wrap(httpx2.Client(transport=provider.transport()))
+    client.post(MESSAGES, json=question(), headers={ROUTE_HEADER: "환불".encode()})
+    assert list(stats(client)) == ["환불"]
+    betas = [("anthropic-beta", "oauth-2025-04-20"), ("anthropic-beta", "another")]
+    assert _as_dict(httpx2.Headers(betas)) == {"anthropic-beta": "oauth-2025-04-20, another"}

@@ -7,7 +7,7 @@ import httpx2
 import openai
 import pytest
 
-from tests.clients.helpers import GPT, HANDBOOK, HOST, KEY, answer, chat, is_marked, question, through
+from tests.clients.helpers import CLAUDE, GPT, HANDBOOK, HOST, KEY, answer, chat, is_marked, question, through
 from tests.journal.helpers import read
 from warmfront.clients import ROUTE_HEADER, Interceptor, interceptor_of, route, stats, wrap
 from warmfront.testing import Failure
@@ -259,3 +259,27 @@ def test_thinking_that_was_bound_to_a_lost_repair_is_dropped_once(provider, log)
     assert (refused.status, accepted.status) == (400, 200)
     assert [entry.sent.segments[3].has_thinking for entry in (refused, accepted)] == [True, False]
     assert accepted.outline.segments[3].has_thinking
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"keep_alive": "false"},
+        {"scope": 5},
+        {"state": 5},
+        {"max_wait": "3"},
+        {"listeners": print},
+        {"rules": {}},
+        {"otel": "yes"},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+def test_an_option_of_the_wrong_type_is_refused_by_name(provider, option):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(option))}= takes"):
+        wrap(provider.anthropic(), **option)
+
+
+def test_rules_can_be_given_as_a_file(provider, tmp_path):
+    (path := tmp_path / "rules.toml").write_text(f'[models."{CLAUDE}"]\nminimum = 100000\n')
+    wrap(provider.anthropic(), rules=path).messages.create(**question())
+    assert not is_marked(provider.calls[0].body)

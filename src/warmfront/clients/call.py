@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from warmfront.clients.completed import Completed
 from warmfront.clients.gate import Gate
@@ -182,6 +183,8 @@ class Call:
                 self._outline, self._sent = self._interceptor.outlines(self.plan)
             changed, self.plan.original, self._content = self.plan.changed, {}, b""
             self.plan.body = {} if changed else self.plan.original
+            if self.plan.repaired:
+                self.plan.repaired = replace(self.plan.repaired, body={})
 
     def close(self) -> None:
         """End the call, if nothing has. A reply that is not whole by now is logged as partial."""

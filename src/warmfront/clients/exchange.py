@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from warmfront.clients.call import Call
@@ -17,12 +17,7 @@ _RATE_LIMITED = 429
 
 def library_of(thing: object) -> Any:
     """httpx2 or httpx, whichever an object builds on, or None. They refuse each other's objects."""
-    return _library_of_class(type(thing))
-
-
-@lru_cache(maxsize=64)
-def _library_of_class(kind: type) -> Any:
-    for base in kind.__mro__:
+    for base in type(thing).__mro__:
         if (name := base.__module__.partition(".")[0]) in ("httpx2", "httpx"):
             return sys.modules[name]
     return None

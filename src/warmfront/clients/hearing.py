@@ -30,5 +30,7 @@ class HearingMeter(StreamMeter):
         for line in data.splitlines():
             if line.startswith(b"data:"):
                 self.complete = self.complete or line[5:].strip() == b"[DONE]"
-                with suppress(MsgspecError, ValueError):
+                with suppress(
+                    MsgspecError, ValueError, AttributeError, LookupError, TypeError, RecursionError
+                ):
                     self.add(_decode(line[5:]))

@@ -17,7 +17,7 @@ from warmfront.clients.labels import ROUTE_HEADER
 from warmfront.wire import Json
 
 if TYPE_CHECKING:
-    from httpx2 import Request, Response
+    from httpx2 import Headers, Request, Response
 
 _Original = TypeVar("_Original")
 # On a planned request: its Call, or None for a ping. An inner twin that finds it stands aside.
@@ -119,7 +119,7 @@ class _Twin:
     ) -> tuple[Call, Callable[[Call], Any]] | None:
         if CALL_EXTENSION in request.extensions:
             return None
-        headers = dict(request.headers.items())
+        headers = _as_dict(request.headers)
         if ROUTE_HEADER in headers and not is_signed(headers):
             del request.headers[ROUTE_HEADER]
         if request.method != "POST" or "content-length" not in headers:
@@ -146,6 +146,15 @@ class _Twin:
         if self._inner.is_closed:
             raise ClientClosed("Cannot send a request, as the client has been closed.")
         return self._inner.send(request, stream=True, **options)
+
+
+def _as_dict(headers: "Headers") -> dict[str, str]:
+    """With lower-case names. `items` takes three times as long, and is needed only to join repeated ones."""
+    raw = headers.raw
+    found = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in raw}
+    return (
+        found if len(found) == len(raw) and found.get(ROUTE_HEADER, "").isascii() else dict(headers.items())
+    )
 
 
 def _stand_in(auth: object) -> str:

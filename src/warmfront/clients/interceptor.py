@@ -19,6 +19,7 @@ from warmfront.clients.identity import Identity, identify, public_url
 from warmfront.clients.keepalive import KeepAlive, is_async
 from warmfront.clients.labels import ROUTE_HEADER, checked_label, current_route, label_from_header
 from warmfront.clients.misses import MissWatch
+from warmfront.clients.options import PathLike, check_types
 from warmfront.engine import Engine, Plan
 from warmfront.engine.repair import StateStore
 from warmfront.journal import Entry, Journal
@@ -26,7 +27,6 @@ from warmfront.journal.state import open_state
 from warmfront.rules import Rulebook
 from warmfront.wire import Json, Outline, detect_format
 
-PathLike = str | os.PathLike[str]
 # Set by `prewarm`: the calls that began as pre-warms in its context.
 warming: ContextVar[list[Call] | None] = ContextVar("warmfront_warming", default=None)
 
@@ -54,15 +54,23 @@ class Interceptor:
         keep_logs: int | None = None,
         clock: Callable[[], float] = time.time,
         listeners: Iterable[Listener] = (),
-        rules: Rulebook | None = None,
+        rules: Rulebook | PathLike | None = None,
         **engine_options: Any,
     ) -> None:
+        check_types(
+            log=log, record=record, scope=scope, state=state, fan_out=fan_out, max_wait=max_wait, warn=warn,
+            listeners=listeners, rules=rules, **engine_options,
+        )  # fmt: skip
+        if otel not in (True, False, "cache"):
+            raise ValueError(f'otel= takes True, False or "cache", not {otel!r}.')
         if record and log is None:
             raise ValueError("record=True needs log=, the file to record in.")
         if not 0 <= max_wait <= 600:
             raise ValueError(f"max_wait is from 0 to 600 seconds, not {max_wait}.")
         self.clock = clock
         self.max_wait = max_wait if fan_out else 0.0
+        if isinstance(rules, str | os.PathLike):
+            rules = Rulebook.from_file(rules)
         self.rulebook = rules or Rulebook.from_environment()
         self.keep_alive = bool(engine_options.get("keep_alive"))
         self.record = record
@@ -242,7 +250,7 @@ class Interceptor:
     def _entry(self, done: Completed) -> Entry:
         plan = done.plan
         return Entry(
-            time=round(done.time, 6),
+            time=_rounded(done.time),
             url=plan.url,
             format=plan.format.name if plan.format else "",
             model=plan.outline.model if plan.outline else "",
@@ -251,9 +259,9 @@ class Interceptor:
             route=plan.route,
             status=done.status,
             usage=done.usage,
-            ttft=done.ttft and round(done.ttft, 6),
-            duration=round(done.duration, 6),
-            waited=round(done.waited, 6) or None,
+            ttft=done.ttft and _rounded(done.ttft),
+            duration=_rounded(done.duration),
+            waited=_rounded(done.waited) or None,
             ping=plan.is_ping,
             partial=done.partial,
             repairs=tuple(plan.repairs),
@@ -277,6 +285,10 @@ class Interceptor:
         with self._closing_lock:
             while self._abandoned:
                 self._abandoned.popleft().close()
+
+
+def _rounded(seconds: float) -> float:
+    return round(seconds * 1e6) / 1e6  # `round` with digits goes through a decimal string
 
 
 def _close_in(process: int, state: StateStore) -> None:

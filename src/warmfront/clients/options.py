@@ -1,12 +1,27 @@
-"""The options of `wrap`, for type checkers and editors. docs/clients.md explains them."""
+"""The options of `wrap`, and their types. docs/clients.md explains them."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypedDict
 
 from warmfront.clients.completed import Listener
-from warmfront.clients.interceptor import PathLike
 from warmfront.engine.repair import StateStore
 from warmfront.rules import Rulebook
+
+PathLike = str | os.PathLike[str]
+
+_PATH = (str, os.PathLike, type(None))
+# Any text is true, so "false" from an environment variable would turn on pings or recording.
+_FLAGS = ("record", "fan_out", "warn", "repair", "keep_alive", "override", "observe_only")
+_TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
+    **dict.fromkeys(_FLAGS, ("True or False", (int, type(None)))),
+    "log": ("a path", _PATH),
+    "scope": ("a string", (str,)),
+    "state": ("a path, a redis:// URL or a store", (*_PATH, StateStore)),
+    "max_wait": ("a number of seconds", (int, float)),
+    "listeners": ("a list of functions", (Iterable,)),
+    "rules": ("a Rulebook or a TOML file's path", (*_PATH, Rulebook)),
+}
 
 
 class Options(TypedDict, total=False):
@@ -30,7 +45,13 @@ class Options(TypedDict, total=False):
     override: bool
     observe_only: bool
     provider: str | None
-    rules: Rulebook | None
+    rules: Rulebook | PathLike | None
     memory: int
 
     cache_objects: bool  # for google-genai only
+
+
+def check_types(**options: object) -> None:
+    for name, (wanted, kinds) in _TYPES.items():
+        if name in options and not isinstance(options[name], kinds):
+            raise TypeError(f"{name}= takes {wanted}, not {type(options[name]).__name__}.")

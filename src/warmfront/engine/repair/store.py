@@ -2,11 +2,12 @@
 
 from collections import OrderedDict
 from threading import Lock
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 _ENTRY_OVERHEAD = 200  # bytes that Python spends on one entry, beyond its key and value
 
 
+@runtime_checkable
 class StateStore(Protocol):
     """Byte values that expire. Thread-safe, and never raises: a store that is down acts as an empty one."""
 
