@@ -39,21 +39,30 @@ class Said:
         self._add(source, thinking=False)
 
     def add_event(self, event: Json) -> None:
-        # A Responses stream says everything several times, and once in full at its end.
-        repeats = str(event.get("type")).startswith("response.")
-        self._add(event.get("response") if repeats else event, thinking=False)
+        # A Responses stream says everything several times. Some hosts end it without the items.
+        kind = str(event.get("type"))
+        if not kind.startswith("response."):
+            self._add(event, thinking=False)
+        elif kind == "response.output_item.done":
+            self._add(event.get("item"), thinking=False)
+        elif not (self._texts or self._call):
+            self._add(event.get("response"), thinking=False)
 
     def as_content(self) -> list[Json]:
         """Parts that have the same signs."""
         return [{"signature": self._signature, "call_id": self._call, "text": "".join(self._texts)}]
 
     def signs(self) -> list[Sign]:
-        """The surest first. A reply with thinking has two, since a client may leave the thinking out."""
+        """The surest first. The others serve a client that leaves out thinking, or a server tool's blocks."""
         signs = [Sign(fingerprint("signature", self._signature), True)] if self._signature else []
-        if _RANDOM_ID.fullmatch(self._call):
-            return [*signs, Sign(fingerprint("call", self._call), True)]
         text = "".join("".join(self._texts).split()).encode(errors="replace")
-        return [*signs, Sign(fingerprint("text", text, self._call), len(text) >= DISTINCT_TEXT_BYTES)]
+        if has_id := bool(_RANDOM_ID.fullmatch(self._call)):
+            signs.append(Sign(fingerprint("call", self._call), True))
+        if len(text) >= DISTINCT_TEXT_BYTES:
+            signs.append(Sign(fingerprint("text", text), True))
+        elif not has_id:
+            signs.append(Sign(fingerprint("text", text, self._call), False))
+        return signs
 
     def _add(self, item: Any, thinking: bool) -> None:
         if isinstance(item, str) and not thinking:
