@@ -1,14 +1,7 @@
 """Meters a stream whose words a repair needs, to know the reply again when it returns as history."""
 
-from contextlib import suppress
-
-from msgspec import MsgspecError
-from msgspec.json import Decoder
-
 from warmfront.engine.repair import Said
 from warmfront.wire import Format, Json, StreamMeter
-
-_decode = Decoder(Json).decode
 
 
 class HearingMeter(StreamMeter):
@@ -23,14 +16,8 @@ class HearingMeter(StreamMeter):
         self._said.add_event(event)
 
     def response(self) -> Json:
-        response = {name: value for name, value in super().response().items() if name != "output"}
+        response = super().response()
         return {**response, "content": self._said.as_content()} if self.saw_output else response
 
-    def _read_lines(self, data: bytes) -> None:
-        for line in data.splitlines():
-            if line.startswith(b"data:"):
-                self.complete = self.complete or line[5:].strip() == b"[DONE]"
-                with suppress(
-                    MsgspecError, ValueError, AttributeError, LookupError, TypeError, RecursionError
-                ):
-                    self.add(_decode(line[5:]))
+    def wants(self, data: bytes) -> bool:
+        return True

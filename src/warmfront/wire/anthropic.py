@@ -110,8 +110,6 @@ class AnthropicMessages(Format):
     def merge_event(self, response: Json, event: Json) -> bool:
         source = event.get("message") or event
         response.update({key: source[key] for key in ("id", "model") if key in source})
-        if signature := (event.get("delta") or {}).get("signature"):
-            response["content"] = [{"type": "thinking", "signature": signature}]
         # Counts are running totals: a later one replaces, and an absent one erases nothing.
         counts = {key: value for key, value in (source.get("usage") or {}).items() if value is not None}
         if counts:

@@ -142,9 +142,6 @@ class Converse(Format):
     def merge_event(self, response: Json, event: Json) -> bool:
         metadata = event.get("metadata") or {}
         response.update({key: metadata[key] for key in ("usage", "serviceTier") if key in metadata})
-        thought = event.get("contentBlockDelta", {}).get("delta", {}).get("reasoningContent", {})
-        if "signature" in thought:
-            response["output"] = {"message": {"content": [{"reasoningContent": {"reasoningText": thought}}]}}
         return "usage" in metadata
 
     def is_output(self, event: Json) -> bool:

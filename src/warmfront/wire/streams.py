@@ -13,8 +13,7 @@ from warmfront.wire.outline import Json
 MAX_EVENT_BYTES = 64 * 2**20
 _decode, _decode_array = Decoder(Json).decode, Decoder(list[Json]).decode
 _UNREADABLE = (ValueError, AttributeError, LookupError, TypeError, RecursionError)
-# What metering needs, with Gemini's "usageMetadata", and what repairs tell conversations apart by.
-_wanted = re.compile(rb'"usage|"signature_delta"|\[DONE]').search
+_ends_or_counts = re.compile(rb'"usage|\[DONE]').search  # with Gemini's "usageMetadata"
 
 
 class StreamMeter:
@@ -52,6 +51,10 @@ class StreamMeter:
         self.saw_output = self.saw_output or self._format.is_output(event)
         self.complete = self._format.merge_event(self._response, event) or self.complete
 
+    def wants(self, data: bytes) -> bool:
+        """Nearly all of a stream is text deltas, which metering need not decode."""
+        return not self.saw_output or _ends_or_counts(data) is not None
+
     def _feed_lines(self, chunk: bytes) -> None:
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         if end:
@@ -61,14 +64,13 @@ class StreamMeter:
             self._unfinished += chunk[end:]
 
     def _read_lines(self, data: bytes) -> None:
-        # Nearly all of a stream is text deltas, which need no decoding.
-        if self.saw_output and not _wanted(data):
+        if not self.wants(data):
             return
         for line in data.splitlines():
             if line.startswith(b"data:"):
                 if line[5:].strip() == b"[DONE]":
                     self.complete = True
-                elif not self.saw_output or _wanted(line):
+                elif self.wants(line):
                     with suppress(*_UNREADABLE):
                         self.add(_decode(line[5:]))
 
