@@ -176,7 +176,8 @@ def test_neither_row_order_nor_chunking_changes_the_result(tmp_path_factory, cha
     path = tmp_path_factory.mktemp("shuffled") / "log.jsonl"
     path.write_bytes(b"".join(lines))
     with open_logs(path, chunk_bytes=chunk_bytes) as logs, ThreadPoolExecutor(2) as pool:
-        found = list(logs.exchanges(pool.map))
+        logs.timeline(pool.map)
+        found = list(logs.exchanges())
         bodies = logs.bodies([call.source for call in found])
         assert [c.source for c in pickle.loads(pickle.dumps(logs.timeline()))] == [c.source for c in found]
     assert len(logs.chunks) > 1

@@ -2,16 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from itertools import islice
-from multiprocessing import current_process
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Item = TypeVar("Item")
 
 _CONNECT_SECONDS = 10
+_BATCH = 128
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """A step that takes several items in a row finds its state in the processor's cache."""
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
 
 
 def cores() -> int:
@@ -24,19 +35,25 @@ def workers(tasks: int, scheduler: str | None = None) -> Iterator[Map]:
     if scheduler:
         with _cluster(scheduler) as (executor, threads):
             yield partial(_ordered, executor, 2 * threads)
-    elif (count := min(tasks, cores())) < 2 or current_process().daemon:
+    elif (count := min(tasks, cores())) < 2:
         yield map
     else:
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import current_process
+
+        if current_process().daemon:  # it may have no children
+            yield map
+            return
         with ProcessPoolExecutor(count) as executor:
             yield partial(_ordered, executor, 2 * count)
 
 
 def _ordered(
-    executor: Executor, ahead: int, work: Callable[[Any], Any], items: Iterable[Any]
+    executor: "Executor", ahead: int, work: Callable[[Any], Any], items: Iterable[Any]
 ) -> Iterator[Any]:
     """Unlike `Executor.map`, this holds only a few results at a time."""
     waiting = iter(items)
-    running: list[Future[Any]] = [executor.submit(work, item) for item in islice(waiting, ahead)]
+    running = [executor.submit(work, item) for item in islice(waiting, ahead)]
     try:
         while running:
             result = running.pop(0).result()
@@ -48,13 +65,13 @@ def _ordered(
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
+def _cluster(address: str) -> Iterator[tuple["Executor", int]]:
     try:
-        from distributed import Client
+        distributed = import_module("distributed")
     except ImportError:
         raise ValueError("a scheduler needs Dask: pip install 'warmfront[cluster]'") from None
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise ValueError(f"no Dask scheduler answers at {address}") from error
     with client:

@@ -19,11 +19,11 @@ from warmfront.audit.readers.kinds.batch import paired
 from warmfront.audit.readers.reader import Context
 from warmfront.audit.readers.scanner import Piece, Scanner, is_divisible
 from warmfront.audit.readers.timeline import Run, Timeline, moved, pack
+from warmfront.audit.workers import Map
 from warmfront.wire import Json
 
 PathName = str | os.PathLike[str]
 Inputs = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]
-Map = Callable[..., Iterable[Any]]
 Progress = Callable[[int, int], object]
 
 
@@ -38,9 +38,9 @@ class Logs:
         self.chunks = divide(files, model, chunk_bytes)
         self.intake = Intake(files=len(files), size=self.size)
 
-    def exchanges(self, map: Map = map, progress: Progress | None = None) -> Iterator[Exchange]:
+    def exchanges(self) -> Iterator[Exchange]:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
-        timeline = self.timeline(map, progress)
+        timeline = self.timeline()
         yield from timeline
         self.intake.repeats = self._batch_repeats + sum(timeline.repeats.values())
         self.intake.kinds = dict((self._kinds - Counter(timeline.repeats)).most_common())

@@ -164,9 +164,11 @@ def _checked(found: Exchange | Skip) -> Exchange | Skip:
 
 
 def _is_credible(usage: Usage) -> bool:
-    split = usage.write_by_ttl.values()
-    counts = (usage.read, usage.write, usage.fresh, usage.output, usage.context or 0, *split)
-    return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
+    counts = (usage.read, usage.write, usage.fresh, usage.output, usage.context or 0)
+    for tokens in (*counts, *usage.write_by_ttl.values()):
+        if not 0 <= tokens <= MAX_TOKENS:
+            return False
+    return not usage.passes or all(map(_is_credible, usage.passes))
 
 
 def _refusal(doubts: list[Skip]) -> Skip:

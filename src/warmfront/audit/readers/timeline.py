@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
-from operator import itemgetter
+from itertools import chain
 
 from msgspec import Struct
 
@@ -34,9 +34,10 @@ def pack(exchanges: list[Exchange]) -> Run:
     keys = _sort_keys(exchanges)
     quarter = len(keys) // 4 + 1
     size = _PAGE if max(keys[:quarter]) <= min(keys[-quarter:]) else _SHUFFLED_PAGE
-    ordered = sorted(zip(keys, exchanges, strict=True), key=itemgetter(0))
-    pages = [write_page(ordered[first : first + size]) for first in range(0, len(ordered), size)]
-    return Run(ordered[0][0], pages)
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    keys, calls = sorted(keys), list(map(exchanges.__getitem__, order))
+    pages = [write_page(keys[at : at + size], calls[at : at + size]) for at in range(0, len(keys), size)]
+    return Run(keys[0], pages)
 
 
 def _sort_keys(exchanges: list[Exchange]) -> list[float]:
@@ -91,7 +92,10 @@ class Timeline:
     def _merged(self) -> Iterator[Exchange]:
         # Unlike heapq.merge, this opens a run only when its time has come.
         heap: list[tuple[float, int, Exchange | None, Iterator[tuple[float, Exchange]]]]
-        heap = [(run.start, number, None, self._calls(run)) for number, run in enumerate(self._runs)]
+        heap = [
+            (run.start, number, None, chain.from_iterable(self._pages(run)))
+            for number, run in enumerate(self._runs)
+        ]
         heapq.heapify(heap)
         while heap:
             _, number, call, rest = heap[0]
@@ -102,15 +106,15 @@ class Timeline:
             else:
                 heapq.heappop(heap)
 
-    def _calls(self, run: StoredRun) -> Iterator[tuple[float, Exchange]]:
+    def _pages(self, run: StoredRun) -> Iterator[Iterator[tuple[float, Exchange]]]:
         for offset, size in run.pages:
             with open(self._path, "rb") as file:
                 file.seek(offset)
-                page = file.read(size)
-            for key, call in read_page(page):
-                if run.lines_before:
+                keys, calls = read_page(file.read(size))
+            if run.lines_before:
+                for call in calls:
                     call.source = moved(call.source, run.lines_before)
-                yield key, call
+            yield zip(keys, calls, strict=True)
 
 
 def moved(source: Source, lines: int) -> Source:

@@ -2,11 +2,12 @@
 
 from base64 import b64decode
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec import Raw, Struct
-from msgspec.json import Decoder
+from msgspec.msgpack import Encoder
 from xxhash import xxh3_64_intdigest
 
 from warmfront.audit.exchange import Exchange, Skip, Source
@@ -20,9 +21,10 @@ Label = str | int | None
 # A reply's JSON, the events of its stream, or the stream's bytes.
 Reply = Json | list[Any] | bytes | None
 
-_WORTH_KEEPING = range(1_000, 200_000)  # bytes in a field such as the tools or the system prompt
-_FIELDS_KEPT = 32
-_items = Decoder(list[Raw]).decode
+_WORTH_KEEPING = range(1_000, 200_000)  # bytes in a list such as the tools or the system prompt's blocks
+_LISTS_KEPT = 32
+_joined = Encoder().encode
+_atoms = attrgetter("atoms")
 
 
 class HttpReader(Reader[Row]):
@@ -51,7 +53,7 @@ class HttpReader(Reader[Row]):
         if isinstance(reply_id, str) and not exchange.identity:
             # Test servers give every reply the same id, so the id alone does not make a repeat.
             segments = exchange.outline.segments if exchange.outline else ()
-            prompt = b"".join([segment.atoms for segment in segments])
+            prompt = b"".join(map(_atoms, segments))
             counts = f"{usage.read} {usage.write} {usage.fresh} {usage.output}" if usage else ""
             exchange.identity = identity(reply_id, exchange.time, exchange.scope, counts, prompt)
         return exchange
@@ -128,7 +130,7 @@ class _Record(Struct):
 
 
 class _Skimmed(_Record):
-    request: dict[str, Raw]
+    request: dict[str, list[Raw] | Json | str | int | float | bool | None]
 
 
 class ExchangeReader(HttpReader[_Record]):
@@ -138,7 +140,7 @@ class ExchangeReader(HttpReader[_Record]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._decoded: dict[int, Any] = {}
+        self._decoded: dict[int, list[Any]] = {}
 
     @staticmethod
     def claims(row: Json) -> bool:
@@ -148,21 +150,23 @@ class ExchangeReader(HttpReader[_Record]):
         # Without a URL, telling the API takes every message, so nothing is gained by leaving them undecoded.
         return bool(row.url)
 
-    def _lazily(self, request: dict[str, Raw]) -> Json:
+    def _lazily(self, request: Json) -> Json:
         """Most of a request has been seen before, and fingerprinting knows it by its text."""
-        body = {}
-        for name, raw in request.items():
-            if name in ("messages", "input") and memoryview(raw)[0] == ord("["):
-                body[name] = Undecoded(_items(raw))
-            elif len(raw) not in _WORTH_KEEPING:
-                body[name] = decode(raw)
-            else:
-                if (digest := xxh3_64_intdigest(raw)) not in self._decoded:
-                    if len(self._decoded) >= _FIELDS_KEPT:
-                        self._decoded.clear()
-                    self._decoded[digest] = decode(raw)
-                body[name] = self._decoded[digest]
-        return body
+        for name, value in request.items():
+            if type(value) is list:
+                request[name] = Undecoded(value) if name in ("messages", "input") else self._items(value)
+        return request
+
+    def _items(self, raws: list[Raw]) -> list[Any]:
+        text = _joined(raws)
+        digest = xxh3_64_intdigest(text)
+        if (items := self._decoded.get(digest)) is None:
+            items = list(map(decode, raws))
+            if len(text) in _WORTH_KEEPING:
+                if len(self._decoded) >= _LISTS_KEPT:
+                    self._decoded.clear()
+                self._decoded[digest] = items
+        return items
 
     def read(self, row: _Record, source: Source) -> Found:
         body = self._lazily(row.request) if isinstance(row, _Skimmed) else embedded(row.request)
@@ -172,12 +176,13 @@ class ExchangeReader(HttpReader[_Record]):
                 reply = b64decode(row.response_b64)
             except ValueError as error:
                 raise BadRow("`response_b64` is not base64") from error
-        yield self.call(
+        call = self.call(
             source, row.url or "", body, reply,
             time=self.time(row.time, source), status=200 if row.status is None else row.status,
             scope=label(row.scope), route=label(row.route), conversation=label(row.conversation),
             provider=row.provider or "", ttft=row.ttft, duration=row.duration,
         )  # fmt: skip
+        return (call,)
 
 
 class BodyReader(HttpReader[Json]):
