@@ -1,28 +1,23 @@
 """Runs the replays, and sets their bills side by side."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import starmap
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
-from warmfront.audit.diagnosis.call import Call
-from warmfront.audit.diagnosis.counters import Counters
-from warmfront.audit.diagnosis.examiner import Examiner
-from warmfront.audit.diagnosis.logged import Clock, has_hidden_input, logged_placement, rules_for, unready
 from warmfront.audit.exchange import Exchange
+from warmfront.audit.replay.calls import Preparer
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
-from warmfront.audit.replay.worlds import Logged, World
+from warmfront.audit.replay.worlds import World
 from warmfront.audit.report import Bill, Finding, Report
 from warmfront.audit.survey import Learned
-from warmfront.audit.workers import cores, workers
-from warmfront.cache import Prefix
+from warmfront.audit.workers import batches, cores, workers
 from warmfront.rules import Rulebook
-from warmfront.wire.outline import BYTES_PER_TOKEN
 
 _WORTH_A_PROCESS = 2_000  # calls
 _PLANNERS_AT_ONCE = 2  # in one process, for the sake of its memory
-_FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 _FAITHFUL = 0.1
 _WORTHWHILE = 0.1  # of the loss
 _SWITCHES = {"defaults": DEFAULTS, "override": OVERRIDE, "keep-alive": KEEP_ALIVE, "repair": REPAIR}
@@ -128,48 +123,10 @@ def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:
 
 
 def _replay(task: Task) -> list[Bill]:
-    rulebook, learned, clock = task.rulebook, task.learned, Clock()
-    worlds = [World(scenario, learned.names, rulebook) for scenario in task.scenarios]
-    examiner = Examiner(rulebook) if any(scenario.mended for scenario in task.scenarios) else None
-    counters = Counters()
-    for exchange, route in zip(task.exchanges, learned.routes, strict=True):
-        now, outline, usage = clock.at(exchange), exchange.outline, exchange.usage
-        found = examiner.examine(exchange) if examiner else None
-        rules = rules_for(exchange, rulebook)
-        if outline is None or outline.partial or not exchange.succeeded or has_hidden_input(exchange):
-            call = Call(exchange, rules, now)
-            call.route = route
-            _by_counters(exchange, call, counters, worlds, rulebook)
-            continue
-        sent = Prefix(outline, rules, exchange.scope)
-        density = usage.prompt_tokens / sent.size if usage and sent.size else 1 / BYTES_PER_TOKEN
-        wait = unready(exchange, sent) or (_FIRST_TOKEN if route in task.racing else 0.0)
-        asked = Prefix(exchange.original, rules, exchange.scope) if exchange.original else sent
-        prices = rulebook.prices(
-            rules, round(sent.size * density), exchange.time, usage.tier if usage else ""
-        )
-        logged = Logged(
-            exchange, route, now, wait, sent, logged_placement(exchange, sent), asked, density, prices, found
-        )
+    worlds = [World(scenario, task.learned.names, task.rulebook) for scenario in task.scenarios]
+    preparer = Preparer(task.rulebook, task.racing, any(scenario.mended for scenario in task.scenarios))
+    calls = filter(None, starmap(preparer.prepare, zip(task.exchanges, task.learned.routes, strict=True)))
+    for batch in batches(calls):
         for world in worlds:
-            world.send(logged)
-    return [world.close(clock.now) for world in worlds]
-
-
-def _by_counters(
-    exchange: Exchange, call: Call, counters: Counters, worlds: Sequence[World], rulebook: Rulebook
-) -> None:
-    usage, rules = exchange.usage, call.rules
-    if usage is None:
-        return
-    cost = rulebook.cost(rules, usage, exchange.time)
-    simple = exchange.outline is None and usage.cache_reported and not usage.passes and not exchange.is_ping
-    prices = (
-        rulebook.prices(rules, usage.prompt_tokens, exchange.time, usage.tier) if simple and cost else None
-    )
-    earlier = counters.follow(exchange, call, usage) if simple else None
-    for world in worlds:
-        if prices and world.recounts and rules.style in ("markers", "breakpoints"):
-            world.recount(call, earlier, usage, prices)
-        else:
-            world.pay(call.route, usage, cost.input_usd if cost else None)
+            world.take(batch)
+    return [world.close(preparer.clock.now) for world in worlds]

@@ -1,15 +1,15 @@
 """One simulated provider for each scenario, and its bill."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.call import Call
-from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.ledger import Names
 from warmfront.audit.diagnosis.logged import usual_placement
 from warmfront.audit.exchange import Exchange
+from warmfront.audit.replay.calls import Counted, Logged
 from warmfront.audit.replay.mending import Mender, same_markers, with_markable_instructions
 from warmfront.audit.replay.scenarios import Scenario
 from warmfront.audit.report import Bill
@@ -25,21 +25,6 @@ _PING_TOKENS = 20
 _COUNTER_PINGS = 3  # for each pause; with no prompts to learn from, a number that suits coding agents
 
 
-class Logged(NamedTuple):
-    """A call with a prompt, prepared once for all the scenarios."""
-
-    exchange: Exchange
-    route: str
-    now: float
-    unready: float  # seconds until its entries could be read
-    sent: Prefix
-    placement: Placement  # as sent
-    asked: Prefix  # what the caller asked for, which is `sent` unless warmfront was in the path
-    density: float  # tokens per unit of size
-    prices: Prices | None
-    found: Assessment | None  # where some scenario mends requests
-
-
 class World:
     def __init__(self, scenario: Scenario, names: Names, rulebook: Rulebook) -> None:
         self.scenario, self._rulebook = scenario, rulebook
@@ -52,7 +37,17 @@ class World:
         self._read = self._tokens = self._pings = 0
         self._idle: dict[tuple[str, str], tuple[Call, Prices | None]] = {}
 
-    def send(self, call: Logged) -> None:
+    def take(self, calls: Iterable[Logged | Counted]) -> None:
+        recounts = self.scenario.lifetime or self.scenario.keep_alive
+        for call in calls:
+            if isinstance(call, Logged):
+                self._send(call)
+            elif recounts and call.prices:
+                self._recount(call.call, call.earlier, call.usage, call.prices)
+            else:
+                self._pay(call.call.route, call.usage, call.usd)
+
+    def _send(self, call: Logged) -> None:
         scenario, exchange = self.scenario, call.exchange
         if exchange.is_ping and (self._planner or scenario.markers == "callers" or scenario.lifetime):
             return
@@ -62,7 +57,9 @@ class World:
         if self._mender and call.found:
             mended = self._mender.mend(prefix.outline, call.found)
             if mended.outline is not prefix.outline:
-                logged, prefix = prefix, Prefix(mended.outline, mended.rules, exchange.scope)
+                logged = prefix
+                if mended.outline != logged.outline or mended.rules is not logged.rules:
+                    prefix = Prefix(mended.outline, mended.rules, exchange.scope)
                 placement, moved = same_markers(logged, placement, prefix), round(mended.moved * call.density)
                 prices = self._prices(exchange, prefix.rules, round(prefix.size * call.density))
         if scenario.cuts:
@@ -74,9 +71,9 @@ class World:
             if scenario.lifetime:
                 placement = _with_lifetime(prefix, placement, scenario.lifetime)
             outcome = self._cache.serve(prefix, placement, call.now, call.now + call.unready, tokens)
-        # The earlier request's copy of the moved text stood in for it, and was read.
-        moved = min(moved, outcome.read)
-        outcome.read, outcome.fresh = outcome.read - moved, outcome.fresh + moved
+        if moved:  # the earlier request's copy of that text stood in for it, and was read
+            moved = min(moved, outcome.read)
+            outcome.read, outcome.fresh = outcome.read - moved, outcome.fresh + moved
         self._bill(call.route, outcome, prices)
         self._pings += exchange.is_ping
 
@@ -94,6 +91,8 @@ class World:
     ) -> Outcome:
         if self.scenario.keep_alive:
             self._ping(planner, call.now)
+        if prefix.rules.style in ("automatic", "none"):  # there is nothing to plan
+            return self._cache.serve(prefix, own, call.now, tokens=tokens)
         if self.scenario.markers == "replanned":
             own = replace(_NO_MARKERS, implicit=prefix.rules.style == "breakpoints")
         decision = planner.plan(prefix, call.now, call.route, own)
@@ -106,7 +105,7 @@ class World:
     def _ping(self, planner: Planner, until: float) -> None:
         while (due := planner.next_due()) is not None and due < until:
             for ping in planner.due(due):
-                exchange, density = ping.source.attachment if ping.source else (None, 0)
+                exchange, density = (ping.source or ping).attachment
                 tokens = round(ping.prefix.size * density)
                 outcome = self._cache.serve(ping.prefix, ping.placement, due, tokens=tokens)
                 outcome.fresh = _PING_TOKENS  # a ping ends at its last marker
@@ -129,7 +128,7 @@ class World:
                     usd += written * prices.write(life.name)
             self._usd[route] += usd
 
-    def pay(self, route: str, usage: Usage, usd: float | None) -> None:
+    def _pay(self, route: str, usage: Usage, usd: float | None) -> None:
         """A call that cannot be simulated costs what it did."""
         if usage.cache_reported:
             self._read += usage.read
@@ -137,11 +136,7 @@ class World:
         if usd is not None:
             self._usd[route] += usd
 
-    @property
-    def recounts(self) -> bool:
-        return bool(self.scenario.lifetime) or self.scenario.keep_alive
-
-    def recount(self, call: Call, earlier: Call | None, usage: Usage, prices: Prices) -> None:
+    def _recount(self, call: Call, earlier: Call | None, usage: Usage, prices: Prices) -> None:
         """Bill a call that is known by its counters: only the gap before it decides what it reads."""
         rules = call.rules
         chosen = rules.lifetime(self.scenario.lifetime) if self.scenario.lifetime else None
