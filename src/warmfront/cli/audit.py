@@ -1,5 +1,6 @@
 """`warmfront audit`: from logs to hit rates, causes, dollars and simulated fixes."""
 
+import atexit
 import gc
 import io
 import os
@@ -139,11 +140,13 @@ def _run(
     html: Path | None,
     export: Path | None,
 ) -> Report:
+    # An audit and its imports make millions of objects and hardly any cycles, even at the exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
     from warmfront.audit import audit
     from warmfront.rules import Rulebook
 
-    # An audit makes millions of objects and hardly any cycles.
-    gc.set_threshold(50_000)
     rulebook = Rulebook.from_file(rules) if rules else Rulebook.from_environment()
     # Both files are opened first, so that a long run cannot end at a path that cannot be written.
     with ExitStack() as stack:
