@@ -1,7 +1,8 @@
 """`warmfront audit` on an exchange log of interleaved agent conversations, 37 KB a request. One log is
-healthy; in the other a third of the conversations have a clock in the system prompt and people pause, so
-that every replay has work to do. CPU time is that of the whole command, with its start-up and its worker
-processes, and is set against `json.loads` of each line of the same file. Peak memory is that of the
+healthy; in the faulty one a third of the conversations have a clock in the system prompt and people pause,
+so that every replay has work to do. The healthy calls also come in OpenAI's Chat format, and a fourth log
+has single turns under one system prompt. CPU time is that of the whole command, with its start-up and its
+worker processes, and is set against `json.loads` of each line of the same file. Peak memory is that of the
 largest process.
 """
 
@@ -10,23 +11,27 @@ import json
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 from pathlib import Path
 from random import Random
 
 from msgspec.json import encode
 
 from benchmarks.figures import Figure, run
-from benchmarks.planted.traffic import MESSAGES, MIDNIGHT, Turn, usual
-from benchmarks.prose import prose, tool_round, toolbox, user
+from benchmarks.planted.traffic import CHAT, MESSAGES, MIDNIGHT, Turn, plain, text, usual
+from benchmarks.prose import as_chat, prose, tool_round, toolbox, user
+from warmfront import strip
 from warmfront.testing import FakeProvider
 from warmfront.wire.outline import Json
+
+Calls = Iterator[tuple[float, Json]]
 
 _AT_ONCE, _STEPS = 40, 20
 _LOADS = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 
 
-def _seat(seat: int, system: str, tools: list[Json], faulty: bool) -> Iterator[tuple[float, Json]]:
+def _seat(seat: int, system: str, tools: list[Json], faulty: bool) -> Calls:
     """One conversation after another."""
     rng = Random(seat)
     time = MIDNIGHT + rng.uniform(0, 400)
@@ -39,26 +44,58 @@ def _seat(seat: int, system: str, tools: list[Json], faulty: bool) -> Iterator[t
             time += rng.uniform(400, 900) if faulty and rng.random() < 0.05 else rng.uniform(5, 40)
 
 
-def write_log(path: Path, requests: int, faulty: bool = False) -> None:
-    """Anthropic Messages requests with the usual markers, and the fake provider's replies."""
-    rng, provider = Random(0), FakeProvider(now=MIDNIGHT)
+def _agents(faulty: bool = False) -> Calls:
+    """Anthropic Messages requests with the usual markers."""
+    rng = Random(0)
     system, tools = prose(rng, 2500), toolbox(rng, 10)
     seats = [_seat(seat, system, tools, faulty) for seat in range(_AT_ONCE)]
+    return heapq.merge(*seats, key=lambda call: call[0])
+
+
+def _chat_agents() -> Calls:
+    for time, body in _agents():
+        yield time, as_chat(strip(body)) | {"model": "gpt-4.1"}
+
+
+def _single_turns() -> Calls:
+    rng = Random(0)
+    system = prose(rng, 2500)
+    for number in count():
+        time, messages = MIDNIGHT + number / 3, [user(prose(rng, 200))]
+        yield time, plain(Turn(number, 0, time, system, [], messages, ""), system=[text(system, "")])
+
+
+def _write(path: Path, requests: int, url: str, calls: Calls) -> None:
+    """The replies are the fake provider's."""
+    provider = FakeProvider(now=MIDNIGHT)
     with path.open("wb") as file:
-        for time, body in islice(heapq.merge(*seats, key=lambda call: call[0]), requests):
-            reply = provider.send(MESSAGES, body, now=time)
+        for time, body in islice(calls, requests):
+            reply = provider.send(url, body, now=time)
             provider.calls.clear()
-            file.write(encode({"time": time, "url": MESSAGES, "request": body, "response": reply}) + b"\n")
+            file.write(encode({"time": time, "url": url, "request": body, "response": reply}) + b"\n")
+
+
+def write_log(path: Path, requests: int, faulty: bool = False) -> None:
+    _write(path, requests, MESSAGES, _agents(faulty))
+
+
+_LOGS = {
+    "healthy": (MESSAGES, _agents),
+    "faulty": (MESSAGES, partial(_agents, faulty=True)),
+    "OpenAI Chat": (CHAT, _chat_agents),
+    "single turns": (MESSAGES, _single_turns),
+}
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
     path = scratch / "audit.jsonl"
-    cases = [(200, False), (2_000, False), (2_000, True), (20_000, False)]
-    for requests, faulty in cases + [(20_000, True), (200_000, False)] * full:
-        write_log(path, requests, faulty)
-        row = (
-            f"{requests:,} requests, {path.stat().st_size / 1e6:,.0f} MB, {'faulty' if faulty else 'healthy'}"
-        )
+    cases = [(200, "healthy"), *[(2_000, name) for name in _LOGS], (20_000, "healthy")]
+    if full:
+        cases += [*[(20_000, name) for name in _LOGS if name != "healthy"], (200_000, "healthy")]
+    for requests, kind in cases:
+        url, calls = _LOGS[kind]
+        _write(path, requests, url, calls())
+        row = f"{requests:,} requests, {path.stat().st_size / 1e6:,.0f} MB, {kind}"
         loads = run([sys.executable, "-c", _LOADS, path]).cpu
         yield Figure(row, "json.loads, CPU s", loads)
         for name, flags in (("no replay", ["--no-replay"]), ("with replays", [])):
