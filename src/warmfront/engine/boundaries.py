@@ -21,6 +21,12 @@ DESCRIPTIONS: dict[Kind, str] = {
     "lines": "ahead of the closing lines, which tend to change",
     "tail": "the end of the prompt",
 }
+# Once a prefix has been seen, its future depends on what it is part of more than on where it ended.
+FAMILIES: dict[Kind, str] = {
+    "tools": "tools", "system": "system", "declared": "declared",
+    "fork": "shared", "block": "shared", "lines": "shared",
+    "last turn": "history", "message": "history", "tail": "history",
+}  # fmt: skip
 HUB_FORKS = 2
 _MIN_CUT_LINES = 8
 
@@ -33,6 +39,7 @@ class Hints(Struct, frozen=True, gc=False):
     may_cut: bool = True
     cuts: tuple[int, ...] | None = None  # if set, the conversation has these cuts and no others
     follows: str = ""  # the id of the reply that a partial request continues
+    recurs: bool = False  # the caller knows that this prompt will be sent again
 
 
 NO_HINTS = Hints()

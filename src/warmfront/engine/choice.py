@@ -12,6 +12,7 @@ from warmfront.engine.visit import Visit, Watch
 # A cut has to be repeated for the rest of its conversation, so it must gain more than a few words.
 _CUT_COST = 120
 _BUSY_FORKS = 8
+_GAIN_ELSEWHERE = 0.01  # enough to write, and too little to outbid the longer lifetime
 _inside, _position = attrgetter("inside"), attrgetter("position")
 # The chance that a request parts from this one here, for a boundary where none has been seen to.
 _FALLBACK_CHANCE: dict[Kind, float] = {
@@ -60,14 +61,15 @@ class Chooser:
         self._chances: dict[int, float] = {}
         self._implicit = False
 
-    def choose(self) -> Choice:
+    def choose(self, read_elsewhere: int = 0) -> Choice:
+        """Other processes are expected to read the prompt up to the position `read_elsewhere`."""
         rules, own, hit = self._rules, self._own, self._hit
         short, long = 0, len(rules.lifetimes) - 1
         if self._prefix.outline.default_ttl:
             short = long = [life.seconds for life in rules.lifetimes].index(self._prefix.seconds())
         elif hit and long and not self._may_outlast(hit):
             long = short
-        end, long_end = self._best_extent(short, long)
+        end, long_end = self._best_extent(short, long, read_elsewhere)
 
         taken = [position for position, _ in own.marks] if own.marks else []
         implicit = self._implicit = own.implicit and self._keeps_implicit(end, long_end)
@@ -123,7 +125,7 @@ class Chooser:
                 return True
         return False
 
-    def _best_extent(self, short: int, long: int) -> tuple[Point | None, Point | None]:
+    def _best_extent(self, short: int, long: int, read_elsewhere: int) -> tuple[Point | None, Point | None]:
         """Where writing should stop, and where the long lifetime should. Gains are per unit of size."""
         size = self._hit.size if self._hit else 0
         best = all_long = mixed = 0.0  # gains: the best yet; all long-lived so far; the best split so far
@@ -135,7 +137,8 @@ class Chooser:
                 continue
             span, size = point.size - size, point.size
             toll = _CUT_COST if point.inside and point.position not in self._cuts else 0
-            mixed += span * self._gain(watch, short, long)
+            gain = self._gain(watch, short, long)
+            mixed += span * (max(gain, _GAIN_ELSEWHERE) if point.position <= read_elsewhere else gain)
             if long != short:
                 all_long += span * self._gain(watch, long, short)
             if mixed - toll > best:

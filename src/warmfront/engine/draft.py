@@ -75,7 +75,7 @@ class Draft:
         self.plan.notes.append(note)
         return Placement(tuple(marks), implicit=own.implicit)
 
-    def hints(self, prefix: Prefix, transient: int, cuts: tuple[int, ...] | None) -> Hints:
+    def hints(self, prefix: Prefix, transient: int, cuts: tuple[int, ...] | None, recurs: bool) -> Hints:
         system = self.outline.segments[SYSTEM].blocks
         return Hints(
             tuple([prefix.block_end(*place) for place in self._shared]) if self._shared else (),
@@ -84,6 +84,7 @@ class Draft:
             not (system and system[0].kind == "attribution"),
             cuts,
             str(self.plan.body.get("previous_response_id") or "") if self.outline.partial else "",
+            recurs,
         )
 
     def write(self, decision: Decision) -> None:

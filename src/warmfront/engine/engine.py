@@ -78,13 +78,14 @@ class Engine:
         *,
         stable: Iterable[str] = (),
         transient: int = 0,
+        recurs: bool = False,
         subscription: bool = False,
         observe_only: bool = False,
     ) -> Plan:
         """Decide what to send. A request that cannot be planned is sent as it came.
 
         `stable` adds declared prefixes for this call. `transient` says that its last blocks will not
-        be sent again. `subscription` rules out pings for it.
+        be sent again, and `recurs` that all of it will. `subscription` rules out pings for it.
         """
         prefixes = self.stable + declared.checked_prefixes(stable) if stable else self.stable
         plan = Plan(url, body, body, time.time() if now is None else now, scope, route or "")
@@ -107,7 +108,7 @@ class Engine:
             if refusal:
                 plan.notes.append("no markers added: this host has refused warmfront's additions")
             else:
-                self._mark(draft, prefixes, transient, self.keep_alive and not subscription)
+                self._mark(draft, prefixes, transient, self.keep_alive and not subscription, recurs)
         except UnreadableRequest as error:
             return plan.untouched(f"sent as it came: {error}")
         except Exception:
@@ -115,7 +116,9 @@ class Engine:
             return plan.untouched("sent as it came: planning failed")
         return plan
 
-    def _mark(self, draft: Draft, prefixes: tuple[str, ...], transient: int, may_ping: bool) -> None:
+    def _mark(
+        self, draft: Draft, prefixes: tuple[str, ...], transient: int, may_ping: bool, recurs: bool = False
+    ) -> None:
         plan = draft.plan
         if prefixes:
             draft.split(prefixes)
@@ -124,7 +127,9 @@ class Engine:
                 draft.change(*self._lifetimes.apply(plan.body, draft.prefix(), plan.time, plan.route))
         prefix, agreement = draft.prefix(), self._agreement if draft.takes_markers else None
         own = draft.own_markers(prefix, self.override)
-        hints = draft.hints(prefix, transient, agreement.cuts(prefix, plan.time) if agreement else None)
+        hints = draft.hints(
+            prefix, transient, agreement.cuts(prefix, plan.time) if agreement else None, recurs
+        )
         may_ping = may_ping and draft.format.ping(plan.body, 0) is not None
         with self._lock:
             decision = plan.decision = self._planner.plan(prefix, plan.time, plan.route, own, hints, may_ping)
@@ -164,11 +169,11 @@ class Engine:
         plan.waits_for = None
         if plan.decision:
             with self._lock:
-                self._planner.failed(plan.decision)
+                self._planner.failed(plan.decision, rate_limited=status == 429)
         if status not in _REFUSED or plan.is_retry or plan.is_ping:
             return None
         retry = plan.untouched("sent again as it came, after a refusal")
-        retry.refused = plan
+        retry.refused, retry.error = plan, error
         # Only where warmfront itself may have shaped the prefix that the thinking is bound to.
         if (self.repair or self.stable) and _BOUND_THINKING.search(error) and self._drop_thinking(retry):
             logger.warning("the provider bound thinking to a prefix that is lost; retrying without it")
@@ -222,7 +227,7 @@ class Engine:
         self, url: str, body: Json, now: float | None = None, scope: str = "", route: str | None = None
     ) -> Plan | None:
         """A request that writes this one's prefix and generates nothing; None where none can."""
-        plan = self.plan(url, body, now, scope, route, subscription=True)
+        plan = self.plan(url, body, now, scope, route, recurs=True, subscription=True)
         decision, rules = plan.decision, plan.rules
         if not (plan.format and rules and decision and decision.outcome):
             return None

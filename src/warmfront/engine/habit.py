@@ -33,7 +33,11 @@ class Habit(Struct):
 def form(decision: Decision, approach: Approach) -> None:
     """Remember a choice that did no more than keep the head warm and write the new end."""
     visit, choice, rules = approach.visit, decision.choice, decision.prefix.rules
-    if not (visit.steady and visit.watches and approach.extended) or decision.own.marks or decision.hints.limit:
+    if (
+        not (visit.steady and visit.watches and approach.extended)
+        or decision.own.marks
+        or decision.hints.limit
+    ):
         return
     *earlier, tail = visit.watches
     head = [watch for watch in earlier if watch.point.position < approach.shared]

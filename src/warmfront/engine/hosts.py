@@ -1,6 +1,7 @@
 """What replies have shown about a host: that it refuses our additions, or what model a name stands for."""
 
 import logging
+import re
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -11,6 +12,9 @@ from warmfront.wire import Usage
 logger = logging.getLogger("warmfront")
 
 _STAND_ASIDE_SECONDS = 6 * 3_600
+# A vendor that takes markers can still refuse once by chance, as when it cannot fetch an image.
+_FIRST_DOUBT_SECONDS = 300
+_ABOUT_CACHING = re.compile("cache|ttl|breakpoint", re.IGNORECASE)
 _CAPACITY = 10_000
 
 Value = TypeVar("Value")
@@ -20,6 +24,7 @@ _Key = tuple[str, str, str]
 class Refusal(NamedTuple):
     until: float
     repaired: bool  # the refused request held repairs, which may have been the cause
+    seconds: float
 
 
 class Hosts:
@@ -37,12 +42,19 @@ class Hosts:
         found = self._refusals.get(_key(plan)) if self._refusals else None
         return found if found and found.until > plan.time else None
 
+    def _first_pause(self, retry: Plan) -> float:
+        return _STAND_ASIDE_SECONDS if _ABOUT_CACHING.search(retry.error) else _FIRST_DOUBT_SECONDS
+
     def learn(self, plan: Plan, usage: Usage | None) -> None:
         """From a request that was served."""
         # Only the original's success shows that our additions, and not the request, were at fault.
         if plan.refused and not plan.changed:
             logger.warning("%s refused warmfront's additions, and gets none for now", _key(plan)[1])
-            refusal = Refusal(plan.time + _STAND_ASIDE_SECONDS, bool(plan.refused.repairs))
+            seconds, last = self._first_pause(plan), self._refusals.get(_key(plan))
+            if last and plan.time < last.until + _STAND_ASIDE_SECONDS:
+                again = last.seconds * (4 if plan.time >= last.until else 1)
+                seconds = min(_STAND_ASIDE_SECONDS, max(seconds, again))
+            refusal = Refusal(plan.time + seconds, bool(plan.refused.repairs), seconds)
             _keep(self._refusals, _key(plan), refusal)
         if usage and plan.rules and plan.rules.provider == "azure" and plan.format and plan.asked:
             named = self._rulebook.resolve(plan.url, plan.format.name, plan.asked.model, "azure")

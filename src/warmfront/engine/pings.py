@@ -10,6 +10,7 @@ from warmfront.engine.choice import Choice
 from warmfront.engine.decision import Decision
 from warmfront.engine.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD, Outlook
 from warmfront.engine.visit import Watch
+from warmfront.rules.model import Rules
 from warmfront.wire.usage import Usage
 
 _TOO_LATE = 2  # seconds before expiry; a ping that arrives after it pays for a whole write
@@ -72,6 +73,11 @@ class Pings:
             else:
                 self._release(idle)
 
+    def give_way(self, root: int) -> None:
+        """Under a rate limit, every ping to that cache would take the place of a real request."""
+        for idle in [idle for idle in self._idle.values() if idle.decision.prefix.root == root]:
+            self._release(idle)
+
     def _schedule(self, idle: _Idle, after: float) -> None:
         times = [entry.expires - PING_LEAD for _, entry in _held(idle.decision, after)]
         due = min([time for time in times if time > after], default=None)
@@ -93,7 +99,8 @@ class Pings:
                 outliving = [e.tokens for e in marked if e.size < entry.size and e.expires > entry.expires]
                 saved = entry.tokens - max([read, *outliving])
                 outlook = watch.tally.outlook(rules, True)
-                gain += _best_run(idle, outlook, entry, now - decision.visit.time, saved, entry.tokens - read)
+                worth = saved * _worth(watch, entry, rules)
+                gain += _best_run(idle, outlook, entry, now - decision.visit.time, worth, entry.tokens - read)
                 read = entry.tokens
                 if (net := gain - self._unread_tokens(decision, entry)) > best:
                     best, chosen = net, entry
@@ -132,8 +139,14 @@ class Pings:
         heapq.heapify(self._queue)
 
 
-def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, saved: int, read: int) -> float:
-    """The expected gain of the best run of one or more pings, each reading `read` tokens to keep `saved`."""
+def _worth(watch: Watch, entry: Entry, rules: Rules) -> float:
+    """Per token of a hit. An entry that would do better with the longer lifetime has to lapse to get it."""
+    lifetime = [life.seconds for life in rules.lifetimes].index(entry.lifetime)
+    return watch.later.outlook(rules, True).worth(lifetime, len(rules.lifetimes) - 1)
+
+
+def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, worth: float, read: int) -> float:
+    """The expected gain of the best run of one or more pings, each reading `read` tokens to keep `worth`."""
     rules = idle.decision.prefix.rules
     write = next(life.write for life in rules.lifetimes if life.seconds == entry.lifetime)
     best, gain = -inf, 0.0
@@ -142,7 +155,7 @@ def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, saved: in
         if sent > MAX_PINGED_SECONDS:
             break
         returns = outlook.idle(sent + PING_LEAD) - outlook.idle(sent + entry.lifetime)
-        gain += returns * saved * (write - rules.read) - outlook.idle(sent) * read * rules.read
+        gain += returns * worth - outlook.idle(sent) * read * rules.read
         best = max(best, gain)
     return best / outlook.idle(age)
 

@@ -29,6 +29,7 @@ class Plan:
     source: "Plan | None" = None  # for a keep-alive, the request that it keeps warm
     is_ping: bool = False  # a keep-alive or a pre-warm
     refused: "Plan | None" = None  # for a retry, the plan that was refused
+    error: str = field(default="", repr=False)  # what the host said of that one
     attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
     notes: list[str] = field(default_factory=list)
     decision: Decision | None = None

@@ -10,6 +10,7 @@ from warmfront.cache import CacheModel, Placement, Prefix
 from warmfront.engine import habit
 from warmfront.engine.boundaries import NO_HINTS, Hints
 from warmfront.engine.choice import Choice, Chooser
+from warmfront.engine.company import Company
 from warmfront.engine.decision import Decision
 from warmfront.engine.pings import Pings
 from warmfront.engine.traffic import Traffic
@@ -41,6 +42,7 @@ class Planner:
             memory // _MEMORY_PER_UNANSWERED,
             memory // _MEMORY_PER_RECENT,
         )
+        self._company = Company(self._max_recent)
         self._planned: OrderedDict[tuple[int, ...], None] = OrderedDict()
         self._replies: OrderedDict[tuple[int, str], Visit] = OrderedDict()
 
@@ -87,7 +89,10 @@ class Planner:
             visit = self._traffic.survey(prefix, approach, decision.route, decision.hints, marked)
             margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
             minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
-            decision.choice = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging).choose()
+            chooser = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging)
+            decision.choice = chooser.choose(
+                prefix.end if decision.hints.recurs else self._company.reach(decision)
+            )
             habit.form(decision, approach)
         self._unanswered_prompts[decision.key] = decision
         if decision.choice.placement != own:
@@ -123,6 +128,7 @@ class Planner:
         decision.answered = True
         self._close(decision)
         if usage:
+            self._company.notice(decision, usage)
             self._belief.settle(decision.outcome, usage)
         if decision.source:
             if self._pings:
@@ -141,8 +147,10 @@ class Planner:
         if self._pings and decision.pinging and usage:
             self._pings.watch(decision, weight)
 
-    def failed(self, decision: Decision) -> None:
+    def failed(self, decision: Decision, rate_limited: bool = False) -> None:
         """The request was refused or lost, so it wrote nothing."""
+        if rate_limited and decision.source and self._pings:
+            self._pings.give_way(decision.prefix.root)
         if decision.outcome and not decision.answered:
             self._belief.withdraw(decision.outcome)
             self._close(decision, retryable=True)

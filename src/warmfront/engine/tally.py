@@ -25,6 +25,7 @@ _INHERITED_WEIGHT = (3.0,) * _QUICK_BANDS + (2.0,) * 6
 _KEEP = (1 - 1 / 24,) * _QUICK_BANDS + (1 - 1 / 48,) * 6
 _FIRST_PATIENCE, _MAX_PATIENCE = 3, 12
 _CROWD = _YOUNG = 6
+_POOLED = 4  # prefixes per band that one tally gives to its pool, so that no busy route drowns the others
 STEADY_CHANCE = 0.75
 
 PING_LEAD = 15  # seconds ahead of expiry
@@ -89,12 +90,15 @@ class Tally:
     """Starts from its parent's chances, or from `prior`, and follows its own recent evidence."""
 
     __slots__ = (
-        "_inherited", "_left", "_news", "_outlook", "_parent", "_patience",
+        "_inherited", "_left", "_news", "_outlook", "_parent", "_patience", "_pool",
         "_prior", "_returned", "_waiting", "chance", "young",
     )  # fmt: skip
 
-    def __init__(self, parent: "Tally | None" = None, prior: tuple[float, ...] = USUAL) -> None:
-        self._parent, self._prior = parent, prior
+    def __init__(
+        self, parent: "Tally | None" = None, prior: tuple[float, ...] = USUAL, pool: "Tally | None" = None
+    ) -> None:
+        """The parent learns all that this one does. The pool learns only how it began."""
+        self._parent, self._prior, self._pool = parent, prior, pool
         self._left = [0.0] * len(BAND_ENDS)
         self._returned = [0.0] * len(BAND_ENDS)
         self._waiting = 0  # prefixes that are still in the first band
@@ -110,7 +114,10 @@ class Tally:
         if self.young:
             self._waiting += 1
             self._news += self._waiting > _CROWD
-        if self._parent:
+        if self._pool:
+            if self.young and self._left[0] + self._waiting <= _POOLED:
+                self._pool.expect()
+        elif self._parent:
             self._parent.expect()
 
     def record(self, band: int, returned: bool) -> None:
@@ -127,7 +134,10 @@ class Tally:
             self._news += 1
         if not band and self.young:
             self._waiting, self.young = max(0, self._waiting - 1), self._left[0] < _YOUNG
-        if self._parent:
+        if self._pool:
+            if self._left[band] <= _POOLED:
+                self._pool.record(band, returned)
+        elif self._parent:
             self._parent.record(band, returned)
 
     def outlook(self, rules: Rules, pinging: bool) -> Outlook:

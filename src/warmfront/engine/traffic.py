@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
-from math import inf
+from math import ceil, inf
 from operator import attrgetter
 
 from msgspec import Struct
 
 from warmfront.cache import Prefix, PrefixIndex
 from warmfront.engine.boundaries import (
+    FAMILIES,
     HUB_FORKS,
     Hints,
     Kind,
@@ -23,15 +24,11 @@ from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, STEADY_CHANCE, U
 from warmfront.engine.visit import Approach, Visit, Watch
 from warmfront.wire.outline import TOOLS
 
-# Once a prefix has been seen, its future depends on what it is part of more than on where it ended.
-_FAMILIES: dict[Kind, str] = {
-    "tools": "tools", "system": "system", "declared": "declared",
-    "fork": "shared", "block": "shared", "lines": "shared",
-    "last turn": "history", "message": "history", "tail": "history",
-}  # fmt: skip
 _HEAD_KINDS = ("tools", "system", "declared")
 _MAX_HUBS, _MAX_OTHER_POINTS = 4, 5
+_WARY_SECONDS = 7_200  # after an edited turn, a route's conversations get fallbacks for this long
 _VISIT_BYTES, _TALLY_BYTES = 2_800, 2_500
+_Scope = tuple[int, str]  # the cache, and the route
 _position, _point = attrgetter("position"), attrgetter("point")
 _watched_position = attrgetter("point.position")
 
@@ -39,18 +36,19 @@ _watched_position = attrgetter("point.position")
 class _Arrival(Struct, frozen=True, gc=False):
     """What a request's new boundaries are classed by."""
 
-    scope: Hashable
+    scope: _Scope
     stage: Hashable
     variant: Hashable
     stops_at: int  # the caller's last marker, if it seems to stop short of the end on purpose
+    opening: bool  # it leaves known ground in the head or the first message
 
 
-def _arrival(prefix: Prefix, scope: Hashable, shared: int, hubs: list[Point], marked: int) -> _Arrival:
+def _arrival(prefix: Prefix, scope: _Scope, shared: int, hubs: list[Point], marked: int) -> _Arrival:
     segments, head = prefix.segments, prefix.head
     # Where the request leaves known ground says much: in the head, nothing behind it will recur.
     parted = prefix.segment_at(min(shared + 1, prefix.end))
     section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
-    stage = (scope, section, len(segments) - head > 1, ends_with_result(prefix))
+    stage = (section, len(segments) - head > 1, ends_with_result(prefix))
     # Unlike calls under one system prompt differ in their own opening, size or output limit.
     variant = (
         prefix.key(hubs[-1].position) if hubs else 0,
@@ -59,7 +57,7 @@ def _arrival(prefix: Prefix, scope: Hashable, shared: int, hubs: list[Point], ma
     )
     # A caller who marks the conversation but not its end has a reason, until traffic shows otherwise.
     short = marked > prefix.segment_end(head - 1) and prefix.segment_at(marked) >= len(segments) - 3
-    return _Arrival(scope, stage, variant, marked if short and marked < prefix.end else 0)
+    return _Arrival(scope, stage, variant, marked if short and marked < prefix.end else 0, parted <= head)
 
 
 class Traffic:
@@ -71,7 +69,8 @@ class Traffic:
         self._next_ageing = inf
         self._max_tallies = max(64, memory // 10 // _TALLY_BYTES)
         self._tallies: OrderedDict[Hashable, Tally] = OrderedDict()
-        self._closing_lines: OrderedDict[Hashable, int] = OrderedDict()
+        self._closing_lines: OrderedDict[Hashable, float] = OrderedDict()
+        self._edited_at: OrderedDict[Hashable, float] = OrderedDict()
 
     def approach(self, prefix: Prefix, now: float, may_cut: bool) -> Approach:
         """Learn from a request's arrival. It takes over all of its prefix."""
@@ -79,19 +78,20 @@ class Traffic:
         visit = Visit(now)
         points: dict[int, Point] = {}
         forked: list[Point] = []
-        shared, extended = 0, None
+        shared, extended, other_end = 0, None, 0
         for match in self._index.visit(prefix, now, visit):
             shared, extended = match.end, match.value if match.whole else None
             for point in self.pass_through(match.value, shared):
                 points[point.position] = point
             if not match.whole:
+                other_end = match.value.points[-1].position if match.value.points else 0
                 position, inside = snap(prefix, shared, may_cut)
                 if position and not (forked and forked[-1].position == position):
                     if position not in points:
                         points[position] = Point(position, prefix.size_at(position), "fork", inside)
                     points[position].fork(now)
                     forked.append(points[position])
-        return Approach(visit, points, shared, forked, extended)
+        return Approach(visit, points, shared, forked, extended, other_end)
 
     def survey(self, prefix: Prefix, approach: Approach, route: str, hints: Hints, marked: int = 0) -> Visit:
         """List and watch a request's boundaries. `marked` is the caller's last marker."""
@@ -104,16 +104,21 @@ class Traffic:
         arrival = _arrival(prefix, scope, shared, hubs, marked)
         again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
 
-        tally = (
-            self._tallies.get((arrival.stage, "tail", False, arrival.variant)) if approach.extended else None
-        )
-        if tally and tally.chance > STEADY_CHANCE and not (hints.declared or arrival.stops_at):
+        if not approach.extended and not arrival.opening:
+            self._edited_at[scope] = visit.time
+            self._edited_at.move_to_end(scope)
+            if len(self._edited_at) > self._max_tallies:
+                self._edited_at.popitem(last=False)
+        wary = visit.time < self._edited_at.get(scope, -inf) + _WARY_SECONDS
+        tally = self._tallies.get((scope, arrival.stage, "tail", False, arrival.variant))
+        appends = approach.extended and not (wary or hints.declared or arrival.stops_at)
+        if appends and tally and tally.chance > STEADY_CHANCE:
             # An append-only conversation: only its head and its new end need weighing.
             visit.steady = True
             again.update(dict.fromkeys([point for point in known if point.kind in _HEAD_KINDS][-1:]))
             offered: dict[int, Kind] = {prefix.markable_before(hints.limit or prefix.end): "tail"}
         else:
-            offered = self._offered(prefix, scope, hints, shared, forked)
+            offered = self._offered(prefix, scope, hints, approach)
         watches = []
         for position, kind in offered.items():
             point = points.get(position) or Point(position, prefix.size_at(position), kind, kind == "lines")
@@ -140,14 +145,12 @@ class Traffic:
             self._idle[0][visit] = None
             self._next_ageing = min(self._next_ageing, visit.time + BAND_ENDS[0])
 
-    def _offered(
-        self, prefix: Prefix, scope: Hashable, hints: Hints, shared: int, forked: list[Point]
-    ) -> dict[int, Kind]:
-        offered = usual_boundaries(prefix, hints, shared)
+    def _offered(self, prefix: Prefix, scope: Hashable, hints: Hints, approach: Approach) -> dict[int, Kind]:
+        offered, forked = usual_boundaries(prefix, hints, approach.shared), approach.forked
         if forked and forked[-1].inside:
-            self._note_closing_lines(scope, prefix, forked[-1])
+            self._note_closing_lines(scope, prefix, forked[-1], approach.other_end)
         if hints.may_cut and not hints.limit and (count := self._closing_lines.get(scope)):
-            offered.setdefault(before_closing_lines(prefix, count), "lines")
+            offered.setdefault(before_closing_lines(prefix, ceil(count)), "lines")
         return offered
 
     def pass_through(self, earlier: Visit, end: float) -> list[Point]:
@@ -162,7 +165,7 @@ class Traffic:
                 # A first return is the best evidence yet of how later ones will be spaced.
                 for band in range(earlier.band + 1):
                     watch.later.record(band, band == earlier.band)
-            if watch.point.forks < HUB_FORKS and _FAMILIES[watch.point.kind] == "history":
+            if watch.point.forks < HUB_FORKS and FAMILIES[watch.point.kind] == "history":
                 earlier.continued = True
         if earlier.watches and not waiting:
             del self._idle[earlier.band][earlier]
@@ -171,33 +174,48 @@ class Traffic:
         earlier.watches, earlier.points = waiting, points[passed:]
         return points[:passed]
 
-    def _tally_again(self, scope: Hashable, point: Point) -> Tally:
-        family = _FAMILIES[point.kind]
+    def _tally_again(self, scope: _Scope, point: Point) -> Tally:
+        family = FAMILIES[point.kind]
         if not point.hub:
-            return self._tally((scope, family))
-        point.tally = Tally(self._tally((scope, "shared" if family == "history" else family)))
+            return self._route_tally(scope, family)
+        point.tally = Tally(self._route_tally(scope, "shared" if family == "history" else family))
         return point.tally
 
     def _watch_first(self, arrival: _Arrival, point: Point) -> Watch:
         doubtful = point.kind == "lines" or 0 < arrival.stops_at < point.position
         prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else USUAL
-        broad = self._tally((arrival.stage, point.kind, doubtful), prior=prior)
-        tally = self._tally((arrival.stage, point.kind, doubtful, arrival.variant), broad)
+        broad = self._route_tally(arrival.scope, (arrival.stage, point.kind, doubtful), prior)
+        tally = self._tally((arrival.scope, arrival.stage, point.kind, doubtful, arrival.variant), broad)
         tally.expect()
-        return Watch(point, tally, self._tally((arrival.scope, _FAMILIES[point.kind])))
+        return Watch(point, tally, self._route_tally(arrival.scope, FAMILIES[point.kind]))
 
-    def _note_closing_lines(self, scope: Hashable, prefix: Prefix, fork: Point) -> None:
+    def _route_tally(self, scope: _Scope, kind: Hashable, prior: tuple[float, ...] = USUAL) -> Tally:
+        """A route starts from how others began: where each prompt is a new route, none learns alone."""
+        if (scope, kind) in self._tallies:
+            return self._tally((scope, kind))
+        first = (scope[0], kind) not in self._tallies
+        pool = self._tally((scope[0], kind), prior=prior)
+        return self._tally((scope, kind), None if first else pool, prior, pool)
+
+    def _note_closing_lines(self, scope: Hashable, prefix: Prefix, fork: Point, other_end: int) -> None:
         """A document and a question in one string: expect the next document to end as far from the end."""
         if not fork.hub and prefix.locate(fork.position)[:2] == prefix.locate(prefix.end)[:2]:
-            lines = prefix.end - fork.position
-            self._closing_lines[scope] = max(lines, self._closing_lines.pop(scope, 0) * 7 // 8)
+            # The earlier text's closing lines: this one may also have grown ahead of its own.
+            lines = max(1, (other_end or prefix.end) - fork.position)
+            self._closing_lines[scope] = max(lines, self._closing_lines.pop(scope, 0) * 0.95)
             if len(self._closing_lines) > self._max_tallies:
                 self._closing_lines.popitem(last=False)
 
-    def _tally(self, key: Hashable, parent: Tally | None = None, prior: tuple[float, ...] = USUAL) -> Tally:
+    def _tally(
+        self,
+        key: Hashable,
+        parent: Tally | None = None,
+        prior: tuple[float, ...] = USUAL,
+        pool: Tally | None = None,
+    ) -> Tally:
         tally = self._tallies.get(key)
         if tally is None:
-            tally = self._tallies[key] = Tally(parent, prior)
+            tally = self._tallies[key] = Tally(parent, prior, pool)
             if len(self._tallies) > self._max_tallies:
                 self._tallies.popitem(last=False)
         else:

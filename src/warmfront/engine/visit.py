@@ -61,3 +61,4 @@ class Approach(Struct):
     shared: int  # how far they cover it
     forked: list[Point]  # where it parts from them
     extended: Visit | None  # the one that it holds whole, and carries on
+    other_end: int  # where the one that it parts from last ended, or 0
