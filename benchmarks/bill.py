@@ -15,6 +15,7 @@ hit rates; the row is there only where those traces stand beside the checkout.
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -104,11 +105,16 @@ def on_gpt(calls: list[Call], frameworks: Frameworks) -> dict[str, float | str]:
     }
 
 
-def measure(scratch: Path, full: bool) -> Iterator[Figure]:
+def compared(shape: str) -> list[Figure]:
+    calls = traffic.calls(shape, SEED)
     with asyncio.Runner() as runner:
         frameworks = Frameworks(runner)
-        for shape in traffic.SHAPES:
-            calls = traffic.calls(shape, SEED)
-            for model, compare in ((traffic.MODEL, on_claude), (GPT, on_gpt)):
-                for column, value in compare(calls, frameworks).items():
-                    yield Figure(shape, column, value, table=model)
+        rows = {traffic.MODEL: on_claude(calls, frameworks), GPT: on_gpt(calls, frameworks)}
+    return [Figure(shape, *cell, table=model) for model, row in rows.items() for cell in row.items()]
+
+
+def measure(scratch: Path, full: bool) -> Iterator[Figure]:
+    # Nothing here is timed, so every core may work. The last shape is the slowest, and goes first.
+    with ProcessPoolExecutor() as pool:
+        for figures in reversed(list(pool.map(compared, reversed(traffic.SHAPES)))):
+            yield from figures

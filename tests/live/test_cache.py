@@ -14,8 +14,6 @@ from warmfront.audit import audit
 from warmfront.clients.wrapping import interceptor_of
 
 POINTS = 0.05  # how far a predicted hit rate may be from the server's
-# Calls that go out as they are before a repair starts. The audit's replay assumes a repair already learned.
-LEARNING = {"timestamp": 2, "tool-order": 0}
 PATHS = {"anthropic": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
 
 
@@ -68,7 +66,7 @@ def simulated(report, name):
     ],
 )
 def test_the_audit_names_a_fault_and_repair_mends_it(llama, through, application, cause, way, api):
-    calls, seed = 4, f"{cause} {way} {api}"
+    calls, seed = 5, f"{cause} {way} {api}"
     bodies = list(application(Random(seed), calls))
     with through(way, api) as (client, log):
         broken = send(client, api, bodies)
@@ -82,11 +80,11 @@ def test_the_audit_names_a_fault_and_repair_mends_it(llama, through, application
 
     # Other words of the same length, so that nothing is warm from the first run.
     with through(way, api, repair=True) as (client, _):
-        repaired = send(client, api, application(Random(f"{seed} again"), LEARNING[cause] + calls))
-    mended = repaired[-calls:]  # the first of them finds the mended prompt cold
+        repaired = send(client, api, application(Random(f"{seed} again"), calls))
 
-    assert hit_rate(mended[1:]) > 0.9
-    assert simulated(report, "repair") == pytest.approx(hit_rate(mended), abs=POINTS)
+    # A repair takes two calls to learn, and the third finds the mended prompt cold.
+    assert hit_rate(repaired[3:]) > 0.9
+    assert simulated(report, "repair") == pytest.approx(hit_rate(repaired), abs=POINTS)
 
 
 @pytest.mark.parametrize(("way", "api"), [("wrap", "chat"), ("proxy", "anthropic")])
