@@ -1,0 +1,100 @@
+from tests.engine.support import MESSAGES, Rig, claude, marker_count, text
+
+SYSTEM = text(2_000, "system")
+
+
+def test_it_stops_writing_where_every_call_has_a_new_system_prompt():
+    rig = Rig()
+    usages = [rig.send(claude(text(2_000, number), "Hi"), after=20) for number in range(40)]
+    assert usages[0].write and not any(usage.write for usage in usages[25:])
+
+
+def test_what_new_routes_taught_stays_within_its_scope():
+    rig = Rig()
+    for number in range(40):
+        rig.send(claude(text(2_000, number), "Hi"), after=20, scope="one")
+    assert rig.send(claude(SYSTEM, "Hi"), scope="another").write
+
+
+def test_a_new_route_starts_with_the_lifetime_that_earlier_ones_needed():
+    rig = Rig()
+    for user in range(6):
+        history, usages = ["Hi"], []
+        for turn in range(5):
+            usages.append(rig.send(claude(text(2_000, user), *history), after=900))
+            history += [text(200, (user, turn)), "Go on."]
+    assert usages[1].read == usages[0].input
+
+
+def test_after_one_edited_turn_the_next_finds_the_answer_before_it_warm():
+    rig, history, unread = Rig(), ["Hi"], []
+    for turn in range(24):
+        history += [text(600, turn), "Go on."]
+        rig.send(claude(SYSTEM, *history))
+        if turn % 8 == 7:
+            history[-1] = "Say it again, shorter."
+            usage = rig.send(claude(SYSTEM, *history))
+            unread.append(usage.input - usage.read)
+    assert max(unread[1:]) < 100
+
+
+def test_a_transcript_that_grows_ahead_of_its_question_is_paid_for_once():
+    rig, transcript = Rig(), text(2_000, "start")
+    for number in range(15):
+        transcript += "\n" + text(400, number)
+        usage = rig.send(claude("Assist.", f"{transcript}\nWhat next?"))
+    assert usage.write > 300 and usage.fresh < 50
+
+
+def test_pings_let_an_entry_lapse_that_does_better_with_the_longer_lifetime():
+    rig = Rig(keep_alive=True)
+    for number in range(50):
+        before = len(rig.pings)
+        usage = rig.send(claude(SYSTEM, text(50, number), model="claude-sonnet-5-5"), after=600)
+    assert usage.read and len(rig.pings) == before
+
+
+def test_a_rate_limited_ping_stops_the_pings_of_its_scope_alone():
+    rig = Rig(keep_alive=True)
+    for number, scope in enumerate(["limited", "limited", "free"]):
+        rig.send(claude(text(5_000, number), "Hi", model="claude-sonnet-5-5"), after=3, scope=scope)
+    [ping] = rig.engine.due(now=rig.engine.next_due())
+    rig.engine.failed(ping, 429)
+    assert [ping.scope for ping in rig.engine.due(now=rig.engine.next_due())] == ["free"]
+
+
+def refuse(rig, error):
+    plan = rig.engine.plan(MESSAGES, claude(SYSTEM, str(rig.now)), now=rig.now)
+    retry = rig.engine.failed(plan, 400, error)
+    rig.engine.observe(retry, rig.provider.send(MESSAGES, retry.body, now=rig.now))
+
+
+def marks_after(rig, seconds):
+    rig.send(claude(SYSTEM, "Hi"), after=seconds)
+    return marker_count(rig.plan.body) > 0
+
+
+def test_a_chance_refusal_is_soon_forgiven_and_a_second_one_less_soon():
+    rig = Rig()
+    refuse(rig, "Unable to download the file")
+    assert not marks_after(rig, 200) and marks_after(rig, 200)
+    refuse(rig, "Unable to download the file")
+    assert not marks_after(rig, 1_000) and marks_after(rig, 400)
+
+
+def test_a_refusal_that_names_the_markers_is_remembered_for_hours():
+    rig = Rig()
+    refuse(rig, "cache_control: Extra inputs are not permitted")
+    assert not marks_after(rig, 5 * 3_600)
+
+
+def test_a_prewarm_writes_even_where_such_prompts_never_came_back():
+    rig = Rig()
+    for number in range(30):
+        usage = rig.send(claude(SYSTEM, text(2_000, number)), after=20)
+    assert not usage.write
+    body = claude(SYSTEM, text(2_000, "wanted"))
+    plan = rig.engine.prewarm(MESSAGES, body, now=rig.now)
+    rig.engine.observe(plan, rig.provider.send(MESSAGES, plan.body, now=rig.now))
+    usage = rig.send(body)
+    assert usage.read == usage.input
