@@ -129,7 +129,7 @@ class Tally:
             self._news += _MAX_PATIENCE if returned else 2
         elif returned and self.chance > STEADY_CHANCE:
             # A quick return is no news where one is expected, and takes back the doubts of its wait.
-            self._news -= band
+            self._news = self._news - band if self._news > band else 0
         else:
             self._news += 1
         if not band and self.young:
