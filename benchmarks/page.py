@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from textwrap import fill
 
 import psutil
 
@@ -31,20 +32,27 @@ rules; no hosted model was called. Only the section on time to first token uses 
 _METHOD = """\
 ## Method and hardware
 
-{hardware}. Measured on {date}, in {minutes:.0f} minutes{busy}.
+{hardware}.
+Measured on {date}, in {minutes:.0f} minutes, at a load average of up to {load:.1f}.
 
 Every ratio compares figures from the same run of one part. CPU times move by tens of percent on a shared
-machine, and the bills and counts not at all. Each part runs in its own process with a scratch home folder, no
-credentials{network}. The peers are installed under `.bench/`: {peers}.
+machine, and the bills and counts not at all. Each part runs in its own process, with a scratch home folder and
+no credentials. {network}
 
-| Command                         | Does                                                                |
-| ------------------------------- | ------------------------------------------------------------------- |
-| `make bench`                    | Everything at the usual sizes                                       |
-| `make bench PARTS="bill causes"` | Only those parts; the page keeps the others' latest results        |
-| `make bench-full`               | Adds the largest inputs: a 7 GB log, 100,000 live conversations     |
+| Command                          | Does                                                            |
+| -------------------------------- | --------------------------------------------------------------- |
+| `make bench`                     | Everything at the usual sizes                                   |
+| `make bench PARTS="bill causes"` | Only those parts; the page keeps the others' latest results     |
+| `make bench-full`                | Adds the largest inputs: a 7 GB log, 100,000 live conversations |
 
-The parts are {parts}.
+{parts}
+
+{peers}
 """
+_NETWORK = {
+    True: "Its network namespace has only loopback.",
+    False: "No network namespace was to be had, so only their settings kept the peers offline.",
+}
 
 
 def hardware() -> str:
@@ -76,10 +84,10 @@ def write(results: Mapping[str, Result], docs: Path) -> str:
             hardware=hardware(),
             date=" and ".join(days),
             minutes=sum(result.seconds for result in results.values()) / 60,
-            busy=f", at a load average of up to {load:.1f}",
-            network=", and a network namespace that has only loopback" if has_namespaces() else "",
-            peers=_peers(),
-            parts=", ".join(f"`{name}`" for name in PARTS),
+            load=load,
+            network=_NETWORK[has_namespaces()],
+            peers=fill(f"The peers are installed under `.bench/`: {_peers()}.", 110, break_on_hyphens=False),
+            parts=fill(f"The parts are `{'`, `'.join(PARTS)}`.", 110),
         )
     )
     (docs / _CHART).write_text(bill_chart(MODEL, tables.tables(results["bill"].figures)[MODEL]))
