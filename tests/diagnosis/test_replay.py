@@ -2,9 +2,11 @@
 
 import pytest
 
+from benchmarks.planted import PLANTS
 from benchmarks.planted.marking import joined_to_shared
 from benchmarks.planted.timing import pauses
-from benchmarks.planted.traffic import usual
+from benchmarks.planted.traffic import CHAT, plain, usual
+from benchmarks.prose import as_chat
 from tests.diagnosis.support import CLOCK, NO_MARKERS, PAUSES, SHUFFLED, bill, causes, log_of, planted
 from warmfront import Engine, wrap
 from warmfront.audit import audit
@@ -89,6 +91,23 @@ def test_a_lifetime_that_would_not_pay_is_not_advised():
     assert causes(report) == ["expired"]
     assert bill(report, "lifetime:1h") > bill(report, "as-logged")
     assert "1h" not in report.findings[0].fix
+    assert (report.findings[0].switch, report.findings[0].remedy) == ("", "none")
+
+
+def test_a_lifetime_is_not_ruled_out_while_the_prefix_keeps_changing():
+    records = log_of(PLANTS[CLOCK].build, schedule=PLANTS[PAUSES].schedule)
+    report = audit(records)
+    assert bill(report, "lifetime:1h") > bill(report, "as-logged")
+    [advised] = [finding.fix for finding in report.findings if finding.cause == "expired"]
+    assert "1h" in advised
+
+
+def test_the_defaults_change_nothing_where_the_provider_caches_by_itself():
+    def chat(turn, broken):
+        return as_chat(plain(turn)) | {"model": "gpt-4.1"}
+
+    report = audit(log_of(chat, url=CHAT))
+    assert bill(report, "defaults") == bill(report, "as-logged") < bill(report, "uncached")
 
 
 @pytest.mark.parametrize(

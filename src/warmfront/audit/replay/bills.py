@@ -1,5 +1,6 @@
 """Runs the replays, and sets their bills side by side."""
 
+import gc
 from collections.abc import Iterable
 from itertools import starmap
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.calls import Preparer
-from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
+from warmfront.audit.replay.scenarios import AS_LOGGED, PROMPT_FIXES, Scenario, scenarios
 from warmfront.audit.replay.worlds import World
 from warmfront.audit.report import Bill, Finding, Report
 from warmfront.audit.survey import Learned
@@ -47,6 +48,7 @@ def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, r
     parallel = report.requests >= _WORTH_A_PROCESS
     groups = _grouped([each for each in wanted if each not in same], parallel)
     tasks = [Task(exchanges, group, learned, racing, rulebook) for group in groups]
+    _release_last_pass(learned)
     with workers(len(tasks) if parallel else 1) as spread:
         bills = {bill.name: bill for found in spread(_replay, tasks) for bill in found}
     logged = bills[AS_LOGGED]
@@ -67,8 +69,11 @@ def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, r
         return
     for bill in report.bills:
         bill.saved_usd = None if bill.input_usd is None else logged.input_usd - bill.input_usd
+    broken = {finding.route for finding in report.findings if finding.cause in PROMPT_FIXES}
     for finding in report.findings:
-        _check_advice(finding, bills)
+        # No lifetime or ping can show a gain while the prefix keeps changing.
+        if finding.cause != "expired" or finding.route not in broken:
+            _check_advice(finding, bills)
     if abs(logged.input_usd / report.input_usd - 1) > _FAITHFUL:
         report.notes.append(
             f"The replay of the log as it was comes to {logged.input_usd / report.input_usd:.0%} of its real "
@@ -100,6 +105,8 @@ def _check_advice(finding: Finding, bills: dict[str, Bill]) -> None:
         finding.fix = against_expiry(lifetime, pings)
         switch = next((_SWITCHES[name] for name in worthwhile if name in _SWITCHES and name != "repair"), "")
         finding.switch = switch if finding.switch else ""
+        if not lifetime and not pings:
+            finding.switch, finding.remedy = "", "none"
     elif any(
         finding.switch == switch and name in bills and name not in worthwhile
         for name, switch in _SWITCHES.items()
@@ -122,11 +129,23 @@ def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:
     return groups
 
 
+def _release_last_pass(learned: Learned) -> None:
+    """An examiner or a planner refers to itself, so its memory would be held through the next pass."""
+    if len(learned.routes) >= _WORTH_A_PROCESS:
+        gc.collect()
+
+
 def _replay(task: Task) -> list[Bill]:
+    bills = _bills(task)
+    _release_last_pass(task.learned)
+    return bills
+
+
+def _bills(task: Task) -> list[Bill]:
     worlds = [World(scenario, task.learned.names, task.rulebook) for scenario in task.scenarios]
     preparer = Preparer(task.rulebook, task.racing, any(scenario.mended for scenario in task.scenarios))
-    calls = filter(None, starmap(preparer.prepare, zip(task.exchanges, task.learned.routes, strict=True)))
-    for batch in batches(calls):
+    calls = starmap(preparer.prepare, zip(task.exchanges, task.learned.routes, strict=True))
+    for batch in batches(filter(None, calls)):
         for world in worlds:
             world.take(batch)
     return [world.close(preparer.clock.now) for world in worlds]

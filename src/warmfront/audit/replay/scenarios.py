@@ -11,7 +11,7 @@ from warmfront.audit.report import Cause, Finding, Remedy
 
 AS_LOGGED = "as-logged"
 
-_PROMPT_FIXES: dict[Cause, str] = {
+PROMPT_FIXES: dict[Cause, str] = {
     "timestamp": "the time moved to the newest turn",
     "personalization": "the shared text first",
     "tool-order": "the tools in a fixed order",
@@ -81,14 +81,14 @@ def scenarios(facts: Facts, findings: list[Finding], names: Names) -> Iterator[S
         yield Scenario(
             "stable", "warmfront with the shared prefix declared", "switch", "planned", cuts=True, note=note
         )
-    fixable = [finding for finding in findings if finding.cause in _PROMPT_FIXES]
+    fixable = [finding for finding in findings if finding.cause in PROMPT_FIXES]
     if switches & {REPAIR, STABLE}:
         mended = frozenset((f.route, f.cause) for f in fixable if f.switch == REPAIR)
         label, note = "warmfront with repair=True", _SIMULATED * bool(mended)
         yield Scenario("repair", label, "switch", "planned", cuts=True, repair=True, mended=mended, note=note)
     for cause in dict.fromkeys(finding.cause for finding in fixable):
         mended = frozenset((f.route, cause) for f in fixable if f.cause == cause)
-        yield Scenario(f"fix:{cause}", f"With {_PROMPT_FIXES[cause]}", "application", mended=mended)
+        yield Scenario(f"fix:{cause}", f"With {PROMPT_FIXES[cause]}", "application", mended=mended)
     if fixable and len(causes) > 1:
         mended = frozenset((finding.route, finding.cause) for finding in fixable)
         label = "With every fix, and warmfront"
