@@ -232,3 +232,25 @@ def test_a_habit_gives_the_same_requests_as_weighing_each_turn_afresh(url, reque
     monkeypatch.setattr(habit, "follow", lambda *_: False)
     assert by_habit == bodies()
     assert sum(followed) >= 5
+
+
+def test_conversations_that_return_together_are_not_taken_for_one_offs():
+    rig = Rig()
+    talks = [converse(rig, claude, name, [2, 2, 2]) for name in range(60)]
+    _, second, third = ([next(talk) for talk in talks] for _ in range(3))
+    assert [usage.read for usage in third] == [usage.input for usage in second]
+
+
+def test_a_second_engine_leaves_a_seasoned_ones_request_alone():
+    rig, tools = Rig(), [{"name": "look_up", "description": text(1_500, 0), "input_schema": {}}]
+    for _ in converse(rig, lambda *given: claude(*given, tools=tools), "a", [10] * 8):
+        assert Engine().plan(MESSAGES, rig.plan.body).body == rig.plan.body
+
+
+@pytest.mark.parametrize("ending", ["\u3000", "\xa0\n"])
+def test_no_marker_is_lost_to_a_cut_that_would_leave_a_blank(ending):
+    rig, scaffold = Rig(), text(3_000, "scaffold")
+    for tail in ("one", "two", "three"):
+        rig.send(claude("Triage.", f"{scaffold}\n{tail}"))
+    rig.send(claude("Triage.", f"{scaffold}\n{ending}"))
+    assert marker_count(rig.plan.body) == len(rig.plan.edits) > 0

@@ -12,7 +12,6 @@ from warmfront.wire.outline import BYTES_PER_TOKEN
 from warmfront.wire.usage import Usage
 
 _ENTRY_BYTES = 450
-_MAX_DENSITIES = 20_000
 # A reported read within this share of an estimate is taken to be that entry.
 _TOLERANCE = 0.25
 _has_image = attrgetter("has_image")
@@ -156,7 +155,7 @@ class CacheModel:
         if prefix.size >= 1_000 and tokens and not any(map(_has_image, prefix.segments)):
             seen = tokens / prefix.size
             self._densities[prefix.root] = (self._densities.pop(prefix.root, seen) + seen) / 2
-            if len(self._densities) > _MAX_DENSITIES:
+            if len(self._densities) > self._max_entries:
                 self._densities.popitem(last=False)
 
     def _settle_marked(self, outcome: Outcome, usage: Usage) -> None:

@@ -29,6 +29,7 @@ FAMILIES: dict[Kind, str] = {
 }  # fmt: skip
 HUB_FORKS = 2
 _MIN_CUT_LINES = 8
+_MIN_PIECE = 8  # bytes; a shorter opening is as likely as not blank, and a blank block is refused
 
 
 class Hints(Struct, frozen=True, gc=False):
@@ -73,8 +74,10 @@ class Point:
 def snap(prefix: Prefix, position: int, may_cut: bool) -> tuple[int, bool]:
     """The nearest place at or before `position` that can take a marker, and whether it is inside a text."""
     index, block, lines = prefix.locate(position)
-    if lines and may_cut and prefix.takes_marker(index, prefix.segments[index].blocks[block]):
-        return position, True
+    if lines and may_cut:
+        text = prefix.segments[index].blocks[block]
+        if text.line_ends[lines - 1] >= _MIN_PIECE and prefix.takes_marker(index, text):
+            return position, True
     return prefix.markable_before(position), False
 
 

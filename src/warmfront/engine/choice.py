@@ -12,6 +12,7 @@ from warmfront.engine.visit import Visit, Watch
 # A cut has to be repeated for the rest of its conversation, so it must gain more than a few words.
 _CUT_COST = 120
 _BUSY_FORKS = 8
+_CLEAR_LEAD = 0.15
 _GAIN_ELSEWHERE = 0.01  # enough to write, and too little to outbid the longer lifetime
 _inside, _position = attrgetter("inside"), attrgetter("position")
 # The chance that a request parts from this one here, for a boundary where none has been seen to.
@@ -182,6 +183,7 @@ class Chooser:
             and (point is not self._hit or point.kind != "tail" or point.hub)  # reading a turn renews it
             and point.position not in taken
             and point not in chosen
+            and not (self._own.marks and self._is_a_guess(point))
         ]
         if len(candidates) + len(chosen) <= slots and not any(map(_inside, candidates)):
             for point in candidates:
@@ -205,6 +207,17 @@ class Chooser:
             if not point.inside or point.position in self._cuts or savings[point] > _CUT_COST:
                 chosen[point] = self._purpose(point)
                 sizes.append(point.size)
+
+    def _is_a_guess(self, point: Point) -> bool:
+        """A request that comes marked, perhaps by another engine, gets no fallback without a reason."""
+        if point.forks or point.kind not in ("tools", "message", "last turn"):
+            return False
+        if point.kind == "last turn" and not within_lookback(
+            self._prefix, point.position, self._prefix.end, True
+        ):
+            return False
+        tail = self._watches[-1].point.position
+        return self._chances.get(point.position, 0.0) < self._chances.get(tail, 1.0) + _CLEAR_LEAD
 
     def _purpose(self, point: Point) -> str:
         return "renew" if point.position <= self._start else "fallback"

@@ -172,6 +172,7 @@ class Engine:
                 self._planner.failed(plan.decision, rate_limited=status == 429)
         if status not in _REFUSED or plan.is_retry or plan.is_ping:
             return None
+        error = str(error or "")
         retry = plan.untouched("sent again as it came, after a refusal")
         retry.refused, retry.error = plan, error
         # Only where warmfront itself may have shaped the prefix that the thinking is bound to.

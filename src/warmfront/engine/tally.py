@@ -18,6 +18,8 @@ _QUICK_BANDS = 3
 # That makes the usual policy, a short-lived marker at the end, the cheapest.
 USUAL = (0.25, 0.5, 0.5, 0.13, 0.08, 0.04, 0.04, 0.04, 0.03)
 LIKELY = (0.4, 0.7, 0.7, *USUAL[_QUICK_BANDS:])
+# A conversation that has come back once gets the whole five minutes to come back again.
+PATIENT = (0.005, 0.01, 0.85, *USUAL[_QUICK_BANDS:])
 DOUBTFUL = (0.03, 0.05, 0.05, 0.02, 0.01, 0.01, 0.01, 0.01, 0.01)
 # Per band: how many prefixes the prior stands for, and how fast the evidence fades.
 _PRIOR_WEIGHT = (2.0,) * _QUICK_BANDS + (1.0,) * 6

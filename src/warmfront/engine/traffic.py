@@ -20,7 +20,7 @@ from warmfront.engine.boundaries import (
     snap,
     usual_boundaries,
 )
-from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, STEADY_CHANCE, USUAL, Tally
+from warmfront.engine.tally import BAND_ENDS, DOUBTFUL, LIKELY, PATIENT, STEADY_CHANCE, USUAL, Tally
 from warmfront.engine.visit import Approach, Visit, Watch
 from warmfront.wire.outline import TOOLS
 
@@ -41,14 +41,16 @@ class _Arrival(Struct, frozen=True, gc=False):
     variant: Hashable
     stops_at: int  # the caller's last marker, if it seems to stop short of the end on purpose
     opening: bool  # it leaves known ground in the head or the first message
+    extends: bool  # it holds the whole of an earlier request
 
 
-def _arrival(prefix: Prefix, scope: _Scope, shared: int, hubs: list[Point], marked: int) -> _Arrival:
-    segments, head = prefix.segments, prefix.head
+def _arrival(prefix: Prefix, scope: _Scope, approach: Approach, hubs: list[Point], marked: int) -> _Arrival:
+    segments, head, shared = prefix.segments, prefix.head, approach.shared
+    extends = approach.extended is not None
     # Where the request leaves known ground says much: in the head, nothing behind it will recur.
     parted = prefix.segment_at(min(shared + 1, prefix.end))
     section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
-    stage = (section, len(segments) - head > 1, ends_with_result(prefix))
+    stage = (section, len(segments) - head > 1, ends_with_result(prefix), extends)
     # Unlike calls under one system prompt differ in their own opening, size or output limit.
     variant = (
         prefix.key(hubs[-1].position) if hubs else 0,
@@ -57,7 +59,9 @@ def _arrival(prefix: Prefix, scope: _Scope, shared: int, hubs: list[Point], mark
     )
     # A caller who marks the conversation but not its end has a reason, until traffic shows otherwise.
     short = marked > prefix.segment_end(head - 1) and prefix.segment_at(marked) >= len(segments) - 3
-    return _Arrival(scope, stage, variant, marked if short and marked < prefix.end else 0, parted <= head)
+    return _Arrival(
+        scope, stage, variant, marked if short and marked < prefix.end else 0, parted <= head, extends
+    )
 
 
 class Traffic:
@@ -101,7 +105,7 @@ class Traffic:
         hubs = [point for point in known if point.forks >= HUB_FORKS]
         if len(hubs) > _MAX_HUBS:
             hubs = sorted(sorted(hubs, key=attrgetter("forks"))[-_MAX_HUBS:], key=_position)
-        arrival = _arrival(prefix, scope, shared, hubs, marked)
+        arrival = _arrival(prefix, scope, approach, hubs, marked)
         again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
 
         if not approach.extended and not arrival.opening:
@@ -183,7 +187,8 @@ class Traffic:
 
     def _watch_first(self, arrival: _Arrival, point: Point) -> Watch:
         doubtful = point.kind == "lines" or 0 < arrival.stops_at < point.position
-        prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else USUAL
+        usual = PATIENT if arrival.extends else USUAL
+        prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else usual
         broad = self._route_tally(arrival.scope, (arrival.stage, point.kind, doubtful), prior)
         tally = self._tally((arrival.scope, arrival.stage, point.kind, doubtful, arrival.variant), broad)
         tally.expect()

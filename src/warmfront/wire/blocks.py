@@ -77,7 +77,7 @@ def text_block(text: str, role: str, marker: Marker | None = None, markable: boo
             return Block("attribution", digest, size, False, marker)
         start, end = (piece.translate(None, b"0123456789") for piece in (data[: 2 * _END], data[-2 * _END :]))
         likeness = xxh3_64_digest(start[:_END]) + xxh3_64_digest(end[-_END:])
-    lines = data.rstrip().splitlines(keepends=True)[:-1]
+    lines = text.rstrip().encode().splitlines(keepends=True)[:-1]
     digests, ends = b"".join(map(xxh3_64_digest, lines)), tuple(accumulate(map(len, lines)))
     return Block("text", digest, size, markable, marker, digests, ends, likeness)
 
