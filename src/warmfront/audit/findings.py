@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
-from warmfront.audit.diagnosis.ledger import Bodies, Ledger, Names, Traffic
+from warmfront.audit.diagnosis.ledger import Bodies, Ledger, Names
+from warmfront.audit.diagnosis.significance import Traffic
 from warmfront.audit.exchange import Exchange, Source
 from warmfront.audit.report import Finding
 from warmfront.rules import Rulebook
@@ -24,6 +25,7 @@ class Diagnosis:
         if usage:
             traffic, rules = self.traffic[call.route], call.rules
             traffic.units += usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write
+            traffic.tokens += usage.prompt_tokens
             if call.conversation and not exchange.is_ping:
                 traffic.openings += call.turn == 0
                 traffic.familiar += found.familiar

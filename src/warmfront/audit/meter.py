@@ -79,6 +79,17 @@ class Meter:
         if not exchange.is_ping:
             self._uncached += cost.uncached_usd
 
+    def absorb(self, other: "Meter") -> None:
+        """Add the calls of another route."""
+        for part, more in (
+            (self, other), (self.totals, other.totals), (self.totals.tokens, other.totals.tokens),
+            (self.totals.predicted_tokens, other.totals.predicted_tokens),
+        ):  # fmt: skip
+            for name in getattr(part, "__struct_fields__", None) or vars(part):
+                if isinstance(getattr(part, name), int | float):
+                    setattr(part, name, getattr(part, name) + getattr(more, name))
+        self.rules |= other.rules
+
     def read(self, reading: Reading) -> Reading:
         """Fill in a route's or a report's totals."""
         totals = self.totals

@@ -102,10 +102,10 @@ class Strips:
     def read(self, names: Names, findings: Sequence[Finding]) -> list[Strip]:
         reported = {(finding.route, finding.cause) for finding in findings}
         strips = []
-        for (route, conversation), thread in nlargest(
+        for (own_route, conversation), thread in nlargest(
             _STRIPS, self._threads.items(), key=lambda item: item[1].rank
         ):
-            steps = []
+            route, steps = names.route(own_route), []
             for time, read, write, fresh, sites in thread.steps:
                 blamed = [names.named[site] for site in names.shares(sites, None)]
                 named = next((name for name in reversed(blamed) if (route, name.cause) in reported), None)

@@ -147,8 +147,8 @@ _ADVICE: dict[tuple[str, str], Advice] = {
         "Check that no gateway or SDK on the way drops the markers, and that this host caches this model.",
     ),
     ("unexplained", "untimed"): Advice(
-        "The cache missed. The entry may have expired, but this log has no times.",
-        "Log each request's start time, and audit again.",
+        "The cache missed. The entry may have expired, but the log gives no times for these calls.",
+        "Audit a log that has their start times.",
         hopeless=True,
     ),
     ("unexplained", "counters"): Advice(
@@ -217,13 +217,17 @@ def _expired(evidence: Evidence) -> Advice:
     rules, gap = evidence.rules, evidence.gap
     summary = "The prefix was intact, but no call had renewed its entry within the lifetime."
     if gap > evidence.lifetime:
-        summary = f"An entry lasts {duration(evidence.lifetime)}, and calls start {duration(gap)} apart."
+        summary = (
+            f"An entry that lasted {duration(evidence.lifetime)} was needed again after {duration(gap)}."
+        )
     if rules.cache_objects:
         return Advice(summary, "Store the shared prefix as a cache object.", "cache_objects=True")
     longer = next((life.name for life in rules.lifetimes if life.seconds > max(gap, evidence.lifetime)), "")
     pings = rules.ping_tokens is not None and gap < _PINGED * rules.lifetimes[-1].seconds
     switch = KEEP_ALIVE if pings else "" if not longer else DEFAULTS if rules.lifetime_field else OVERRIDE
-    return Advice(summary, against_expiry(longer, pings), switch if evidence.head else "")
+    # Without the prompts, a replay can bear out the pings alone.
+    switch = switch if evidence.head or pings else ""
+    return Advice(summary, against_expiry(longer, pings), switch, hopeless=not longer)
 
 
 def against_expiry(lifetime: str, pings: bool) -> str:
@@ -239,4 +243,6 @@ def against_expiry(lifetime: str, pings: bool) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.0f} h"
+    if seconds < 7_200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3_600:.0f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"

@@ -4,6 +4,8 @@ Going from the front: what the provider read; what the cache model expected it t
 intact prefix, which timing or markers kept out of reach; and then what stands behind each change.
 """
 
+from itertools import accumulate
+
 from warmfront.audit.diagnosis.call import Call, Dropped, Evidence, Site, expiry
 from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, Difference
 from warmfront.audit.diagnosis.lineage import Kin
@@ -25,9 +27,7 @@ class Blame:
         self._prefix = prefix = outcome.prefix
         self._density = call.prompt / max(prefix.size, 1)
         self._hit_size = outcome.hit.size if outcome.hit else 0
-        self._stranded: tuple[Site, Evidence] | None = (
-            None  # why a marker beyond the shared part was of no use
-        )
+        self._stranded: tuple[Site, ...] = ()  # why a marker beyond the shared part was of no use
 
     def provider_miss(self) -> None:
         """The cache model expected a read that the provider did not report."""
@@ -37,17 +37,18 @@ class Blame:
         soon = call.time - earlier.cold_since <= (_LAG if self._kin.follows else _BURST)
         site = self._site("unexplained", earlier)
         if self._timed and being_written and soon and earlier is not call and not site.detail:
-            site, call.cold_since = Site(call.route, "parallel-cold-start"), earlier.cold_since
+            site, call.cold_since = self._site("parallel-cold-start", earlier), earlier.cold_since
         self._tab.charge((site,), self._outcome.read, self._evidence(earlier, position))
 
     def _site(self, cause: Cause, earlier: Call) -> Site:
         call = self._call
         if cause == "expired":
             return expiry(call, earlier)
-        if cause != "unexplained":
-            return Site(call.route, cause)
-        idle = call.rules.style == "markers" and not call.read + call.write + earlier.read + earlier.write
-        return Site(call.route, cause, "inactive" if idle else "" if self._timed else "untimed")
+        detail = ""
+        if cause == "unexplained":
+            idle = call.rules.style == "markers" and not call.read + call.write + earlier.read + earlier.write
+            detail = "inactive" if idle else "" if self._timed else "untimed"
+        return Site(call.route, cause, detail, across=call.conversation != earlier.conversation)
 
     def shortfall(self, found: Difference | None) -> None:
         kin, prefix = self._kin, self._prefix
@@ -57,7 +58,13 @@ class Blame:
             self._intact(min(exact, found.reusable) if found and kin.follows else exact, None)
             return
         first, self._call.changed = changes[0], kin.follows
-        doubted = sum([change.size for change in changes if change.is_long_line])
+        # Changed text is read all the same where another call has sent it before.
+        spared = list(accumulate([change.size for change in changes]))
+        spared = [
+            size for change, size in zip(changes, spared, strict=True) if change.at + size <= self._hit_size
+        ]
+        doubted = sum([change.size for change in changes[len(spared) :] if change.is_long_line])
+        reusable = found.reusable + doubted + (spared[-1] if spared else 0)
         sites = [site_of(self._call.route, change, found, kin.follows) for change in changes]
         if found.compacted:
             self._intact(min(exact, first.at), None)
@@ -65,13 +72,14 @@ class Blame:
             return
         # The very same prefix may be there from longer ago, as when a user comes back.
         stale = bool(kin.matches) and self._expired(kin.matches[-1].value) and not self._expired(kin.relative)
-        beyond = found.reusable + doubted - (max(self._hit_size, first.at) if stale else exact)
+        beyond = reusable - (max(self._hit_size, first.at) if stale else exact)
         cause = (sites[0], self._evidence(kin.relative, change=first))
-        if beyond <= 0 or found.reusable + doubted < self._hit_size + _SLACK:
+        if beyond <= 0 or reusable < self._hit_size + _SLACK:
             self._intact(min(exact, found.reusable) if kin.follows else exact, cause)
         else:
             self._intact(first.at, cause)
-            self._behind(changes, sites, found, kin.relative)
+            if self._tokens(reusable) >= self._call.rules.minimum:
+                self._behind(changes, sites, found, kin.relative, len(spared))
 
     def _intact(self, size: int, change: tuple[Site, Evidence] | None) -> None:
         """Charge the exact prefix up to `size`. If `change` ends it, it is to blame for a lost marker."""
@@ -98,7 +106,7 @@ class Blame:
                 if change and (stranded or not (causes or change[0].trailing)):
                     sites, evidence = (change[0],), change[1]._replace(place=evidence.place)
                 if causes == ("misplaced-marker",):
-                    self._stranded = sites[0], evidence
+                    self._stranded = sites
                 if sites:
                     self._tab.charge(sites, tokens, evidence, earlier)
 
@@ -140,33 +148,38 @@ class Blame:
             return "parallel-cold-start"
         return "lookback" if call.last_mark >= entry.position else "unmarked"
 
-    def _behind(self, changes: list[Change], sites: list[Site], found: Difference, earlier: Call) -> None:
+    def _behind(
+        self, changes: list[Change], sites: list[Site], found: Difference, earlier: Call, read: int
+    ) -> None:
+        """Charge the stretch behind each change. The text of the first `read` changes was itself read."""
         call, tab = self._call, self._tab
-        doubted = sum([change.size for change in changes if change.is_long_line])
-        if self._tokens(found.reusable + doubted) < call.rules.minimum:
-            return
         # The engine leaves unmarked what would not be read, and marks it once it would.
-        unmarked = call.rules.style == "markers" and not earlier.last_mark and not call.managed
-        blockers: tuple[Site, ...] = (Site(call.route, "unmarked"),) if unmarked else ()
+        unmarked = not earlier.last_mark and not call.managed
+        blockers: tuple[Site, ...] = (self._site("unmarked", earlier),) if unmarked else ()
         lapsed = (expiry(call, earlier),) if self._expired(earlier) else ()
         # Without the changes, the route's other conversations would have kept the head warm.
         warm = self._tokens(found.head) if call.route_idle <= earlier.lifetime else 0
         ends = [change.at for change in changes[1:]] + [found.reusable]
         exclusive = changes[0].cause in _EXCLUSIVE
-        for change, site, end in zip(
-            changes, sites, [found.reusable] * len(ends) if exclusive else ends, strict=True
-        ):
+        spared = 0
+        for number, (change, site) in enumerate(zip(changes, sites, strict=True)):
+            # A later change in the same text would have kept this stretch from a marker as well.
+            for other, later in zip(changes[number + 1 :], sites[number + 1 :], strict=True):
+                if later not in blockers and self._in_one_text(change, other):
+                    tab.credit((later,), 0, self._evidence(earlier, change=other))
+                    blockers += (later,)
             blockers = (*[other for other in blockers if other != site], site)
             evidence = self._evidence(earlier, change=change)
-            tokens = self._tokens(end)
+            spared += change.size * (number < read)
+            tokens = self._tokens((found.reusable if exclusive else ends[number]) + spared)
             charged = len(tab.losses)
-            if self._tokens(found.reusable) - call.read >= self._noise(tokens):
+            if self._tokens(found.reusable + spared) - call.read >= self._noise(tokens):
                 if lapsed:
                     tab.charge(blockers, min(tokens, warm), evidence, earlier)
                 tab.charge(lapsed + blockers, tokens, evidence, earlier)
             if exclusive:
                 break
-            if change.is_long_line:
+            if change.is_long_line and number >= read:
                 sure = blockers if warm else lapsed + blockers
                 call.doubts.append(tab.doubt(sure, change.size * self._density, evidence))
             elif len(tab.losses) == charged:
@@ -177,6 +190,10 @@ class Blame:
                     Dropped(min(size, _CARRIED * self._prefix.size), site, evidence) if size else None
                 )
         earlier.reused = max(earlier.reused, int(tab.done))
+
+    def _in_one_text(self, change: Change, other: Change) -> bool:
+        in_system = TOOLS < change.new.segment < self._prefix.outline.head
+        return in_system and change.new[:2] == other.new[:2] and self._call.rules.style != "automatic"
 
     def _tokens(self, size: int) -> float:
         """The offset in tokens of a size, counted from the nearest point whose count is known."""
@@ -218,11 +235,8 @@ class Blame:
     def unread(self) -> None:
         """Note what a first call's writes will have cost, should no later call have a use for them."""
         call = self._call
-        site, evidence = self._stranded or (
-            Site(call.route, "unread-writes"),
-            self._evidence(call, call.last_mark),
-        )
-        call.unread = self._tab.premium((site,), evidence)
+        sites = (*self._stranded, Site(call.route, "unread-writes", "" if call.labelled else "unnamed"))
+        call.unread = self._tab.premium(sites, self._evidence(call, call.last_mark))
 
 
 def site_of(route: str, change: Change, found: Difference, follows: bool) -> Site:

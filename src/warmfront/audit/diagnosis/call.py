@@ -15,15 +15,16 @@ class Call:
 
     __slots__ = (
         "__weakref__", "anchors", "changed", "cold_since", "continued", "conversation", "doubts", "dropped",
-        "entries", "first_read", "last_mark", "lifetime", "managed", "messages", "model", "opening",
-        "outline", "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source", "time",
-        "turn", "unread", "write",
+        "entries", "first_read", "labelled", "last_mark", "lifetime", "managed", "messages", "model",
+        "opening", "outline", "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source",
+        "time", "turn", "unread", "write",
     )  # fmt: skip
 
     def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
         self.source, self.rules, self.time = exchange.source, rules, time
         self.outline: Outline | None = exchange.outline
         self.model, self.route = exchange.model, exchange.route
+        self.labelled = bool(exchange.route)
         self.conversation = exchange.conversation
         self.route_idle = 0.0  # seconds since its route's last call
         self.managed = exchange.kind == "warmfront"  # the engine has decided what to mark
@@ -59,7 +60,8 @@ class Site(NamedTuple):
 
 def expiry(call: Call, earlier: Call) -> Site:
     """Pauses that a longer lifetime would span call for other advice than those that none does."""
-    return Site(call.route, "expired", spot=call.time - earlier.time <= call.rules.lifetimes[-1].seconds)
+    spanned = call.time - earlier.time <= call.rules.lifetimes[-1].seconds
+    return Site(call.route, "expired", spot=spanned, across=call.conversation != earlier.conversation)
 
 
 class Evidence(NamedTuple):

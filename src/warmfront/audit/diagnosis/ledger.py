@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from warmfront.audit.diagnosis.advice import advise
 from warmfront.audit.diagnosis.call import Evidence, Loss, Site
-from warmfront.audit.diagnosis.naming import Named, name_site
+from warmfront.audit.diagnosis.naming import Named, name_site, unify
+from warmfront.audit.diagnosis.significance import PATTERN, Traffic, Weight, matters
 from warmfront.audit.exchange import Source
 from warmfront.audit.report import Cause, Finding, Grade
 from warmfront.wire import Json
@@ -17,38 +19,7 @@ Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]
 _MAX_POTS = 20_000
 _QUOTED_SITES = 30
 _SAMPLED = (1, 3, 10, 40, 200)  # the occurrences of a site whose text is looked at; the first may be unusual
-# A change within a conversation is a fault however rare. Some expiry, a few cold starts and some
-# difference between conversations belong to healthy traffic, and count only as a share of the bill.
-_SHARE, _SHARE_BY_CHANCE, _SHARE_UNREAD = 0.01, 0.05, 0.10
-_REAL_MONEY, _SHARE_OF_REAL_MONEY = 1.0, 0.01
-_PATTERN = 3  # calls
-_BY_CHANCE = (
-    "expired",
-    "below-minimum",
-    "parallel-cold-start",
-    "unmarked",
-    "misplaced-marker",
-    "unexplained",
-)
-_NEVER_INTENDED = ("timestamp", "tool-order", "serialization")
-
-
-class Traffic(Struct):
-    """A route's calls, as far as they decide which losses matter."""
-
-    units: float = 0.0  # the bill, in tokens at the ordinary input price
-    openings: int = 0
-    familiar: int = 0  # openings whose head has come back
-    follow_ups: int = 0
-
-    @property
-    def one_offs(self) -> bool:
-        return 2 * self.follow_ups < self.openings
-
-    @property
-    def ever_new(self) -> bool:
-        """Each call has a head of its own, as against each user."""
-        return self.one_offs and 20 * self.familiar <= self.openings
+ONE_OFFS = "one-off prompts"  # the route of calls whose system prompt is their own
 
 
 class Pot(Struct):
@@ -70,8 +41,15 @@ class Pot(Struct):
 class Names:
     """The cause of each site, once the text has been looked at."""
 
-    def __init__(self, named: dict[Site, Named], excused: set[Site]) -> None:
-        self.named, self._excused = named, excused
+    def __init__(self, named: dict[Site, Named], excused: set[Site], one_offs: set[str]) -> None:
+        self.named, self._excused, self.one_offs = named, excused, one_offs
+
+    def route(self, route: str) -> str:
+        """The route that a call is reported under."""
+        return ONE_OFFS if route in self.one_offs else route
+
+    def finding(self, site: Site) -> tuple[str, Cause]:
+        return self.route(site.route), self.named[site].cause
 
     def shares(
         self, sites: Sequence[Site], doubt: Site | None, alone: Iterable[Cause] | None = None
@@ -80,6 +58,10 @@ class Names:
         if self._excused.intersection(sites):
             return {}
         by_cause = {self.named[site].cause: site for site in reversed(sites) if site in self.named}
+        # A premium is paid wherever the changing text is moved to. Only moving the marker ends it.
+        if "unread-writes" in by_cause:
+            kept: Cause = "misplaced-marker" if "misplaced-marker" in by_cause else "unread-writes"
+            by_cause = {kept: by_cause[kept]}
         # With an expired entry nothing else mattered, unless a fault would otherwise go unseen.
         if "expired" in by_cause and (alone is None or set(by_cause) - {"expired"} <= set(alone)):
             by_cause = {"expired": by_cause["expired"]}
@@ -95,12 +77,12 @@ class Ledger:
         self._seen: Counter[Site] = Counter()
 
     def add_unread(self, losses: Sequence[Loss]) -> None:
-        """A call's premium, known only later. With a misplaced marker, the call has been counted already."""
-        self.add(losses, calls=int(losses[0].sites[0].cause == "unread-writes"))
+        """A call's premium, known only later. Its other sites have counted the call already."""
+        self.add(losses, counted=losses[0].sites[:-1])
 
-    def add(self, losses: Sequence[Loss], calls: int = 1) -> None:
+    def add(self, losses: Sequence[Loss], counted: tuple[Site, ...] = ()) -> None:
         """The losses of one call."""
-        involved: set[Site] = set()
+        involved: set[Site] = set(counted)
         for loss in losses:
             sites, doubt = loss.sites, loss.doubt
             if len(self._pots) >= _MAX_POTS and (sites, doubt) not in self._pots:
@@ -114,7 +96,8 @@ class Ledger:
                         site, loss.evidence if site is sites[-1] else loss.evidence._replace(change=None)
                     )
             involved.update(sites if loss.units >= 0 else ())
-        self._calls[frozenset(involved if len(self._calls) < _MAX_POTS else sites)] += calls
+        involved.difference_update(counted)
+        self._calls[frozenset(involved if len(self._calls) < _MAX_POTS else sites)] += 1
 
     def _sample(self, site: Site, evidence: Evidence) -> None:
         self._seen[site] += 1
@@ -145,23 +128,13 @@ class Ledger:
                 named[site] = name_site(site, self._samples[site], found, traffic[site.route].ever_new)
             else:
                 named[site] = named[leader]
-        # A line that changes within conversations differs between them too, for the same reason.
-        within = {
-            (site.route, site.spot): named[site]
-            for site in reversed(ranked)
-            if site.cause == "system-changed" and not site.across
-        }
-        for site, name in named.items():
-            twin = within.get((site.route, site.spot))
-            if (
-                twin
-                and site.cause == "system-changed"
-                and name.cause in ("personalization", "misplaced-marker")
-            ):
-                named[site] = name._replace(cause=twin.cause, detail=twin.detail)
+        unify(named)
         # A key for each conversation is what providers recommend.
         excused = {s for s in named if s.cause == "cache-key" and s.across and not traffic[s.route].one_offs}
-        return Names(named, excused)
+        # Prompts that have nothing in common are a route each, and only together a pattern.
+        unread = {site.route for site in named if site.cause == "unread-writes" and site.detail == "unnamed"}
+        single = {route for route in unread if traffic[route].openings + traffic[route].follow_ups == 1}
+        return Names(named, excused, single if len(single) >= PATTERN else set())
 
     def findings(self, names: Names, traffic: Mapping[str, Traffic]) -> tuple[list[Finding], float]:
         """The findings, largest first, and the dollars of the losses that are too small to be one."""
@@ -174,39 +147,30 @@ class Ledger:
             for site, share in names.shares(sites, doubt, alone[sites[0].route]).items():
                 by_site[site].add(pot, share)
         groups: dict[tuple[str, Cause], list[Site]] = defaultdict(list)
+        lost: dict[str, float] = defaultdict(float)
         for site in sorted(by_site, key=lambda site: by_site[site].units, reverse=True):
-            groups[site.route, names.named[site].cause].append(site)
+            groups[names.finding(site)].append(site)
+            lost[names.route(site.route)] += by_site[site].units
         requests: Counter[tuple[str, Cause]] = Counter()
         for involved, count in self._calls.items():
-            for key in {(site.route, names.named[site].cause) for site in involved if site in by_site}:
+            for key in {names.finding(site) for site in involved if site in by_site}:
                 requests[key] += count
+        pooled = Traffic(*map(sum, zip(*[astuple(traffic[route]) for route in names.one_offs], strict=True)))
         ranked, minor = [], 0.0
         for (route, cause), members in groups.items():
-            total = Pot()
+            total, count = Pot(), requests[route, cause]
             for site in members:
                 total.add(by_site[site])
             if cause == "expired" and sum([by_site[s].units for s in members if s.spot]) >= 0.1 * total.units:
                 members.sort(key=lambda site: not site.spot)  # show a pause that a lifetime can span
-            if _matters(cause, members, total, requests[route, cause], traffic[route]):
-                finding = _finding(
-                    route, [names.named[site] for site in members], total, requests[route, cause]
-                )
-                ranked.append((total.usd or 0.0, total.units, finding))
+            usd, within = total.usd or 0.0, sum([by_site[s].units for s in members if not s.across])
+            weight = Weight(count, total.tokens, usd, total.units, within, lost[route] - total.units)
+            if matters(cause, weight, traffic.get(route, pooled)):
+                finding = _finding(route, [names.named[site] for site in members], total, count)
+                ranked.append((usd, total.units, finding))
             else:
-                minor += max(0.0, total.usd or 0.0)
+                minor += max(0.0, usd)
         return [finding for *_, finding in sorted(ranked, key=lambda item: item[:2], reverse=True)], minor
-
-
-def _matters(cause: Cause, sites: list[Site], total: Pot, requests: int, traffic: Traffic) -> bool:
-    across = all(site.across for site in sites) and cause not in _NEVER_INTENDED
-    if cause == "unread-writes":
-        return requests >= _PATTERN and traffic.one_offs and total.units >= _SHARE_UNREAD * traffic.units
-    if across and cause != "misplaced-marker" and requests < _PATTERN - 1:
-        return False
-    share = _SHARE_BY_CHANCE if across or cause in _BY_CHANCE else _SHARE
-    if (total.usd or 0.0) >= _REAL_MONEY:
-        share = _SHARE_OF_REAL_MONEY
-    return total.units > 0 and total.units >= share * traffic.units
 
 
 def _finding(route: str, names: list[Named], total: Pot, requests: int) -> Finding:

@@ -1,6 +1,6 @@
 """Finds conversations without ids, and for a first request the earlier one that it is most like."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from heapq import nsmallest
 from typing import NamedTuple
@@ -13,6 +13,8 @@ _HORIZON = 86_400
 _SEARCHED_MESSAGES = 60
 _NOTABLE = 400  # bytes: shorter blocks are alike by chance
 _MAX_TRAITS = 6_000
+_MAX_UNANSWERED = 64
+_RETOUCHED = 0.05  # of a message
 # What a remembered outline takes, for each message and for each fingerprint.
 _MESSAGE_BYTES, _ATOM_BYTES = 700, 56
 
@@ -36,14 +38,19 @@ class Lineage:
         self._latest: OrderedDict[Call, int] = OrderedDict()
         self._by_message: dict[int, Call] = {}
         self._by_trait: OrderedDict[int, tuple[Call, Outline]] = OrderedDict()
+        self._unanswered: deque[tuple[str, Call]] = deque(maxlen=_MAX_UNANSWERED)  # calls of one long message
 
     def admit(self, call: Call, prefix: Prefix, outline: Outline, scope: str) -> Kin:
         """`prefix` is what the provider saw, and `outline` what later calls are compared with."""
         messages = outline.segments[outline.head :]
         call.messages = len(messages)
+        while self._latest and (oldest := next(iter(self._latest))).time < call.time - _HORIZON:
+            self._retire(oldest)
         matches = self._index.visit(prefix, call.time, call)
-        kin = self._conversation(matches, prefix, messages, scope) or self._template(
-            matches, call, prefix.root, outline
+        kin = (
+            self._conversation(matches, prefix, messages, scope)
+            or self._second_turn(matches, call, messages, scope)
+            or self._template(matches, call, prefix.root, outline)
         )
         call.opening = prefix.end
         if kin.relative and kin.follows:
@@ -51,6 +58,8 @@ class Lineage:
             call.turn, call.opening, call.dropped = parent.turn + 1, parent.opening, parent.dropped
             parent.continued = True
             self._release(parent)
+        elif len(messages) == 1 and messages[0].size >= _NOTABLE:
+            self._unanswered.append((scope, call))
         self._remember(call, prefix, messages, scope, kin.end)
         return kin
 
@@ -91,11 +100,28 @@ class Lineage:
                         return found
         return None
 
+    def _second_turn(
+        self, matches: list[Match[Call]], call: Call, messages: list[Segment], scope: str
+    ) -> Kin | None:
+        """A conversation whose only message so far comes back edited has no message left to be known by."""
+        if len(messages) < 3 or messages[0].size < _NOTABLE or _replies(messages) != 1:
+            return None
+        candidates = [
+            (_retouched(other.outline.segments[-1], messages[0]), other)
+            for its_scope, other in self._unanswered
+            if its_scope == scope and other.outline and call.time - other.time <= other.lifetime
+        ]
+        size, parent = min(candidates, key=lambda pair: pair[0], default=(0, None))
+        if parent is None or size > _RETOUCHED * messages[0].size:
+            return None
+        return Kin(matches, parent, parent.outline, True, matches[-1].end if matches else 0)
+
     def _template(self, matches: list[Match[Call]], call: Call, root: int, outline: Outline) -> Kin:
         votes: dict[Call, tuple[int, Outline]] = {}
         for trait, size in _traits(outline):
             key = hash((root, trait))
-            if found := self._by_trait.pop(key, None):
+            found = self._by_trait.pop(key, None)
+            if found and found[0].time >= call.time - _HORIZON:
                 votes[found[0]] = votes.get(found[0], (0,))[0] + size, found[1]
             self._by_trait[key] = call, outline
         while len(self._by_trait) > _MAX_TRAITS:
@@ -104,7 +130,14 @@ class Lineage:
         end = matches[-1].end if matches else 0
         if not votes:
             return Kin(matches, end=end)
-        relative = max(votes, key=lambda other: (votes[other][0], other.time))
+        # A call that is still warm shows what could have been read, even if an older one is more alike.
+        relative = max(
+            votes,
+            key=lambda other: (
+                votes[other][0] * (1 + (call.time - other.time <= other.lifetime)),
+                other.time,
+            ),
+        )
         return Kin(matches, relative, votes[relative][1], False, end)
 
     def _remember(self, call: Call, prefix: Prefix, messages: list[Segment], scope: str, shared: int) -> None:
@@ -118,9 +151,7 @@ class Lineage:
         own = prefix.end - head if shared >= head else prefix.end  # calls share an equal head in memory too
         self._latest[call] = weight = _MESSAGE_BYTES * (len(messages) + 2) + _ATOM_BYTES * own
         self._room -= weight
-        while (oldest := next(iter(self._latest))) is not call:
-            if self._room >= 0 and oldest.time >= call.time - _HORIZON:
-                break
+        while self._room < 0 and (oldest := next(iter(self._latest))) is not call:
             self.forgotten += call.time - oldest.time <= oldest.lifetime
             self._retire(oldest)
 
@@ -143,6 +174,12 @@ def _replies(messages: Sequence[Segment]) -> int:
         count += message.role == "assistant" != before
         before = message.role
     return count
+
+
+def _retouched(old: Segment, new: Segment) -> int:
+    """The size of what differs between two messages. A text of one line has only its length to go by."""
+    before, after = ({*memoryview(each.atoms[ATOM:]).cast("Q")} for each in (old, new))
+    return abs(new.size - old.size) + max(0, len(after - before) - 1) * new.size // len(after)
 
 
 def _continues(old: list[Segment], new: list[Segment], anchor: int, present: set[bytes]) -> bool:

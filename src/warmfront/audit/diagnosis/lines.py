@@ -1,5 +1,6 @@
 """Lines up two runs of blocks, line by line, on fingerprints alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,19 +58,22 @@ def differing_runs(old: Lines, new: Lines) -> tuple[list[Run], bool]:
     if before == after:
         last = range(len(after) - 1, len(after))
         return [Run(last, last, sum(new.sizes[:-1]), new.sizes[-1])], False
-    in_old, in_new = set(before), set(after)
+    # Counted, since one more copy of a line that the text has already is new text, and no reordering.
+    only_old, only_new = _surplus(before, after), _surplus(after, before)
     runs: list[Run] = []
     i = j = at = 0
     moved = False
     while i < len(before) or j < len(after):
-        old_start, new_start = i, j
+        new_start = j
         while i < len(before) and j < len(after) and before[i] == after[j]:
             i, j = i + 1, j + 1
         at += sum(new.sizes[new_start:j])
         old_start, new_start = i, j
-        while i < len(before) and before[i] not in in_new:
+        while i < len(before) and only_old.get(before[i]):
+            only_old[before[i]] -= 1
             i += 1
-        while j < len(after) and after[j] not in in_old:
+        while j < len(after) and only_new.get(after[j]):
+            only_new[after[j]] -= 1
             j += 1
         if (i, j) != (old_start, new_start):
             runs.append(Run(range(old_start, i), range(new_start, j), at, sum(new.sizes[new_start:j])))
@@ -86,6 +90,14 @@ def differing_runs(old: Lines, new: Lines) -> tuple[list[Run], bool]:
             at += new.sizes[j] if step_new else 0
             i, j = i + step_old, j + step_new
     return [field for run in _joined(runs) for field in _fields(run, new)], moved
+
+
+def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:
+    """How many more times each line stands in `lines` than in `others`."""
+    distinct = set(lines)
+    if len(distinct) == len(lines):
+        return dict.fromkeys(distinct.difference(others), 1)
+    return Counter(lines) - Counter(others)
 
 
 def _joined(runs: list[Run]) -> list[Run]:

@@ -54,6 +54,29 @@ def name_site(
     return first._replace(alike=fmean(name.alike for name in names), constant=constant)
 
 
+def unify(named: dict[Site, Named]) -> None:
+    """Give one cause to the sites that are one fault. `named` is in order of cost, the dearest first."""
+    in_system = {site: name for site, name in reversed(named.items()) if site.cause == "system-changed"}
+    within = {(site.route, site.spot): name for site, name in in_system.items() if not site.across}
+    dearest = {site.route: name for site, name in in_system.items() if _is_passage(name)}
+    for site, name in in_system.items():
+        twin = None
+        # A line that changes within conversations differs between them too, for the same reason.
+        if name.cause in ("personalization", "misplaced-marker"):
+            twin = within.get((site.route, site.spot))
+        # Where a search finds a passage again, the others seem to be added, removed or moved around it.
+        leader = dearest.get(site.route)
+        if leader and leader.cause == "documents-in-system" and _is_passage(name):
+            twin = leader
+        if twin:
+            named[site] = name._replace(cause=twin.cause, detail=twin.detail)
+
+
+def _is_passage(name: Named) -> bool:
+    change = name.evidence.change
+    return change is not None and max(change.size, change.old_size) > SHORT and name.alike <= 0.5
+
+
 def _name(site: Site, evidence: Evidence, bodies: Mapping[Source, Json], ever_new: bool) -> Named:
     change = evidence.change
     if site.cause == "model-changed":
@@ -150,7 +173,9 @@ def _cause(
     trailing = site.trailing and len(new.text) - lead - len(now) < 2 * SHORT
     if in_head and texts.shared_share(was, now) < 0.5 and min(len(was), len(now)) > 40:
         cued = texts.looks_retrieved(context + now) and len(now) > SHORT // 2
-        if cued or (min(len(now), 2 * len(was)) >= _PASSAGES and unique):
+        # Size alone tells nothing of a user's profile, or of another prompt altogether.
+        other = texts.looks_personal(context + now[:SHORT]) or len(now) > 0.9 * len(new.whole)
+        if cued or (min(len(now), 2 * len(was)) >= _PASSAGES and unique and not other):
             return "documents-in-system", ""
     if trailing:
         return "misplaced-marker", ""

@@ -46,6 +46,12 @@ _PASSAGE = re.compile(
     r"|참고 ?문서|검색 ?결과|検索結果|参考(?:資料|资料|文档)|检索",
     re.IGNORECASE | re.MULTILINE,
 )
+_PERSONAL = re.compile(
+    r"\b(?:user|customer|member|account|tenant)(?:'s)?[ _-](?:profile|name|details|info|preferences|memor)"
+    r"|\b(?:about the|talking (?:to|with)) (?:user|customer)"
+    r"|사용자 ?(?:정보|프로필)|ユーザー情報|用户(?:信息|资料)",
+    re.IGNORECASE,
+)
 _PER_REQUEST = re.compile(r"(?:request|req|trace|span|correlation|message)[ _-]?id|nonce", re.IGNORECASE)
 _WORD = re.compile(r"\w+|[^\w\s]")
 _SPELLED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -106,6 +112,10 @@ def _words(text: str) -> Counter[str]:
 
 def looks_retrieved(text: str) -> bool:
     return _PASSAGE.search(text[:_SEARCHED]) is not None
+
+
+def looks_personal(text: str) -> bool:
+    return _PERSONAL.search(text[:_SEARCHED]) is not None
 
 
 def looks_per_request(text: str) -> bool:
