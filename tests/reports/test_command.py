@@ -9,8 +9,11 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
+from tests.diagnosis.support import CLOCK, PAUSES, log_of, planted
+from tests.diagnosis.test_several_faults import application
 from tests.readers.samples import jsonl
 from tests.reports.traffic import HOSTILE, hostile, self_hosted
+from warmfront.audit.reports.wording import usd
 from warmfront.journal import default_log_path
 
 
@@ -193,3 +196,26 @@ def test_progress_goes_to_the_terminal_and_not_into_the_output(rows):
     os.close(screen)
     os.close(terminal)
     assert json.loads(done.stdout)["requests"] == 5
+
+
+def test_bills_that_save_nothing_take_one_line(run):
+    log = planted(CLOCK, broken=False)
+    assert "No simulated change lowers the bill" in run("day.jsonl", log=log).stdout
+    assert "As it was" not in run("day.jsonl").stdout
+    assert "As it was" in run("day.jsonl", "--all").stdout
+
+
+def test_a_fix_that_saves_little_alone_is_explained(run):
+    note = "one fix alone saves less"
+    assert note in run("day.jsonl", log=log_of(application("timestamp", "tool-order"))).stdout
+    assert note not in run("day.jsonl", log=planted(CLOCK)).stdout
+
+
+def test_the_cost_of_avoiding_expiry_is_not_left_unsaid(run):
+    remark = "before the cost of avoiding expiry"
+    assert remark in run("day.jsonl", "--no-replay", log=planted(PAUSES)).stdout
+    assert remark not in run("day.jsonl", "--no-replay", log=planted(CLOCK)).stdout
+
+
+def test_a_tiny_cost_is_not_shown_as_none():
+    assert (usd(0.00001), usd(0)) == ("<$0.0001", "$0")

@@ -27,7 +27,7 @@ def print_report(report: Report, console: Console | None = None, everything: boo
         _summary(report),
         _routes(report, None if everything else _ROUTES),
         _causes(report, everything),
-        _bills(report, not console.options.ascii_only and console.width >= 96),
+        _bills(report, everything, not console.options.ascii_only and console.width >= 96),
         _notes(report, None if everything else _SKIPS),
     )
     # A narrower table would cut digits off its figures, which is worse than lines that wrap.
@@ -69,9 +69,11 @@ def _routes(report: Report, limit: int | None) -> Iterator[RenderableType]:
     # A route that loses money is shown before a dearer one that does not.
     first = sorted(report.routes, key=lambda route: route.status != "losing")[:limit]
     shown = [route for route in report.routes if any(route is kept for kept in first)]
-    for is_priced in (True, False):
-        if routes := [route for route in shown if (route.input_usd is not None) == is_priced]:
-            yield _priced(routes) if is_priced else _unpriced(routes)
+    if priced := [route for route in shown if route.input_usd is not None]:
+        yield _priced(priced)
+    if unpriced := [route for route in shown if route.input_usd is None]:
+        yield from [Text()] * bool(priced)
+        yield _unpriced(unpriced)
     if hidden := len(report.routes) - len(shown):
         yield Text(f"and {plural(hidden, 'more route')} (--all shows them)", "dim")
     verdicts: dict[str, list[Route]] = {}
@@ -164,7 +166,7 @@ def _excerpt(text: str, other: str) -> Text:
     return Text.assemble(_text(before), _text(changed, "bold yellow"), _text(after))
 
 
-def _bills(report: Report, bars: bool) -> Iterator[RenderableType]:
+def _bills(report: Report, everything: bool, bars: bool) -> Iterator[RenderableType]:
     if not report.bills:
         return
     if not wording.is_priced(report):
@@ -173,6 +175,9 @@ def _bills(report: Report, bars: bool) -> Iterator[RenderableType]:
             if bill.name != "uncached":
                 table.add_row(_text(bill.label), percent(bill.hit_rate), Text(wording.remedy(bill), "dim"))
         yield table
+        return
+    if not (everything or report.findings or any(map(wording.is_telling, report.bills))):
+        yield Text("No simulated change lowers the bill (--all shows them).", "dim")
         return
     table = _table("Simulated bill", "Input", "Change", "Hit rate", "Takes", *[""] * bars, left=(0, 4, 5))
     notes = dict.fromkeys(bill.note for bill in report.bills if bill.note)

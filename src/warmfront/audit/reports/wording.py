@@ -2,9 +2,9 @@
 
 import unicodedata
 from datetime import UTC, datetime
-from os.path import commonprefix
 from typing import NamedTuple
 
+from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.exchange import Skipped
 from warmfront.audit.report import Bill, Finding, Latency, Report, Totals
 
@@ -51,7 +51,7 @@ def usd(amount: float | None) -> str:
         return UNKNOWN
     size = abs(amount)
     if size < 0.00005:
-        return "$0"
+        return "<$0.0001" if amount > 1e-9 else "$0"
     digits = 0 if size >= 10_000 else 2 if size >= 0.1 else 4 if size < 0.01 else 3
     return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
 
@@ -129,10 +129,12 @@ def headline(report: Report) -> list[Figure]:
     saved = report.saved_usd if read is not None else None
     lost = report.lost_usd or 0
     of_cost = f"{percent(lost / report.input_usd)} of the input cost" if report.input_usd else ""
+    if any(finding.cause == "expired" for finding in report.findings):
+        of_cost += ", before the cost of avoiding expiry"
     return [
         *figures,
         Figure(f"Input cost{basis}", usd(report.input_usd), f"{usd(report.uncached_usd)} with no caching"),
-        Figure("Caching costs", usd(-saved), "more than none", "bad")
+        Figure("Caching costs", usd(-saved), "more than no caching", "bad")
         if saved is not None and saved < 0
         else Figure("Caching saves", usd(saved), "net of writes" + " and pings" * bool(report.pings)),
         _recoverable(report, usd(lost), of_cost),
@@ -176,6 +178,11 @@ def change(bill: Bill) -> str:
     return "same" if abs(share) < 0.005 else f"{share:+.0%}"
 
 
+def is_telling(bill: Bill) -> bool:
+    """A bill that is lower than the log's own, or that shows what warmfront has saved."""
+    return bill.name == "without" or change(bill).startswith("-")
+
+
 def prediction(report: Report) -> str:
     match = report.prediction
     if not match.compared:
@@ -192,15 +199,27 @@ def skipped(skip: Skipped, places: int) -> str:
     return f"Skipped {plural(skip.count, _SKIPS[skip.kind])}: {skip.reason} ({where}{more})"
 
 
+def _overlap(report: Report) -> str:
+    """Explains a fix whose simulated bill falls by much less than its cause loses."""
+    saved = {bill.name: bill.saved_usd for bill in report.bills}
+    for group in by_cause(report) if "all-fixes" in saved else ():
+        alone = saved.get(f"fix:{group.findings[0].cause}")
+        if alone is not None and group.lost_usd and 2 * alone < group.lost_usd:
+            return (
+                "Causes that spoil the same text share its cost, so one fix alone saves less than its figure."
+            )
+    return ""
+
+
 def notes(report: Report) -> list[str]:
     repeats = report.intake.repeats
     counted = f"{plural(repeats, 'repeated call')} counted once." if repeats else ""
-    lines = [prediction(report), *report.notes, *report.intake.caveats, counted]
+    lines = [_overlap(report), prediction(report), *report.notes, *report.intake.caveats, counted]
     return [line for line in dict.fromkeys(lines) if line]
 
 
 def difference(text: str, other: str) -> tuple[str, str, str]:
     """`text` in three: what it shares with `other` at the start, what differs, and the shared end."""
-    start = len(commonprefix([text, other]))  # noqa: RUF071
-    end = len(text) - len(commonprefix([text[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    start, shared_end = parting(text, other)
+    end = len(text) - shared_end
     return text[:start], text[start:end], text[end:]
