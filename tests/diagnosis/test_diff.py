@@ -68,7 +68,7 @@ REQUESTS = st.builds(lambda system, texts: request(system, *texts), LINES, st.li
 def test_any_two_requests_can_be_compared(old, new):
     found = compare(old, new)
     assert found.shared_tokens + found.lost_tokens <= found.tokens
-    assert found.extends or found.parts_at
+    assert found.extends or found.parts_at or compare(new, old).extends
     assert not (found.extends and found.breaks)
     assert compare(new, new).extends
 
@@ -87,9 +87,21 @@ def test_the_command_says_where_why_and_what_it_costs(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{}\n{}", "not one JSON object"), ("[1]", "not one JSON object"), ('{"a": 1}', "not a readable")],
+    [("{}\n{}", "not one JSON object"), ("[1]", "not one JSON object"), ('{"a": 1}', "the earlier one is")],
 )
 def test_the_command_names_what_is_wrong_with_a_file(tmp_path, content, message):
     result = diff(tmp_path, content, request())
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_the_command_notices_requests_in_the_wrong_order(tmp_path):
+    result = diff(tmp_path, request(RULES, "Hi", "Hello", "Bye"), request())
+    assert "are they in the right order?" in result.output
+
+
+def test_the_command_reads_what_a_windows_shell_writes(tmp_path):
+    path = tmp_path / "a.json"
+    path.write_text(json.dumps(request()), encoding="utf-16")
+    result = CliRunner().invoke(build_app(("diff",)), ["diff", str(path), str(path)])
+    assert "The prefix holds" in result.output

@@ -35,7 +35,7 @@ class Comparison(Struct, kw_only=True):
 
     breaks: list[Break]  # in prompt order; empty if the later request keeps all that it could of the prefix
     extends: bool  # the later request holds the whole of the earlier one, unchanged
-    parts_at: str  # where the shared prefix ends; empty if it extends
+    parts_at: str  # where the shared prefix ends; empty if one request holds all of the other
     tokens: int  # of the later request
     shared_tokens: int
     lost_tokens: int  # in both requests, and yet behind a break
@@ -51,7 +51,14 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
     if format is None:
         raise UnreadableRequest("not a request of an API that warmfront knows")
     rulebook, memo = rules or Rulebook.from_environment(), SegmentMemo()
-    old, new = (format.outline(body, memo, url) for body in (earlier, later))
+
+    def outline(name: str, body: Json) -> Outline:
+        try:
+            return format.outline(body, memo, url)
+        except UnreadableRequest:
+            raise UnreadableRequest(f"the {name} one is not a request of the {format.name} API") from None
+
+    old, new = outline("earlier", earlier), outline("later", later)
     if old.partial or new.partial:
         raise UnreadableRequest("part of the prompt is held by the server, so there is no prefix to compare")
     before, after = (Prefix(each, rulebook.resolve(url, format.name, each.model)) for each in (old, new))
@@ -103,7 +110,7 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
         parts_at = (
             place_name(evidence(segment), Place(segment, block, line), in_text)
             if position < after.end
-            else "the end"
+            else ""
         )
     return Comparison(
         breaks=list(breaks.values()),

@@ -1,5 +1,6 @@
 """`warmfront diff`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -40,10 +41,11 @@ def _request(path: Path) -> tuple[Json, str]:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             _fail(f"{path} is over {_MAX_BYTES >> 20} MB. For a log, use `warmfront audit`.")
-        found = msgspec.json.decode(data.decode("utf-8-sig"), type=Json)
+        # Unlike msgspec, `json` takes the UTF-16 and byte-order marks that Windows shells write.
+        found = msgspec.convert(json.loads(data), Json)
     except OSError as error:
         _fail(f"cannot read {path}: {error.strerror}")
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         _fail(f"{path} is not one JSON object ({error}). For a log, use `warmfront audit`.")
     if isinstance(found.get("request"), dict):
         return found["request"], str(found.get("url") or "")
@@ -52,8 +54,12 @@ def _request(path: Path) -> tuple[Json, str]:
 
 def _described(found: Comparison) -> str:
     shared = f"They share the first {found.shared_tokens:,} of about {found.tokens:,} tokens."
+    if not found.shared_tokens:
+        shared = f"None of the later request's {found.tokens:,} or so tokens can be read."
     if found.extends:
         return f"The prefix holds: the later request contains all of the earlier one. {shared}"
+    if not found.parts_at:
+        return f"The later request is the start of the earlier one: are they in the right order? {shared}"
     lines = [f"The requests part at {found.parts_at}. {shared}"]
     for each in found.breaks:
         lines += ["", f"{each.cause}: {each.where}", f"  {each.summary}"]
