@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from sys import intern
 from typing import NamedTuple
 
-from warmfront.audit.diagnosis.examiner import Examiner
+from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.ledger import Bodies, Names
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.findings import Diagnosis
@@ -13,6 +13,7 @@ from warmfront.audit.meter import Meter
 from warmfront.audit.replay.scenarios import Facts
 from warmfront.audit.report import CallRow, Finding, Report, Route
 from warmfront.audit.series import Periods, Strips
+from warmfront.audit.workers import batches
 from warmfront.rules import Rulebook
 
 HEALTHY, _POOR = 0.8, 0.4
@@ -32,8 +33,7 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
     diagnosis, periods, strips = Diagnosis(rulebook), Periods(), Strips()
     whole, meters = Meter(), defaultdict[str, Meter](Meter)
     report, facts, routes = Report(), Facts(), []
-    for exchange in exchanges:
-        found = diagnosis.add(exchange)
+    for exchange, found in _diagnosed(exchanges, diagnosis):
         call, usage, time = found.call, found.usage, exchange.time
         cost = rulebook.cost(call.rules, usage, time) if usage else None
         whole.add(exchange, found, cost)
@@ -53,6 +53,10 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
         if usage and call.conversation and not exchange.is_ping:
             strips.add(time, found, usage, cost)
     findings, report.minor_usd, names = diagnosis.conclude(bodies)
+    for route in sorted(names.one_offs):
+        meters[names.route(route)].absorb(meters.pop(route))
+    if names.one_offs:
+        routes = list(map(names.route, routes))
     whole.read(report)
     report.findings, report.prediction = findings, diagnosis.examiner.prediction
     report.lost_usd = _lost(findings, report.input_usd)
@@ -74,6 +78,11 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
         if len(rules.lifetimes) > 1 and rules.marker_field:
             facts.lifetimes |= {life.name: life.seconds for life in rules.lifetimes}
     return report, Learned(names, facts, routes)
+
+
+def _diagnosed(exchanges: Iterable[Exchange], diagnosis: Diagnosis) -> Iterator[tuple[Exchange, Assessment]]:
+    for batch in batches(exchanges):
+        yield from zip(batch, list(map(diagnosis.add, batch)), strict=True)
 
 
 def _lost(findings: list[Finding], input_usd: float | None) -> float | None:
@@ -130,8 +139,10 @@ def _notes(report: Report, meter: Meter, names: Names) -> Iterator[str]:
         yield f"{_calls(meter.untimed)} had no time. They are taken in order, with nothing expiring."
     if meter.partial:
         yield f"{_calls(meter.partial)} left part of the prompt on the server, and are only metered."
-    if guessed := sorted({rules.model for rules in meter.rules if rules.unverified and meter.with_prompt}):
-        yield f"How {', '.join(guessed[:3])} caches is not fully documented, so simulations are estimates."
+    if guessed := sorted(
+        {rules.model for rules in meter.rules if rules.unverified and meter.with_prompt} - {""}
+    ):
+        yield f"Simulations are estimates for {', '.join(guessed[:3])}: not all cache rules are documented."
     unsure = {(site.route, name.cause) for site, name in names.named.items() if name.guessed}
     if any((each.route, each.cause) in unsure and each.grade == "likely" for each in report.findings):
         yield "With no text, causes are told by shape alone. Log with record=True to see what changed."
@@ -157,7 +168,7 @@ def rows(exchanges: Iterable[Exchange], names: Names, rulebook: Rulebook) -> Ite
         yield CallRow(
             time=exchange.time,
             source=str(exchange.source),
-            route=call.route,
+            route=names.route(call.route),
             conversation=call.conversation,
             model=exchange.model,
             status=exchange.status,
