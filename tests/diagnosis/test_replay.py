@@ -126,4 +126,10 @@ def test_a_wrapped_clients_own_log(tmp_path, name, expected):
     report = audit(path)
     assert [cause for cause in causes(report) if cause != "misplaced-marker"] == expected
     assert report.input_usd == pytest.approx(provider.bill().input_usd)
-    assert bill(report, "without") == pytest.approx(audit(records, replay=False).input_usd, rel=0.02)
+    # Where warmfront found nothing to add, the log itself shows the bill without it.
+    changed = any(
+        call.body != record["request"] for call, record in zip(provider.calls, records, strict=True)
+    )
+    assert changed == (name != CLOCK)
+    without = bill(report, "without" if changed else "as-logged")
+    assert without == pytest.approx(audit(records, replay=False).input_usd, rel=0.02)

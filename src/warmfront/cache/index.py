@@ -5,7 +5,6 @@ stretches that it shares, usually from two owners: whoever used the head last, a
 turn. So a visit costs the same however long the conversation, and shared atoms are stored once.
 """
 
-from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -106,5 +105,11 @@ class PrefixIndex(Generic[Value]):
 def shared_atoms(atoms: bytes, position: int, other: bytes) -> int:
     """How many atoms `other` has in common with `atoms` from `position` on."""
     view, start = memoryview(other), position * ATOM
-    lengths = range(ATOM, len(other) + 1, ATOM)
-    return bisect_left(lengths, True, key=lambda length: not atoms.startswith(view[:length], start))
+    low, high = 0, len(other) // ATOM
+    while low < high:
+        middle = (low + high + 1) // 2
+        if atoms.startswith(view[: middle * ATOM], start):
+            low = middle
+        else:
+            high = middle - 1
+    return low

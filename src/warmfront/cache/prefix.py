@@ -6,9 +6,9 @@ position is a count of atoms from the front, so equal prefixes have equal positi
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, compress
 from operator import attrgetter
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,10 +25,10 @@ from warmfront.wire.outline import (
     Marker,
     Outline,
     Segment,
+    Setting,
     segment,
 )
 
-_atoms, _atom_count, _size = attrgetter("atoms"), attrgetter("atom_count"), attrgetter("size")
 _marked, _has_thinking = attrgetter("marked"), attrgetter("has_thinking")
 _SECTIONS = {"tools": TOOLS, "system": SYSTEM, "messages": FIRST_MESSAGE}
 _NO_MESSAGE = segment("user", [])
@@ -43,7 +43,7 @@ class Placement(Struct, frozen=True, gc=False):
     doubled: int = 0  # slots taken by a second marker at one place, as a top-level one can be
 
 
-class OwnMarker(NamedTuple):
+class OwnMarker(Struct, frozen=True, gc=False):
     """A marker that the request came with."""
 
     position: int
@@ -71,19 +71,16 @@ class Prefix:
     def __init__(self, outline: Outline, rules: Rules, scope: str = "") -> None:
         self.outline, self.rules, self.head = outline, rules, outline.head
         self.segments = segments = _as_cached(outline, rules)
-        # Each section opens with one atom for the settings that take effect there.
-        leads = [f"{scope}\0{rules.provider}\0{rules.model}\0".encode() + outline.cache_key, b"", b""]
-        for setting in outline.settings:
-            leads[_SECTIONS[setting.section]] += setting.name.encode() + setting.digest
-        pieces, counts = list(map(_atoms, segments)), list(map(_atom_count, segments))
+        pieces, counts = [each.atoms for each in segments], [each.atom_count for each in segments]
+        leads = _leads(scope, rules.provider, rules.model, outline.cache_key, outline.settings)
         for index, lead in enumerate(leads):
-            pieces[index] = xxh3_64_digest(lead) + pieces[index]
+            pieces[index] = lead + pieces[index]
             counts[index] += 1
         self.root = hash((scope, rules.provider, rules.model))
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
         self._ends: list[int] = list(accumulate(counts))
-        self._sizes: list[int] = list(accumulate(map(_size, segments), initial=0))
+        self._sizes: list[int] = list(accumulate([each.size for each in segments], initial=0))
         self.end, self.size = self._ends[-1], self._sizes[-1]
 
     def key(self, position: int, cuts: tuple[int, ...] = ()) -> int:
@@ -203,6 +200,15 @@ class Prefix:
         markers = self.own_markers()
         marks = {own.position: self.seconds(own.marker) for own in markers if own.position}
         return Placement(tuple(sorted(marks.items())), implicit=implicit, doubled=len(markers) - len(marks))
+
+
+@lru_cache(maxsize=256)
+def _leads(scope: str, provider: str, model: str, key: bytes, settings: tuple[Setting, ...]) -> list[bytes]:
+    """Each section opens with one atom for the settings that take effect there."""
+    leads = [f"{scope}\0{provider}\0{model}\0".encode() + key, b"", b""]
+    for setting in settings:
+        leads[_SECTIONS[setting.section]] += setting.name.encode() + setting.digest
+    return list(map(xxh3_64_digest, leads))
 
 
 def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:

@@ -10,7 +10,6 @@ from warmfront.engine.choice import Choice
 from warmfront.engine.decision import Decision
 from warmfront.engine.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD, Outlook
 from warmfront.engine.visit import Watch
-from warmfront.rules.model import Rules
 from warmfront.wire.usage import Usage
 
 _TOO_LATE = 2  # seconds before expiry; a ping that arrives after it pays for a whole write
@@ -99,7 +98,7 @@ class Pings:
                 outliving = [e.tokens for e in marked if e.size < entry.size and e.expires > entry.expires]
                 saved = entry.tokens - max([read, *outliving])
                 outlook = watch.tally.outlook(rules, True)
-                worth = saved * _worth(watch, entry, rules)
+                worth = saved * _worth(watch, entry, decision)
                 gain += _best_run(idle, outlook, entry, now - decision.visit.time, worth, entry.tokens - read)
                 read = entry.tokens
                 if (net := gain - self._unread_tokens(decision, entry)) > best:
@@ -139,10 +138,13 @@ class Pings:
         heapq.heapify(self._queue)
 
 
-def _worth(watch: Watch, entry: Entry, rules: Rules) -> float:
+def _worth(watch: Watch, entry: Entry, decision: Decision) -> float:
     """Per token of a hit. An entry that would do better with the longer lifetime has to lapse to get it."""
+    rules = decision.prefix.rules
     lifetime = [life.seconds for life in rules.lifetimes].index(entry.lifetime)
-    return watch.later.outlook(rules, True).worth(lifetime, len(rules.lifetimes) - 1)
+    callers_choice = decision.own.marks or decision.prefix.outline.default_ttl
+    other = lifetime if callers_choice else len(rules.lifetimes) - 1
+    return watch.later.outlook(rules, True).worth(lifetime, other)
 
 
 def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, worth: float, read: int) -> float:

@@ -8,6 +8,7 @@ returns.
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from math import log
 
 from warmfront.rules.model import Lifetime, Rules
@@ -33,6 +34,16 @@ STEADY_CHANCE = 0.75
 PING_LEAD = 15  # seconds ahead of expiry
 MAX_PINGS = 20
 MAX_PINGED_SECONDS = 4 * 3_600
+
+
+@lru_cache(maxsize=1_024)
+def _in_band(seconds: float) -> tuple[int, float]:
+    """The band that an idle time has reached, and how much of it has passed."""
+    band = bisect_left(BAND_ENDS, seconds)
+    if band == len(BAND_ENDS) or BAND_ENDS[band] == seconds:
+        return min(band + 1, len(BAND_ENDS)), 0.0
+    start = BAND_ENDS[band - 1] if band else 1
+    return band, log(max(seconds, 1) / start) / log(BAND_ENDS[band] / start)
 
 
 class Outlook:
@@ -69,12 +80,8 @@ class Outlook:
 
     def idle(self, seconds: float) -> float:
         """The chance that a prefix is still unused after this long."""
-        band = bisect_left(BAND_ENDS, seconds)
-        if band == len(BAND_ENDS) or BAND_ENDS[band] == seconds:
-            return self._idle[min(band + 1, len(BAND_ENDS))]
-        start = BAND_ENDS[band - 1] if band else 1
-        share = log(max(seconds, 1) / start) / log(BAND_ENDS[band] / start)
-        return float(self._idle[band] * (1 - self.hazards[band]) ** share)
+        band, share = _in_band(seconds)
+        return float(self._idle[band] * (1 - self.hazards[band]) ** share) if share else self._idle[band]
 
     def _best_pings(self, lifetime: Lifetime, read: float) -> tuple[float, float]:
         interval, saved = lifetime.seconds - PING_LEAD, lifetime.write - read
