@@ -7,6 +7,7 @@ import warmfront
 
 SOURCE = Path(warmfront.__file__).parent
 LAYERS = [
+    "lazy",
     "wire",
     "rules",
     "cache",
@@ -34,6 +35,11 @@ def test_the_engine_loads_no_sdk_server_or_price_list():
     assert not {"anthropic", "openai", "aiohttp", "httpx2", "genai_prices", "rich", "typer"} & set(
         loaded.split()
     )
+
+
+def test_the_fake_provider_and_the_audit_need_no_import_of_their_own():
+    code = "import warmfront; print(warmfront.testing.FakeProvider.__name__, warmfront.audit.audit.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "FakeProvider audit\n"
 
 
 def test_each_layer_imports_only_from_those_before_it():

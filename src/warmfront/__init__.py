@@ -1,7 +1,8 @@
 """Makes LLM prompt caching work, and proves it."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from warmfront.lazy import loader
 
 if TYPE_CHECKING:
     from warmfront.clients import prewarm, route, stats, wrap
@@ -46,12 +47,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'warmfront' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"warmfront.{_HOMES[name]}"), name)
-        return value
+    __getattr__ = loader(__name__, _HOMES, modules=("audit", "testing"))
 
     def __dir__() -> list[str]:
         return __all__

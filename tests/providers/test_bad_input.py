@@ -10,6 +10,7 @@ from botocore.eventstream import EventStreamBuffer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from warmfront.clients.hearing import HearingMeter
 from warmfront.testing import FakeProvider, Reply
 from warmfront.wire import (
     FORMATS,
@@ -81,8 +82,9 @@ def test_a_damaged_stream_raises_nothing_and_invents_no_counts(stream, place, ju
 
 
 @pytest.mark.parametrize(("url", "body"), [STREAMS[0], STREAMS[2]])
-def test_a_streams_thinking_signature_is_kept(url, body):
-    meter, _ = meter_of(url, stream_of(url, body)[0])
+def test_a_streams_thinking_signature_is_heard_for_repairs(url, body):
+    meter = HearingMeter(detect_format(url))
+    meter.feed(stream_of(url, body)[0])
     assert '"signature": "fake.' in json.dumps(meter.response())
 
 

@@ -1,7 +1,8 @@
 """From logs to the hit rate, the causes of misses, what they cost and what a fix saves."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from warmfront.lazy import loader
 
 if TYPE_CHECKING:
     from warmfront.audit.comparison import Comparison, compare
@@ -22,8 +23,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'warmfront.audit' has no attribute {name!r}")
-        return getattr(import_module(f"warmfront.audit.{_HOMES[name]}"), name)
+    __getattr__ = loader(__name__, _HOMES)

@@ -1,7 +1,8 @@
 """A fake provider that the real SDKs can call, and an assertion that requests keep their prefix."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from warmfront.lazy import loader
 
 if TYPE_CHECKING:
     from warmfront.testing.answer import Answer
@@ -36,8 +37,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = loader(__name__, _HOMES)
