@@ -36,8 +36,8 @@ _METHOD = """\
 Measured on {date}, in {minutes:.0f} minutes, at a load average of up to {load:.1f}.
 
 Every ratio compares figures from the same run of one part. CPU times move by tens of percent on a shared
-machine, and the bills and counts not at all. Each part runs in its own process, with a scratch home folder and
-no credentials. {network}
+machine, and the bills and counts not at all. Each part runs in its own process, with a scratch home folder
+and no credentials. {network}
 
 | Command                          | Does                                                            |
 | -------------------------------- | --------------------------------------------------------------- |
