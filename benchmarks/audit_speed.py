@@ -67,11 +67,10 @@ def _single_turns() -> Calls:
 
 def _write(path: Path, requests: int, url: str, calls: Calls) -> None:
     """The replies are the fake provider's."""
-    provider = FakeProvider(now=MIDNIGHT)
+    provider = FakeProvider(now=MIDNIGHT, history=0)
     with path.open("wb") as file:
         for time, body in islice(calls, requests):
             reply = provider.send(url, body, now=time)
-            provider.calls.clear()
             file.write(encode({"time": time, "url": url, "request": body, "response": reply}) + b"\n")
 
 
