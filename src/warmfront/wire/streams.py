@@ -56,6 +56,9 @@ class StreamMeter:
         return not self.saw_output or _ends_or_counts(data) is not None
 
     def _feed_lines(self, chunk: bytes) -> None:
+        if not self._unfinished and chunk.endswith(b"\n"):
+            self._read_lines(chunk)
+            return
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         if end:
             self._read_lines(bytes(self._unfinished) + chunk[:end])
