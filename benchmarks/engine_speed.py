@@ -64,6 +64,7 @@ def timed(engine: Engine, bodies: Iterator[Json], chat: bool) -> list[tuple[floa
         plan = engine.plan(CHAT if chat else ANTHROPIC, ours, now=1e9 + turn * 20)
         engine.observe(plan, reply(plan.expected_read, plan.outline.size if plan.outline else 0, chat))
         found.append((time.process_time() - dumped, dumped - start, len(text)))
+        del plan  # or the next turn's time would include freeing this request, which any caller pays
     return found
 
 
