@@ -76,7 +76,8 @@ def test_the_plugin_loads_next_to_nothing_until_its_fixture_is_used(tmp_path):
         "import sys\n"
         "def test_unused():\n"
         "    loaded = {m for m in sys.modules if m.startswith(('warmfront', 'msgspec', 'aiohttp'))}\n"
-        "    assert loaded == {'warmfront', 'warmfront.testing', 'warmfront.testing.plugin'}\n"
+        "    assert loaded == {'warmfront', 'warmfront.lazy', 'warmfront.testing',\n"
+        "                      'warmfront.testing.plugin'}\n"
         "def test_used(fake_provider):\n"
         "    assert fake_provider.calls == []\n"
     )
