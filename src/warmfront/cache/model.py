@@ -8,6 +8,7 @@ from warmfront.cache.automatic import AutomaticCache
 from warmfront.cache.lookup import lookups, write_marks
 from warmfront.cache.outcome import Entry, Outcome, estimate
 from warmfront.cache.prefix import Placement, Prefix
+from warmfront.cache.recent import remember
 from warmfront.wire.outline import BYTES_PER_TOKEN
 from warmfront.wire.usage import Usage
 
@@ -154,9 +155,8 @@ class CacheModel:
         # In a tiny prompt the provider's own framing outweighs the text, and media have no size to scale.
         if prefix.size >= 1_000 and tokens and not any(map(_has_image, prefix.segments)):
             seen = tokens / prefix.size
-            self._densities[prefix.root] = (self._densities.pop(prefix.root, seen) + seen) / 2
-            if len(self._densities) > self._max_entries:
-                self._densities.popitem(last=False)
+            density = (self._densities.get(prefix.root, seen) + seen) / 2
+            remember(self._densities, prefix.root, density, self._max_entries)
 
     def _settle_marked(self, outcome: Outcome, usage: Usage) -> None:
         hit, entries, cached = outcome.hit, outcome.entries, usage.read + usage.write

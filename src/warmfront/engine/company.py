@@ -6,6 +6,7 @@ reads entries that it never wrote, and the others will read its own just as ofte
 
 from collections import OrderedDict
 
+from warmfront.cache.recent import remember
 from warmfront.engine.boundaries import FAMILIES, previous_turn
 from warmfront.engine.decision import Decision
 from warmfront.wire.usage import Usage
@@ -37,9 +38,7 @@ class Company:
             size = prefix.size * usage.read / usage.input
             _, family = min(ends, key=lambda end: abs(end[0] - size))
             key = prefix.root, decision.route
-            self._routes[key] = {**self._routes.pop(key, {}), family: _VOUCHES_FOR}
-            if len(self._routes) > self._capacity:
-                self._routes.popitem(last=False)
+            remember(self._routes, key, {**self._routes.get(key, {}), family: _VOUCHES_FOR}, self._capacity)
 
     def reach(self, decision: Decision) -> int:
         """How far other processes can be expected to read this request, as a position."""

@@ -2,9 +2,11 @@
 
 import logging
 import re
-from typing import NamedTuple, TypeVar
+from collections import OrderedDict
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from warmfront.cache.recent import remember
 from warmfront.engine.plan import Plan
 from warmfront.rules import Rulebook, Rules
 from warmfront.wire import Usage
@@ -17,7 +19,6 @@ _FIRST_DOUBT_SECONDS = 300
 _ABOUT_CACHING = re.compile("cache|ttl|breakpoint", re.IGNORECASE)
 _CAPACITY = 10_000
 
-Value = TypeVar("Value")
 _Key = tuple[str, str, str]
 
 
@@ -32,8 +33,8 @@ class Hosts:
 
     def __init__(self, rulebook: Rulebook) -> None:
         self._rulebook = rulebook
-        self._refusals: dict[_Key, Refusal] = {}
-        self._deployments: dict[_Key, Rules] = {}
+        self._refusals: OrderedDict[_Key, Refusal] = OrderedDict()
+        self._deployments: OrderedDict[_Key, Rules] = OrderedDict()
 
     def rules(self, plan: Plan, resolved: Rules) -> Rules:
         return resolved if resolved.known else self._deployments.get(_key(plan), resolved)
@@ -55,21 +56,15 @@ class Hosts:
                 again = last.seconds * (4 if plan.time >= last.until else 1)
                 seconds = min(_STAND_ASIDE_SECONDS, max(seconds, again))
             refusal = Refusal(plan.time + seconds, bool(plan.refused.repairs), seconds)
-            _keep(self._refusals, _key(plan), refusal)
+            remember(self._refusals, _key(plan), refusal, _CAPACITY)
         if usage and plan.rules and plan.rules.provider == "azure" and plan.format and plan.asked:
             named = self._rulebook.resolve(plan.url, plan.format.name, plan.asked.model, "azure")
             if not named.known:
                 answering = self._rulebook.answering(named, usage.model)
                 # A router answers with one model after another, and no single model's rules fit it.
                 steady = self._deployments.get(_key(plan), answering) == answering
-                _keep(self._deployments, _key(plan), answering if steady else named)
+                remember(self._deployments, _key(plan), answering if steady else named, _CAPACITY)
 
 
 def _key(plan: Plan) -> _Key:
     return plan.scope, urlsplit(plan.url).hostname or "", plan.asked.model if plan.asked else ""
-
-
-def _keep(known: dict[_Key, Value], key: _Key, value: Value) -> None:
-    if len(known) >= _CAPACITY:
-        del known[next(iter(known))]
-    known[key] = value

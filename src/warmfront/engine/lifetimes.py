@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from warmfront.cache import Prefix, PrefixIndex
+from warmfront.cache.recent import remember
 from warmfront.wire import Json, Marker
 from warmfront.wire.blocks import CACHE_CONTROL, marked
 from warmfront.wire.outline import BYTES_PER_TOKEN
@@ -45,7 +46,6 @@ class Lifetimes:
                 written -= size
                 rescued += size if now - match.time > short.seconds else 0
         gain = rescued * (short.write - rules.read) - written * (long.write - short.write)
-        self._gains[key] = gain = self._gains.pop(key, 0.0) * _KEEP + gain
-        if len(self._gains) > _MAX_ROUTES:
-            self._gains.popitem(last=False)
+        gain += self._gains.get(key, 0.0) * _KEEP
+        remember(self._gains, key, gain, _MAX_ROUTES)
         return gain

@@ -2,11 +2,11 @@
 
 from collections import OrderedDict
 from math import inf
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Placement, Prefix
+from warmfront.cache.recent import remember
 from warmfront.engine import habit
 from warmfront.engine.boundaries import NO_HINTS, Hints
 from warmfront.engine.choice import Choice, Chooser
@@ -24,9 +24,6 @@ _RETRY_SECONDS = 120
 _MEMORY_PER_UNANSWERED, _MEMORY_PER_RECENT = 100_000, 20_000
 # Below this saving, in tokens at the input price, holding a request back is not worth the wait.
 _WORTH_WAITING = 2_000
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 
 class Planner:
@@ -96,7 +93,7 @@ class Planner:
             habit.form(decision, approach)
         self._unanswered_prompts[decision.key] = decision
         if decision.choice.placement != own:
-            _keep(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
+            remember(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
 
     def _expect(self, decision: Decision) -> None:
         prefix = decision.prefix
@@ -143,7 +140,7 @@ class Planner:
                     decision.prefix, approach, decision.route, decision.hints
                 )
         if decision.visit and reply_id:
-            _keep(self._replies, (decision.prefix.root, reply_id), decision.visit, self._max_recent)
+            remember(self._replies, (decision.prefix.root, reply_id), decision.visit, self._max_recent)
         if self._pings and decision.pinging and usage:
             self._pings.watch(decision, weight)
 
@@ -170,10 +167,3 @@ def _signature(prefix: Prefix, placement: Placement) -> tuple[int, ...]:
     """Equal for a planned request and for that request read back, whose cuts have moved its positions."""
     last = prefix.size_at(placement.marks[-1][0]) if placement.marks else 0
     return prefix.root, prefix.size, len(prefix.segments), placement.implicit, len(placement.marks), last
-
-
-def _keep(recent: OrderedDict[Key, Value], key: Key, value: Value, capacity: int) -> None:
-    recent[key] = value
-    recent.move_to_end(key)
-    if len(recent) > capacity:
-        recent.popitem(last=False)

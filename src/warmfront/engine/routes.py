@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh32_hexdigest
 
+from warmfront.cache.recent import remember
 from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, TOOLS, Block, Outline
 
 _SAMPLED_LINES = 6
@@ -38,7 +39,7 @@ class Routes:
                 block for segment in head[1:] for block in segment.blocks if block.kind != "attribution"
             ]
             route = self._recognise(head[TOOLS].blocks, system, scope)
-        self._remember(exact, route)
+        remember(self._by_clue, exact, route, self._capacity)
         return route.name
 
     def _recognise(self, tools: tuple[Block, ...], system: list[Block], scope: str) -> _Route:
@@ -61,14 +62,8 @@ class Routes:
         route = _Route(name, b"".join(digests), size)
         for key, vote in zip(keys, votes, strict=True):
             if vote is None:
-                self._remember(key, route)
+                remember(self._by_clue, key, route, self._capacity)
         return route
-
-    def _remember(self, key: Any, route: _Route) -> None:
-        self._by_clue[key] = route
-        self._by_clue.move_to_end(key)
-        if len(self._by_clue) > self._capacity:
-            self._by_clue.popitem(last=False)
 
 
 def _line_sizes(blocks: list[Block]) -> dict[bytes, int]:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from warmfront.cache import Prefix, PrefixIndex
+from warmfront.cache.recent import remember
 from warmfront.engine.boundaries import (
     FAMILIES,
     HUB_FORKS,
@@ -109,10 +110,7 @@ class Traffic:
         again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
 
         if not approach.extended and not arrival.opening:
-            self._edited_at[scope] = visit.time
-            self._edited_at.move_to_end(scope)
-            if len(self._edited_at) > self._max_tallies:
-                self._edited_at.popitem(last=False)
+            remember(self._edited_at, scope, visit.time, self._max_tallies)
         wary = visit.time < self._edited_at.get(scope, -inf) + _WARY_SECONDS
         tally = self._tallies.get((scope, arrival.stage, "tail", False, arrival.variant))
         appends = approach.extended and not (wary or hints.declared or arrival.stops_at)
@@ -207,9 +205,8 @@ class Traffic:
         if not fork.hub and prefix.locate(fork.position)[:2] == prefix.locate(prefix.end)[:2]:
             # The earlier text's closing lines: this one may also have grown ahead of its own.
             lines = max(1, (other_end or prefix.end) - fork.position)
-            self._closing_lines[scope] = max(lines, self._closing_lines.pop(scope, 0) * 0.95)
-            if len(self._closing_lines) > self._max_tallies:
-                self._closing_lines.popitem(last=False)
+            expected = max(lines, self._closing_lines.get(scope, 0) * 0.95)
+            remember(self._closing_lines, scope, expected, self._max_tallies)
 
     def _tally(
         self,
@@ -218,13 +215,8 @@ class Traffic:
         prior: tuple[float, ...] = USUAL,
         pool: Tally | None = None,
     ) -> Tally:
-        tally = self._tallies.get(key)
-        if tally is None:
-            tally = self._tallies[key] = Tally(parent, prior, pool)
-            if len(self._tallies) > self._max_tallies:
-                self._tallies.popitem(last=False)
-        else:
-            self._tallies.move_to_end(key)
+        tally = self._tallies.get(key) or Tally(parent, prior, pool)
+        remember(self._tallies, key, tally, self._max_tallies)
         return tally
 
     def age(self, now: float) -> None:

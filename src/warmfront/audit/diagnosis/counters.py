@@ -6,6 +6,7 @@ from warmfront.audit.diagnosis.call import Call, Evidence, Loss, Site, expiry
 from warmfront.audit.diagnosis.pricing import Rates, Tab
 from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Cause
+from warmfront.cache.recent import remember
 from warmfront.wire.usage import Usage
 
 _MAX_CONVERSATIONS = 50_000
@@ -26,10 +27,8 @@ class Counters:
         if not call.conversation or not usage.cache_reported or usage.passes:
             return None
         key = exchange.scope, call.route, call.conversation
-        earlier = self._latest.pop(key, None)
-        self._latest[key] = call
-        if len(self._latest) > _MAX_CONVERSATIONS:
-            self._latest.popitem(last=False)
+        earlier = self._latest.get(key)
+        remember(self._latest, key, call, _MAX_CONVERSATIONS)
         # The reply's split of the writes says which lifetime was granted, whatever was configured.
         granted = [life.seconds for life in rules.lifetimes if usage.write_by_ttl.get(life.name)]
         if granted or earlier:
