@@ -13,11 +13,12 @@ from tests.clients.helpers import HANDBOOK, KEY, question
 from tests.journal.helpers import read
 from tests.journal.test_stored_format import markers
 from warmfront.cache import CacheModel, Prefix
-from warmfront.clients import counters, interceptor_of, route, stats, wrap
-from warmfront.clients.identity import identify
-from warmfront.clients.misses import MissWatch
-from warmfront.clients.otel import OpenTelemetryMetrics
+from warmfront.clients import interceptor_of, route, stats, wrap
 from warmfront.rules import Rulebook
+from warmfront.runtime import counters
+from warmfront.runtime.identity import identify
+from warmfront.runtime.misses import MissWatch
+from warmfront.runtime.otel import OpenTelemetryMetrics
 
 
 def stamped(number):

@@ -108,7 +108,7 @@ def test_pinging_stops(frozen, stop):
 
 
 def test_the_timer_sends_a_ping_by_itself(frozen, monkeypatch):
-    monkeypatch.setattr("warmfront.clients.keepalive._LONGEST_NAP", 0.01)
+    monkeypatch.setattr("warmfront.runtime.keepalive._LONGEST_NAP", 0.01)
     pinged = threading.Event()
     client = wrap(frozen.anthropic(), keep_alive=True, clock=frozen.clock)
     converse(frozen, client)

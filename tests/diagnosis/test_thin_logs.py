@@ -22,9 +22,9 @@ from tests.diagnosis.support import (
     without,
 )
 from warmfront import Rulebook
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit import audit
 from warmfront.audit.diagnosis import examiner
-from warmfront.audit.exchange import Exchange, Source
 from warmfront.audit.findings import diagnose
 from warmfront.audit.readers import open_logs
 from warmfront.audit.replay.bills import add_bills
@@ -32,7 +32,7 @@ from warmfront.audit.survey import survey
 from warmfront.wire import Usage
 
 
-def calls(records) -> list[Exchange]:
+def calls(records) -> list[CallRecord]:
     with open_logs(records) as logs:
         return list(logs.exchanges())
 
@@ -43,7 +43,7 @@ def report_of(found):
     return report
 
 
-def counters(name, broken=True) -> list[Exchange]:
+def counters(name, broken=True) -> list[CallRecord]:
     """As a coding agent's transcript has them: a conversation's id and the usage."""
     records = planted(name, broken)
     ids = [json.dumps(record["request"]["messages"][0]["content"]).split(".")[0][-40:] for record in records]
@@ -148,7 +148,9 @@ def test_the_report_says_when_conversations_did_not_fit_in_memory(monkeypatch):
 def test_unknown_counts_and_prices_are_not_zero():
     usage = Usage(fresh=5_000, cache_reported=False)
     found = [
-        Exchange(source=Source("log", line), kind="exchange", format="chat", model="house-model", usage=usage)
+        CallRecord(
+            source=Source("log", line), kind="exchange", format="chat", model="house-model", usage=usage
+        )
         for line in (1, 2)
     ]
     report = report_of(found)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.engine.support import APIS, MESSAGES, Rig, claude, text
-from warmfront.engine.tally import MAX_PINGS
+from warmfront.planner.tally import MAX_PINGS
 
 SYSTEM = text(6_000, "system")
 

@@ -17,7 +17,7 @@ from tests.engine.support import (
     text,
 )  # fmt: skip
 from warmfront import Engine
-from warmfront.engine import habit
+from warmfront.planner import habit
 
 SYSTEM = text(2_000, "system")
 every_api = pytest.mark.parametrize(("url", "request_of"), APIS, ids=["messages", "chat", "responses"])

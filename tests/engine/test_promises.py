@@ -25,7 +25,7 @@ from tests.engine.support import (
     text,
 )  # fmt: skip
 from warmfront import Engine, strip
-from warmfront.engine import Planner
+from warmfront.planner.planner import Planner
 from warmfront.testing import Refused
 from warmfront.wire import SegmentMemo
 

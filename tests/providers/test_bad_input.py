@@ -10,7 +10,7 @@ from botocore.eventstream import EventStreamBuffer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmfront.clients.hearing import HearingMeter
+from warmfront.runtime.hearing import HearingMeter
 from warmfront.testing import FakeProvider, Reply
 from warmfront.wire import (
     FORMATS,

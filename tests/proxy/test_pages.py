@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.proxy.support import Upstream, proxied, request
-from warmfront.clients import counters
+from warmfront.runtime import counters
 from warmfront.testing import Failure, FakeProvider
 
 

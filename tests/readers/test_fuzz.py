@@ -8,7 +8,7 @@ import pytest
 
 from tests.readers import samples
 from warmfront.audit import audit
-from warmfront.audit.exchange import UnreadableLog
+from warmfront.audit.intake import UnreadableLog
 from warmfront.audit.reports.data import to_json
 
 ODD = (

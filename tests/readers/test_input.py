@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from tests.readers import samples
 from tests.readers.samples import START, conversation, counts, jsonl
-from warmfront.audit.exchange import UnreadableLog
+from warmfront.audit.intake import UnreadableLog
 from warmfront.audit.readers import open_logs, rows, scanner
 from warmfront.audit.readers.times import parse_time
 

@@ -6,8 +6,9 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from warmfront.cache import Prefix
-from warmfront.engine.repair import MemoryStore, Repairer
+from warmfront.rewrite.repair import Repairer
 from warmfront.rules import Rulebook
+from warmfront.state.store import MemoryStore
 from warmfront.wire import SegmentMemo, detect_format
 
 START = 1_800_000_000.0

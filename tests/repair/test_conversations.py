@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tests.repair.support import APIS, NAMES, POLICY, Bench, histories, prose, request, stamp, thinking, tools
 from tests.repair.test_lines import clock, named, taught
-from warmfront.engine.repair import MemoryStore, without_thinking
+from warmfront.rewrite.repair import without_thinking
+from warmfront.state.store import MemoryStore
 from warmfront.wire import FORMATS
 
 UNDER_WAY = [("user", "Earlier"), ("assistant", "Yes"), ("user", "Go on")]

@@ -14,9 +14,9 @@ from tests.providers.recordings import exchanges, stream_bytes
 from tests.providers.support import bedrock, gemini
 from tests.repair.support import APIS, NAMES, POLICY, RULEBOOK, START, Bench, prose, request, thinking
 from tests.repair.test_lines import taught
-from warmfront.clients.hearing import HearingMeter
-from warmfront.engine.repair import Said
-from warmfront.engine.repair.request import Request
+from warmfront.rewrite.repair import Said
+from warmfront.rewrite.repair.request import Request
+from warmfront.runtime.hearing import HearingMeter
 from warmfront.testing import FakeProvider, Reply, ToolCall
 from warmfront.wire import SegmentMemo, UnreadableRequest, detect_format
 

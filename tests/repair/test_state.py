@@ -10,11 +10,11 @@ from contextlib import closing
 import pytest
 import redis
 
-from warmfront.engine.repair import MemoryStore
 from warmfront.journal.state import open_state
-from warmfront.journal.state_mirror import MirroredStore
-from warmfront.journal.state_redis import RedisBackend
-from warmfront.journal.state_sqlite import SqliteBackend
+from warmfront.state.mirror import MirroredStore
+from warmfront.state.redis import RedisBackend
+from warmfront.state.sqlite import SqliteBackend
+from warmfront.state.store import MemoryStore
 
 NOW = 1_800_000_000.0
 

@@ -6,7 +6,7 @@ from warmfront.lazy import loader
 
 if TYPE_CHECKING:
     from warmfront.audit.comparison import Comparison, compare
-    from warmfront.audit.exchange import UnreadableLog
+    from warmfront.audit.intake import UnreadableLog
     from warmfront.audit.report import Finding, Report
     from warmfront.audit.run import audit
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from warmfront.accounts.record import Source
 from warmfront.audit.diagnosis.advice import advise
 from warmfront.audit.diagnosis.blame import site_of
 from warmfront.audit.diagnosis.call import Evidence
@@ -9,7 +10,6 @@ from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, difference
 from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.diagnosis.naming import name_site
 from warmfront.audit.diagnosis.quotes import place_name
-from warmfront.audit.exchange import Source
 from warmfront.audit.report import Cause
 from warmfront.cache import Prefix, PrefixIndex
 from warmfront.rules import Rulebook

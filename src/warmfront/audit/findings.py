@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.ledger import Bodies, Ledger, Names
 from warmfront.audit.diagnosis.significance import Traffic
-from warmfront.audit.exchange import Exchange, Source
 from warmfront.audit.report import Finding
 from warmfront.rules import Rulebook
 from warmfront.wire import Json
@@ -18,7 +18,7 @@ class Diagnosis:
         self.examiner = Examiner(rulebook, self._ledger.add_unread)
         self.traffic: dict[str, Traffic] = defaultdict(Traffic)
 
-    def add(self, exchange: Exchange) -> Assessment:
+    def add(self, exchange: CallRecord) -> Assessment:
         """Calls must come in the order of their times."""
         found = self.examiner.examine(exchange)
         call, usage = found.call, found.usage
@@ -42,7 +42,7 @@ class Diagnosis:
 
 
 def diagnose(
-    exchanges: Iterable[Exchange], rulebook: Rulebook, bodies: Mapping[Source, Json] | None = None
+    exchanges: Iterable[CallRecord], rulebook: Rulebook, bodies: Mapping[Source, Json] | None = None
 ) -> list[Finding]:
     """The findings of calls that are at hand, in time order. Only `was` and `now` quote their text."""
     diagnosis = Diagnosis(rulebook)

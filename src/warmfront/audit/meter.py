@@ -3,8 +3,8 @@
 from statistics import quantiles
 from typing import TypeVar
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.examiner import Assessment
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Latency, Totals
 from warmfront.rules import Cost, Rules
 
@@ -42,7 +42,7 @@ class Meter:
         self._input = self._uncached = self._output = 0.0
         self._hits, self._misses = Timings(), Timings()
 
-    def add(self, exchange: Exchange, found: Assessment, cost: Cost | None) -> None:
+    def add(self, exchange: CallRecord, found: Assessment, cost: Cost | None) -> None:
         totals, usage, call = self.totals, found.usage, found.call
         totals.requests += 1
         totals.pings += exchange.is_ping

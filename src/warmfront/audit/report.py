@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from warmfront.audit.exchange import Intake
+from warmfront.audit.intake import Intake
 
 REPORT_VERSION = 1
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from sys import intern
 from typing import NamedTuple
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.ledger import Bodies, Names
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.findings import Diagnosis
 from warmfront.audit.meter import Meter
 from warmfront.audit.replay.scenarios import Facts
@@ -29,7 +29,7 @@ class Learned(NamedTuple):
     routes: list[str]  # of each call
 
 
-def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) -> tuple[Report, Learned]:
+def survey(exchanges: Iterable[CallRecord], bodies: Bodies, rulebook: Rulebook) -> tuple[Report, Learned]:
     diagnosis, periods, strips = Diagnosis(rulebook), Periods(), Strips()
     whole, meters = Meter(), defaultdict[str, Meter](Meter)
     report, facts, routes = Report(), Facts(), []
@@ -80,7 +80,9 @@ def survey(exchanges: Iterable[Exchange], bodies: Bodies, rulebook: Rulebook) ->
     return report, Learned(names, facts, routes)
 
 
-def _diagnosed(exchanges: Iterable[Exchange], diagnosis: Diagnosis) -> Iterator[tuple[Exchange, Assessment]]:
+def _diagnosed(
+    exchanges: Iterable[CallRecord], diagnosis: Diagnosis
+) -> Iterator[tuple[CallRecord, Assessment]]:
     for batch in batches(exchanges):
         yield from zip(batch, list(map(diagnosis.add, batch)), strict=True)
 
@@ -152,7 +154,7 @@ def _calls(count: int) -> str:
     return f"{count:,} request{'' if count == 1 else 's'}"
 
 
-def rows(exchanges: Iterable[Exchange], names: Names, rulebook: Rulebook) -> Iterator[CallRow]:
+def rows(exchanges: Iterable[CallRecord], names: Names, rulebook: Rulebook) -> Iterator[CallRow]:
     """Causes are known only at a log's end, so this goes through its calls once more."""
     examiner = Examiner(rulebook)
     for exchange in exchanges:

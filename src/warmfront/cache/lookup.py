@@ -40,8 +40,8 @@ def lookups(prefix: Prefix, placement: Placement) -> Iterator[int]:
     merged = _RUNS if prefix.rules.merges_tool_runs else ()
     for mark in reversed(positions):
         left, later_kind = prefix.rules.lookback, ""
-        cuts = [cut for cut in placement.cuts if cut <= mark] if placement.cuts else None
-        for position, _, block in _with_cuts(prefix, mark, cuts) if cuts else prefix.blocks_back(mark):
+        splits = [split for split in placement.splits if split <= mark] if placement.splits else None
+        for position, _, block in _with_splits(prefix, mark, splits) if splits else prefix.blocks_back(mark):
             if block.kind != later_kind or later_kind not in merged:
                 if not left:
                     break
@@ -60,7 +60,7 @@ def within_lookback(prefix: Prefix, entry: int, mark: int, implicit: bool) -> bo
     return sum(map(len, map(_blocks, between))) <= prefix.rules.lookback * 3 // 4
 
 
-def _with_cuts(prefix: Prefix, mark: int, cuts: list[int]) -> Iterator[tuple[int, int, Block]]:
-    """As `Prefix.blocks_back`, with the pieces that cuts make."""
-    pieces = [(cut, 0, _PIECE) for cut in reversed(cuts)]
+def _with_splits(prefix: Prefix, mark: int, splits: list[int]) -> Iterator[tuple[int, int, Block]]:
+    """As `Prefix.blocks_back`, with the pieces that splits make."""
+    pieces = [(split, 0, _PIECE) for split in reversed(splits)]
     return merge(prefix.blocks_back(mark), pieces, key=itemgetter(0), reverse=True)

@@ -70,7 +70,7 @@ class CacheModel:
     def _serve_marked(
         self, outcome: Outcome, placement: Placement, now: float, ready_at: float, density: float
     ) -> None:
-        prefix, cuts, entries = outcome.prefix, placement.cuts, self._entries
+        prefix, splits, entries = outcome.prefix, placement.splits, self._entries
         marks = write_marks(prefix, placement)
         hit = outcome.hit = outcome.hit or self._longest_hit(prefix, placement, marks, now)
         base, done = hit, 0
@@ -78,7 +78,7 @@ class CacheModel:
             outcome.read = done = hit.tokens
             self._renew(hit, now)
         for number, (position, seconds) in enumerate(marks):
-            key = prefix.key(position, cuts)
+            key = prefix.key(position, splits)
             earlier = entries.get(key)
             if hit and position <= hit.position:
                 if earlier and earlier.live(now):
@@ -91,7 +91,10 @@ class CacheModel:
             exact = earlier is not None and earlier.exact and earlier.tokens >= done
             tokens = earlier.tokens if earlier and exact else estimate(base, size, density)
             entry = Entry(key, position, size, tokens, lifetime, now)
-            entry.exact, entry.cuts = exact, tuple([cut for cut in cuts if cut <= position]) if cuts else ()
+            entry.exact, entry.splits = (
+                exact,
+                tuple([at for at in splits if at <= position]) if splits else (),
+            )
             entry.writer, entry.written = outcome.ticket, tokens - outcome.read
             entry.ready_at = min(ready_at, earlier.ready_at) if earlier and earlier.live(now) else ready_at
             outcome.entries.append(entry)
@@ -107,7 +110,7 @@ class CacheModel:
         self, prefix: Prefix, placement: Placement, marks: list[tuple[int, int]], now: float
     ) -> Entry | None:
         for position in lookups(prefix, placement):
-            entry = self._entries.get(prefix.key(position, placement.cuts))
+            entry = self._entries.get(prefix.key(position, placement.splits))
             if entry and entry.ready_at <= now and entry.live(now):
                 # OpenAI writes a prefix again, whole, to hold it for longer than before.
                 outlasted = prefix.rules.style == "breakpoints" and any(

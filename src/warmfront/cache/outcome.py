@@ -12,8 +12,19 @@ class Entry:
     """A cached prefix."""
 
     __slots__ = (
-        "base", "cuts", "exact", "expires", "held", "key", "lifetime",
-        "position", "ready_at", "size", "tokens", "writer", "written",
+        "base",
+        "exact",
+        "expires",
+        "held",
+        "key",
+        "lifetime",
+        "position",
+        "ready_at",
+        "size",
+        "splits",
+        "tokens",
+        "writer",
+        "written",
     )  # fmt: skip
 
     def __init__(self, key: int, position: int, size: int, tokens: int, lifetime: int, now: float) -> None:
@@ -22,7 +33,7 @@ class Entry:
         self.ready_at = now
         self.expires = now + lifetime  # until then it can be read
         self.held = self.expires  # until then it supports the entries built on it
-        self.cuts: tuple[int, ...] = ()
+        self.splits: tuple[int, ...] = ()
         # Providers do not say what becomes of a long-lived entry that was built on a short-lived
         # one. The model takes the dearer reading: it lasts only while that base does.
         self.base: Entry | None = None

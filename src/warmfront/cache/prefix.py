@@ -38,7 +38,7 @@ class Placement(Struct, frozen=True, gc=False):
     """Where a request asks for entries."""
 
     marks: tuple[tuple[int, int], ...] = ()  # (position, lifetime in seconds), in prompt order
-    cuts: tuple[int, ...] = ()  # positions inside a text where it is sent as two blocks
+    splits: tuple[int, ...] = ()  # positions inside a text where it is sent as two blocks
     implicit: bool = False  # the provider adds a breakpoint of its own at the last message
     doubled: int = 0  # slots taken by a second marker at one place, as a top-level one can be
 
@@ -83,10 +83,12 @@ class Prefix:
         self._sizes: list[int] = list(accumulate([each.size for each in segments], initial=0))
         self.end, self.size = self._ends[-1], self._sizes[-1]
 
-    def key(self, position: int, cuts: tuple[int, ...] = ()) -> int:
-        """A text cut in two differs from the whole, so earlier cuts are part of the key."""
+    def key(self, position: int, splits: tuple[int, ...] = ()) -> int:
+        """A text split in two differs from the whole, so earlier splits are part of the key."""
         key = xxh3_64_intdigest(self._view[: position * ATOM])
-        return hash((key, *[cut for cut in cuts if cut < position])) if cuts and cuts[0] < position else key
+        return (
+            hash((key, *[at for at in splits if at < position])) if splits and splits[0] < position else key
+        )
 
     def segment_at(self, position: int) -> int:
         """The segment that holds the atom just before `position`."""

@@ -9,8 +9,8 @@ import typer
 
 from warmfront.audit.diagnosis.texts import visible
 from warmfront.clients.check import STEPS, Api, Check, CheckFailed, Probe, conclude, endpoint
-from warmfront.clients.identity import identify, public_url
 from warmfront.rules import Rulebook, check_provider
+from warmfront.runtime.identity import identify, public_url
 
 _BASE_URLS = {"ANTHROPIC": "https://api.anthropic.com", "OPENAI": "https://api.openai.com/v1"}
 _EXIT_CODES = {"works": 0, "partly": 1, "broken": 1, "unknown": 3}

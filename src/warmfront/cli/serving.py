@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
-    from warmfront.clients.interceptor import Interceptor
+    from warmfront.runtime.interceptor import Interceptor
 
 _ENGINE = "What it may do"
 
@@ -89,8 +89,8 @@ def open_interceptor(
 ) -> "Interceptor":
     from prometheus_client import disable_created_metrics
 
-    from warmfront.clients.interceptor import Interceptor
     from warmfront.journal.state import default_state_path
+    from warmfront.runtime.interceptor import Interceptor
 
     changes = [name for name in ("repair", "keep_alive", "override") if options[name]] + ["stable"] * bool(
         stable

@@ -9,8 +9,8 @@ from typing import Any
 from botocore.awsrequest import AWSRequest
 from botocore.response import StreamingBody
 
-from warmfront.clients.call import Call, Reply, encode, report_fault
-from warmfront.clients.interceptor import Interceptor
+from warmfront.runtime.call import Call, Reply, encode, report_fault
+from warmfront.runtime.interceptor import Interceptor
 from warmfront.wire import Json
 
 _SERVICE = "bedrock-runtime"

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from warmfront.clients.call import Call
+from warmfront.runtime.call import Call
 
 if TYPE_CHECKING:
     from httpx2 import Response

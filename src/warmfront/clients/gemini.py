@@ -5,9 +5,9 @@ import weakref
 from typing import Any
 
 from warmfront.clients import http
-from warmfront.clients.call import logger
 from warmfront.clients.gemini_objects import CacheObjects
-from warmfront.clients.interceptor import Interceptor
+from warmfront.runtime.call import logger
+from warmfront.runtime.interceptor import Interceptor
 
 OPTIONS = ("cache_objects",)
 

@@ -10,11 +10,11 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
-from warmfront.clients.call import encode
 from warmfront.engine import Plan
 from warmfront.rules import Prices
+from warmfront.runtime.call import encode
 from warmfront.wire import Json, Usage
-from warmfront.wire.gemini import camel
+from warmfront.wire.gemini.request import camel
 from warmfront.wire.outline import FIRST_MESSAGE
 
 HELD_FIELDS = ("systemInstruction", "tools", "toolConfig")  # a request with an object must not repeat them

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from warmfront.clients import gemini_heads
-from warmfront.clients.call import UNDECODABLE, Call, decode, encode, logger, report_fault
-from warmfront.clients.completed import Completed
 from warmfront.clients.exchange import library_of
 from warmfront.clients.gemini_heads import Head, Heads
 from warmfront.clients.http import CALL_EXTENSION
-from warmfront.clients.interceptor import Interceptor
 from warmfront.engine import Plan
 from warmfront.rules import Prices
+from warmfront.runtime.call import UNDECODABLE, Call, decode, encode, logger, report_fault
+from warmfront.runtime.completed import Completed
+from warmfront.runtime.interceptor import Interceptor
 from warmfront.wire import Json, Outline, Usage
 from warmfront.wire.outline import segment
 

@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from warmfront.clients.call import Call, ClientClosed, Reply, Sender, encode
 from warmfront.clients.exchange import exchange, exchange_async, library_of
-from warmfront.clients.identity import has_credential, is_signed
-from warmfront.clients.interceptor import Interceptor
-from warmfront.clients.labels import ROUTE_HEADER
+from warmfront.runtime.call import Call, ClientClosed, Reply, Sender, encode
+from warmfront.runtime.identity import has_credential, is_signed
+from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.labels import ROUTE_HEADER
 from warmfront.wire import Json
 
 if TYPE_CHECKING:

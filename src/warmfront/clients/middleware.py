@@ -7,10 +7,10 @@ from typing import Any
 
 from anthropic import APIRequest, Middleware
 
-from warmfront.clients.call import UNDECODABLE, Call, ClientClosed, Reply, Sender, encode
 from warmfront.clients.exchange import exchange, exchange_async
-from warmfront.clients.interceptor import Interceptor
-from warmfront.clients.labels import ROUTE_HEADER
+from warmfront.runtime.call import UNDECODABLE, Call, ClientClosed, Reply, Sender, encode
+from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.labels import ROUTE_HEADER
 from warmfront.wire import Json
 
 

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warmfront.clients.call import Call
-from warmfront.clients.interceptor import NothingToWarm, warming
 from warmfront.clients.wrapping import interceptor_of, kind_of
+from warmfront.runtime.call import Call
+from warmfront.runtime.interceptor import NothingToWarm, warming
 from warmfront.wire import Usage
 
 _PLACEHOLDER = "."

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any, Literal, TypeVar, Unpack, cast
 
 from warmfront.clients import http
-from warmfront.clients.counters import Stats
-from warmfront.clients.interceptor import Interceptor
-from warmfront.clients.options import Options
+from warmfront.runtime.counters import Stats
+from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.options import Options
 
 _Client = TypeVar("_Client")
 Kind = Literal["anthropic", "openai", "bedrock", "gemini", "http"]

@@ -4,11 +4,12 @@ from msgspec import json as fast_json
 
 from warmfront.cache import Placement, Prefix
 from warmfront.cache.refusals import acceptable, refusal
-from warmfront.engine import declared, outgoing
-from warmfront.engine.boundaries import Hints
-from warmfront.engine.decision import Decision
+from warmfront.engine import outgoing
 from warmfront.engine.plan import Plan
-from warmfront.engine.repair import Repairer
+from warmfront.planner.boundaries import Hints
+from warmfront.planner.decision import Decision
+from warmfront.rewrite import declared
+from warmfront.rewrite.repair import Repairer
 from warmfront.rules import Rules
 from warmfront.wire import Format, Json, Outline, SegmentMemo
 from warmfront.wire.outline import SYSTEM
@@ -75,14 +76,14 @@ class Draft:
         self.plan.notes.append(note)
         return Placement(tuple(marks), implicit=own.implicit)
 
-    def hints(self, prefix: Prefix, transient: int, cuts: tuple[int, ...] | None, recurs: bool) -> Hints:
+    def hints(self, prefix: Prefix, transient: int, splits: tuple[int, ...] | None, recurs: bool) -> Hints:
         system = self.outline.segments[SYSTEM].blocks
         return Hints(
             tuple([prefix.block_end(*place) for place in self._shared]) if self._shared else (),
             _transient_start(prefix, transient) if transient else 0,
             # Anthropic asks that a system prompt with Claude Code's billing line keep its blocks.
             not (system and system[0].kind == "attribution"),
-            cuts,
+            splits,
             str(self.plan.body.get("previous_response_id") or "") if self.outline.partial else "",
             recurs,
         )
@@ -93,7 +94,7 @@ class Draft:
             plan.snapshot = fast_json.encode(plan.body)
         own = () if self._restated else decision.own.marks
         marks = [mark for mark in placement.marks if mark not in own] if own else placement.marks
-        plan.edits = outgoing.edits_for(prefix, marks, placement.cuts)
+        plan.edits = outgoing.edits_for(prefix, marks, placement.splits)
         marked = body = format.edit(format.unmark(plan.body) if self._restated else plan.body, plan.edits)
         if plan.edits and self.rules.uniform_content:
             body = outgoing.uniform(format, body, prefix)
@@ -101,7 +102,7 @@ class Draft:
             body = outgoing.explicit(body)
         if self.rules.routing_key and not self.outline.partial:
             body = self._routed(body, prefix)
-        plan.body, plan.only_marked = body, body is marked and not (self._restated or placement.cuts)
+        plan.body, plan.only_marked = body, body is marked and not (self._restated or placement.splits)
 
     def _routed(self, body: Json, prefix: Prefix) -> Json:
         field = self.rules.routing_key

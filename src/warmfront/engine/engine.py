@@ -10,17 +10,19 @@ from threading import Lock
 
 from msgspec import json as fast_json
 
-from warmfront.engine import declared, outgoing
-from warmfront.engine.agreement import Agreement
-from warmfront.engine.decision import Decision
+from warmfront.engine import outgoing
 from warmfront.engine.draft import Draft
 from warmfront.engine.hosts import Hosts
-from warmfront.engine.lifetimes import Lifetimes
 from warmfront.engine.plan import Plan
-from warmfront.engine.planner import DEFAULT_MEMORY, Planner
-from warmfront.engine.repair import MemoryStore, Repairer, StateStore, without_thinking
-from warmfront.engine.routes import Routes
+from warmfront.planner.agreement import Agreement
+from warmfront.planner.decision import Decision
+from warmfront.planner.lifetimes import Lifetimes
+from warmfront.planner.planner import DEFAULT_MEMORY, Planner
+from warmfront.planner.routes import Routes
+from warmfront.rewrite import declared
+from warmfront.rewrite.repair import Repairer, without_thinking
 from warmfront.rules import Rulebook, check_provider
+from warmfront.state.store import MemoryStore, StateStore
 from warmfront.wire import Json, Outline, SegmentMemo, UnreadableRequest, Usage, detect_format
 
 logger = logging.getLogger("warmfront")
@@ -128,7 +130,7 @@ class Engine:
         prefix, agreement = draft.prefix(), self._agreement if draft.takes_markers else None
         own = draft.own_markers(prefix, self.override)
         hints = draft.hints(
-            prefix, transient, agreement.cuts(prefix, plan.time) if agreement else None, recurs
+            prefix, transient, agreement.splits(prefix, plan.time) if agreement else None, recurs
         )
         may_ping = may_ping and draft.format.ping(plan.body, 0) is not None
         with self._lock:

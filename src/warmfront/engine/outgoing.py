@@ -13,9 +13,9 @@ from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
 _PLACEHOLDER = "."
 
 
-def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], cuts: Iterable[int]) -> list[Edit]:
+def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], splits: Iterable[int]) -> list[Edit]:
     markers = _markers(prefix.rules, prefix.outline.default_ttl)
-    places: dict[int, Marker | None] = dict.fromkeys(cuts)
+    places: dict[int, Marker | None] = dict.fromkeys(splits)
     for position, seconds in marks:
         places[position] = markers[seconds]
     edits = []
@@ -81,7 +81,7 @@ def _key(opening: list[bytes]) -> str:
 def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Placement) -> Json:
     """The shortest valid request that holds the marked prefix, for a keep-alive or a pre-warm."""
     last = prefix.segment_at(placement.marks[-1][0])
-    body = format.edit(format.unmark(body), edits_for(prefix, placement.marks, placement.cuts))
+    body = format.edit(format.unmark(body), edits_for(prefix, placement.marks, placement.splits))
     segment = prefix.segments[last]
     # Tool calls must keep their results, and dropping the only image would change the prefix.
     whole = (

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from warmfront.engine.decision import Decision
-from warmfront.engine.repair import Repaired
+from warmfront.planner.decision import Decision
+from warmfront.rewrite.repair import Repaired
 from warmfront.rules import Rules
 from warmfront.wire import Edit, Format, Json, Outline
 
@@ -20,8 +20,8 @@ class Plan:
     format: Format | None = None  # None: an API that warmfront does not know
     rules: Rules | None = None
     asked: Outline | None = None  # of the request as it came
-    outline: Outline | None = None  # after repairs and declared prefixes, before our markers and cuts
-    edits: list[Edit] = field(default_factory=list)  # our markers and cuts
+    outline: Outline | None = None  # after repairs and declared prefixes, before our markers and splits
+    edits: list[Edit] = field(default_factory=list)  # our markers and splits
     only_marked: bool = False  # markers at block ends are all that sets `body` apart from `outline`
     headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
     repairs: tuple[str, ...] = ()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from warmfront.engine.repair.store import StateStore
-from warmfront.journal.state_mirror import MirroredStore
+from warmfront.state.mirror import MirroredStore
+from warmfront.state.store import StateStore
 
 
 def default_state_path() -> Path:
@@ -18,13 +18,13 @@ def open_state(location: str | os.PathLike[str]) -> StateStore:
     text = os.fspath(location)
     scheme, separator, rest = text.partition("://")
     if not separator or scheme == "sqlite":
-        from warmfront.journal.state_sqlite import SqliteBackend
+        from warmfront.state.sqlite import SqliteBackend
 
         return MirroredStore(SqliteBackend(Path(rest if separator else text).expanduser()))
     if scheme not in ("redis", "rediss", "valkey", "valkeys"):
         raise ValueError(f"the state must be a file path or a redis:// or rediss:// URL, not {scheme}://")
     try:
-        from warmfront.journal.state_redis import RedisBackend
+        from warmfront.state.redis import RedisBackend
     except ModuleNotFoundError as error:
         raise ValueError(f"{scheme}:// needs the redis extra: pip install 'warmfront[redis]'") from error
     return MirroredStore(RedisBackend(f"{scheme.replace('valkey', 'redis')}://{rest}"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from warmfront.engine.declared import checked_prefixes, longest_prefix
 from warmfront.prompt.history import (
     Entry,
     Material,
@@ -14,6 +13,7 @@ from warmfront.prompt.history import (
 from warmfront.prompt.material import as_text, document, listed
 from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
+from warmfront.rewrite.declared import checked_prefixes, longest_prefix
 from warmfront.wire import Json, SegmentMemo, UnreadableRequest
 from warmfront.wire.blocks import unmarked
 

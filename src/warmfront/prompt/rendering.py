@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from warmfront.engine.declared import longest_prefix
 from warmfront.prompt.history import (
     Entry,
     Material,
@@ -31,6 +30,7 @@ from warmfront.prompt.history import (
 from warmfront.prompt.material import tagged
 from warmfront.prompt.target import Target
 from warmfront.prompt.tools import name_of
+from warmfront.rewrite.declared import longest_prefix
 from warmfront.wire import Json
 
 

@@ -5,7 +5,6 @@ from itertools import chain, count
 
 from msgspec.structs import replace
 
-from warmfront.engine.repair.thinking import without_thinking
 from warmfront.prompt.history import (
     Entry,
     Notice,
@@ -27,6 +26,7 @@ from warmfront.prompt.material import capped
 from warmfront.prompt.rendering import offered_tools, prefills, render_turn
 from warmfront.prompt.target import Target
 from warmfront.prompt.tools import name_of
+from warmfront.rewrite.repair.thinking import without_thinking
 from warmfront.wire import Json
 
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.

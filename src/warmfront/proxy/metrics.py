@@ -6,9 +6,9 @@ from http import HTTPStatus
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from warmfront.clients.completed import Completed
-from warmfront.clients.counters import RouteStats
-from warmfront.clients.interceptor import Interceptor
+from warmfront.runtime.completed import Completed
+from warmfront.runtime.counters import RouteStats
+from warmfront.runtime.interceptor import Interceptor
 
 _TTFT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 _STATUSES = {*HTTPStatus, 529}

@@ -7,16 +7,16 @@ from aiohttp import ClientResponse, StreamReader, web
 from msgspec.json import encode
 from multidict import CIMultiDict
 
-from warmfront.clients.call import UNDECODABLE, Call, decode
-from warmfront.clients.identity import public_url
-from warmfront.clients.interceptor import Interceptor
-from warmfront.clients.labels import ROUTE_HEADER
 from warmfront.proxy.bodies import MAX_BODY_BYTES, decompress, readable_encodings
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS, Forwarder, unreachable
 from warmfront.proxy.headers import end_to_end
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.replies import MeteredCopy, relay_reply
 from warmfront.proxy.websockets import relay_websocket
+from warmfront.runtime.call import UNDECODABLE, Call, decode
+from warmfront.runtime.identity import public_url
+from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.labels import ROUTE_HEADER
 from warmfront.wire import Format, Json, detect_format
 
 _MAX_ERROR_BYTES = 2**20

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from aiohttp import ClientResponse, web
 
-from warmfront.clients.call import Call
 from warmfront.proxy.bodies import DECODING_ERRORS, MAX_BODY_BYTES, stream_decoder
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS
 from warmfront.proxy.headers import end_to_end
+from warmfront.runtime.call import Call
 
 
 class MeteredCopy:

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from warmfront.clients.interceptor import Interceptor
 from warmfront.proxy import DEFAULT_GRACE, DEFAULT_TIMEOUT
 from warmfront.proxy.forwarder import Forwarder
 from warmfront.proxy.guard import refusal
@@ -15,6 +14,7 @@ from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.relay import Relay
 from warmfront.proxy.report import REFRESH_SECONDS, LiveReport, ReportFailed
 from warmfront.proxy.upstreams import NoUpstream, Upstreams
+from warmfront.runtime.interceptor import Interceptor
 
 _PRIVATE = {
     "Cache-Control": "no-store",

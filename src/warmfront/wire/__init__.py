@@ -3,15 +3,15 @@
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from warmfront.wire.anthropic import AnthropicMessages
-from warmfront.wire.chat import ChatCompletions
-from warmfront.wire.converse import Converse
+from warmfront.wire.anthropic.request import AnthropicMessages
+from warmfront.wire.chat.request import ChatCompletions
+from warmfront.wire.converse.request import Converse
 from warmfront.wire.format import Format, UnreadableRequest
-from warmfront.wire.gemini import GenerateContent
-from warmfront.wire.interactions import Interactions
+from warmfront.wire.gemini.request import GenerateContent
+from warmfront.wire.interactions.request import Interactions
 from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
-from warmfront.wire.responses import Responses
+from warmfront.wire.responses.request import Responses
 from warmfront.wire.streams import StreamMeter
 from warmfront.wire.usage import Usage
 

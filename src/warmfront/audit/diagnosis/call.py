@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.diagnosis.changes import Change
-from warmfront.audit.exchange import Exchange, Source
 from warmfront.audit.report import Cause
 from warmfront.cache import Entry
 from warmfront.rules.model import Rules
@@ -20,7 +20,7 @@ class Call:
         "time", "turn", "unread", "write",
     )  # fmt: skip
 
-    def __init__(self, exchange: Exchange, rules: Rules, time: float) -> None:
+    def __init__(self, exchange: CallRecord, rules: Rules, time: float) -> None:
         self.source, self.rules, self.time = exchange.source, rules, time
         self.outline: Outline | None = exchange.outline
         self.model, self.route = exchange.model, exchange.route

@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import Call, Evidence, Loss, Site, expiry
 from warmfront.audit.diagnosis.pricing import Rates, Tab
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Cause
 from warmfront.cache.recent import remember
 from warmfront.wire.usage import Usage
@@ -20,7 +20,7 @@ class Counters:
     def __init__(self) -> None:
         self._latest: OrderedDict[tuple[str, str, str], Call] = OrderedDict()
 
-    def follow(self, exchange: Exchange, call: Call, usage: Usage) -> Call | None:
+    def follow(self, exchange: CallRecord, call: Call, usage: Usage) -> Call | None:
         """Record a call. Returns the one that it appends to, if there is one."""
         rules = call.rules
         call.prompt, call.read, call.write = usage.prompt_tokens, usage.read, usage.write
@@ -43,7 +43,7 @@ class Counters:
         return earlier
 
     def losses(
-        self, exchange: Exchange, call: Call, earlier: Call, usage: Usage, rates: Rates
+        self, exchange: CallRecord, call: Call, earlier: Call, usage: Usage, rates: Rates
     ) -> tuple[Loss, ...]:
         rules = call.rules
         if (

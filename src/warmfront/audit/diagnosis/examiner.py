@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.blame import Blame
 from warmfront.audit.diagnosis.call import Call, Loss
 from warmfront.audit.diagnosis.changes import Difference, difference
@@ -19,10 +20,9 @@ from warmfront.audit.diagnosis.logged import (
     unready,
 )
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, Rates, Tab
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.report import Prediction
 from warmfront.cache import CacheModel, Outcome, Prefix
-from warmfront.engine.routes import Routes
+from warmfront.planner.routes import Routes
 from warmfront.rules import Rulebook
 from warmfront.wire.outline import SYSTEM, Outline
 from warmfront.wire.usage import Usage
@@ -53,7 +53,7 @@ class Examiner:
         self._last_call: dict[str, float] = {}  # by route
         self._partial = False  # some calls continue a prompt that the server holds, which may be any call's
 
-    def examine(self, exchange: Exchange) -> Assessment:
+    def examine(self, exchange: CallRecord) -> Assessment:
         now = self._clock.at(exchange)
         rules = rules_for(exchange, self._rulebook)
         call, outline, usage = Call(exchange, rules, now), exchange.outline, exchange.usage
@@ -78,7 +78,7 @@ class Examiner:
     def close(self) -> None:
         self._lineage.close()
 
-    def _with_prompt(self, exchange: Exchange, call: Call, outline: Outline) -> Assessment:
+    def _with_prompt(self, exchange: CallRecord, call: Call, outline: Outline) -> Assessment:
         prefix = Prefix(outline, call.rules, exchange.scope)
         reported = exchange.usage if exchange.usage and exchange.usage.cache_reported else None
         outcome = self._serve(exchange, call, prefix, reported)
@@ -111,7 +111,7 @@ class Examiner:
         familiar = not call.turn and _returns(kin, prefix, call.time - call.route_idle)
         return Assessment(call, exchange.usage or usage, exchange.usage is None, losses, kin, found, familiar)
 
-    def _serve(self, exchange: Exchange, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
+    def _serve(self, exchange: CallRecord, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
         placement = logged_placement(exchange, prefix)
         known = exchange.usage.prompt_tokens if exchange.usage and not reported else None
         outcome = self._model.serve(
@@ -140,7 +140,7 @@ class Examiner:
             alike = relative is not None and found is not None and _same_template(prefix.outline, found)
             call.route = relative.route if relative and alike else self._routes.name(prefix.outline, scope)
 
-    def _check(self, exchange: Exchange, outcome: Outcome, usage: Usage) -> bool:
+    def _check(self, exchange: CallRecord, outcome: Outcome, usage: Usage) -> bool:
         """Score the prediction. True if the provider clearly read less than was expected."""
         expected, hit, rules = outcome.read, outcome.hit, outcome.prefix.rules
         if not expected or not hit:
@@ -154,7 +154,7 @@ class Examiner:
 
     def _losses(
         self,
-        exchange: Exchange,
+        exchange: CallRecord,
         call: Call,
         kin: Kin,
         outcome: Outcome,
@@ -183,7 +183,7 @@ class Examiner:
                 blame.unread()
         return tuple(tab.losses)
 
-    def _rates(self, exchange: Exchange, call: Call) -> Rates:
+    def _rates(self, exchange: CallRecord, call: Call) -> Rates:
         tier = exchange.usage.tier if exchange.usage else ""
         return Rates(call.rules, self._rulebook.prices(call.rules, call.prompt, exchange.time, tier))
 

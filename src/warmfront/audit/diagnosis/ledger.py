@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from warmfront.accounts.record import Source
 from warmfront.audit.diagnosis.advice import advise
 from warmfront.audit.diagnosis.call import Evidence, Loss, Site
 from warmfront.audit.diagnosis.naming import Named, name_site, unify
 from warmfront.audit.diagnosis.significance import PATTERN, Traffic, Weight, matters
-from warmfront.audit.exchange import Source
 from warmfront.audit.report import Cause, Finding, Grade
 from warmfront.wire import Json
 

@@ -1,6 +1,6 @@
 """What a logged call asked of the cache, with what is assumed where the log is silent."""
 
-from warmfront.audit.exchange import Exchange
+from warmfront.accounts.record import CallRecord
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Rulebook, Rules
 from warmfront.wire.outline import Outline
@@ -14,7 +14,7 @@ class Clock:
     now = 0.0
     _offset: float | None = None
 
-    def at(self, exchange: Exchange) -> float:
+    def at(self, exchange: CallRecord) -> float:
         if exchange.time is None:
             self.now += 1e-3
         else:
@@ -24,13 +24,13 @@ class Clock:
         return self.now
 
 
-def rules_for(exchange: Exchange, rulebook: Rulebook) -> Rules:
+def rules_for(exchange: CallRecord, rulebook: Rulebook) -> Rules:
     """A deployment's name says nothing of its model, which the reply may name."""
     rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
     return rulebook.answering(rules, exchange.usage.model) if exchange.usage else rules
 
 
-def compared_outline(exchange: Exchange, sent: Outline) -> Outline:
+def compared_outline(exchange: CallRecord, sent: Outline) -> Outline:
     """A cut that warmfront made is no change in the caller's prompt. A repair that moved text is one."""
     asked = exchange.original
     if asked and [each.size for each in asked.segments] == [each.size for each in sent.segments]:
@@ -38,7 +38,7 @@ def compared_outline(exchange: Exchange, sent: Outline) -> Outline:
     return sent
 
 
-def logged_placement(exchange: Exchange, prefix: Prefix) -> Placement:
+def logged_placement(exchange: CallRecord, prefix: Prefix) -> Placement:
     """A trace may leave out the markers. The usual ones are assumed, unless the usage shows none."""
     placement, usage, rules = prefix.placement(), exchange.usage, prefix.rules
     if not exchange.approximate or placement.marks or rules.style != "markers":
@@ -55,7 +55,7 @@ def usual_placement(prefix: Prefix, seconds: int) -> Placement:
     return Placement(tuple([(end, seconds) for end in sorted(ends) if end]))
 
 
-def unready(exchange: Exchange, prefix: Prefix) -> float:
+def unready(exchange: CallRecord, prefix: Prefix) -> float:
     """Seconds until what a call writes can be read."""
     if exchange.time is None:
         return 0.0
@@ -63,7 +63,7 @@ def unready(exchange: Exchange, prefix: Prefix) -> float:
     return wait if wait is not None else 0.0 if exchange.usage else _FIRST_TOKEN
 
 
-def has_hidden_input(exchange: Exchange) -> bool:
+def has_hidden_input(exchange: CallRecord) -> bool:
     """Server tools and extra passes add tokens that the request does not hold."""
     usage, outline = exchange.usage, exchange.outline
     if usage is None or outline is None:

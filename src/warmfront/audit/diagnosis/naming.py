@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from warmfront.accounts.record import Source
 from warmfront.audit.diagnosis import texts
 from warmfront.audit.diagnosis.call import Evidence, Site
 from warmfront.audit.diagnosis.changes import Change
@@ -20,7 +21,6 @@ from warmfront.audit.diagnosis.quotes import (
     setting,
     tool_name,
 )
-from warmfront.audit.exchange import Source
 from warmfront.audit.report import Cause
 from warmfront.wire import FORMATS, Format, Json
 from warmfront.wire.blocks import unmarked

@@ -7,7 +7,8 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmfront.audit.exchange import Exchange, Skip, SkipKind, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip, SkipKind
 from warmfront.audit.readers.files import LogFile
 from warmfront.audit.readers.reader import Context
 from warmfront.audit.readers.scanner import Piece, Scanner, is_divisible
@@ -53,7 +54,7 @@ class Summary(Struct):
     kinds: Counter[str]
     skips: Tally
     caveats: dict[str, str]
-    halves: list[Exchange]  # of batches, to be paired across files
+    halves: list[CallRecord]  # of batches, to be paired across files
     lines: int  # in the last piece
 
 
@@ -80,7 +81,7 @@ def divide(files: list[LogFile], model: str | None, size: int = CHUNK_BYTES) -> 
 def stream_chunk(chunk: Chunk) -> Iterator[Run | Summary]:
     context = Context()
     summary = Summary(Counter(), Tally(), context.caveats, [], 0)
-    calls: list[Exchange] = []
+    calls: list[CallRecord] = []
     for piece in chunk.pieces:
         scanner = Scanner(piece, context)
         for found in scanner:
@@ -108,7 +109,7 @@ def read_chunk(chunk: Chunk) -> list[Run | Summary]:
     return list(stream_chunk(chunk))
 
 
-def _rename(call: Exchange, model: str) -> None:
+def _rename(call: CallRecord, model: str) -> None:
     call.model = model
     for outline in (call.outline, call.original):
         if outline:

@@ -20,7 +20,7 @@ from typing import IO, Any
 import zstandard
 from msgspec import Struct
 
-from warmfront.audit.exchange import UnreadableLog
+from warmfront.audit.intake import UnreadableLog
 
 BUFFER = 1 << 18
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstandard.ZstdError)

@@ -12,7 +12,8 @@ from typing import Any
 
 from msgspec.json import Encoder
 
-from warmfront.audit.exchange import Exchange, Intake, Skipped, Source, UnreadableLog
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Intake, Skipped, UnreadableLog
 from warmfront.audit.readers.chunks import CHUNK_BYTES, Tally, divide, read_chunk, stream_chunk
 from warmfront.audit.readers.files import LogFile, find_files
 from warmfront.audit.readers.kinds.batch import paired
@@ -38,7 +39,7 @@ class Logs:
         self.chunks = divide(files, model, chunk_bytes)
         self.intake = Intake(files=len(files), size=self.size)
 
-    def exchanges(self) -> Iterator[Exchange]:
+    def exchanges(self) -> Iterator[CallRecord]:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
         timeline = self.timeline()
         yield from timeline
@@ -54,7 +55,7 @@ class Logs:
     def _read(self, map: Map, progress: Progress) -> Timeline:
         timeline, skips = Timeline(str(self._scratch / "timeline")), Tally()
         caveats: dict[str, str] = {}
-        halves: list[Exchange] = []
+        halves: list[CallRecord] = []
         done = lines = 0
         progress(done, self.size)
         # In this process, a chunk's runs can go to disk one by one.
@@ -84,8 +85,8 @@ class Logs:
             raise UnreadableLog(self._why_nothing())
         return timeline
 
-    def _add_batches(self, timeline: Timeline, halves: list[Exchange]) -> None:
-        unique: dict[object, Exchange] = {}
+    def _add_batches(self, timeline: Timeline, halves: list[CallRecord]) -> None:
+        unique: dict[object, CallRecord] = {}
         for half in halves:
             unique.setdefault((half.batch_id, half.identity) if half.identity else half.source, half)
         self._batch_repeats = len(halves) - len(unique)

@@ -9,13 +9,13 @@ import zstandard
 from msgspec import msgpack
 from msgspec.structs import astuple
 
-from warmfront.audit.exchange import Exchange
+from warmfront.accounts.record import CallRecord
 from warmfront.wire import Outline, Segment
 
-_decode = msgpack.Decoder(tuple[list[Segment], list[Exchange]]).decode
+_decode = msgpack.Decoder(tuple[list[Segment], list[CallRecord]]).decode
 
 
-def write_page(keys: list[float], calls: list[Exchange]) -> bytes:
+def write_page(keys: list[float], calls: list[CallRecord]) -> bytes:
     """Strips the calls of their outlines."""
     outlines = [
         (index, field, outline)
@@ -35,7 +35,7 @@ def write_page(keys: list[float], calls: list[Exchange]) -> bytes:
     return zstandard.compress(pickle.dumps((keys, numbered, msgpack.encode((list(numbers), calls)))), -1)
 
 
-def read_page(page: bytes) -> tuple[list[float], list[Exchange]]:
+def read_page(page: bytes) -> tuple[list[float], list[CallRecord]]:
     keys, numbered, packed = pickle.loads(zstandard.decompress(page))
     segments, calls = _decode(packed)
     segment = segments.__getitem__

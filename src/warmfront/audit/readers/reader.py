@@ -8,14 +8,15 @@ from msgspec import ValidationError, convert, json
 from msgspec.msgpack import encode
 from xxhash import xxh3_64_intdigest
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.rows import BadRow, decode
 from warmfront.audit.readers.times import Time, parse_time
 from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, Usage, guess_format
 from warmfront.wire.undecoded import Undecoded
 
 Row = TypeVar("Row")
-Found = Iterable[Exchange | Skip]
+Found = Iterable[CallRecord | Skip]
 
 
 class Context:
@@ -80,7 +81,7 @@ class Reader(ABC, Generic[Row]):
             )
             return None
 
-    def with_prompt(self, exchange: Exchange, body: Any) -> Exchange:
+    def with_prompt(self, exchange: CallRecord, body: Any) -> CallRecord:
         """Fingerprint the request. A call whose request is unreadable keeps its counters."""
         if not isinstance(body, dict) or not body:
             return exchange

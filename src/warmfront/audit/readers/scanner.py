@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers import rows
 from warmfront.audit.readers.envelopes import leaves
 from warmfront.audit.readers.files import READ_ERRORS, LogFile, open_log
@@ -63,7 +64,7 @@ class Scanner:
         self._readers: dict[type[Reader[Any]], Reader[Any]] = {}
         self._skimming: tuple[Reader[Any], Any] | None = None  # a reader and its decoder
 
-    def __iter__(self) -> Iterator[Exchange | Skip]:
+    def __iter__(self) -> Iterator[CallRecord | Skip]:
         file = self.piece.file
         # Until a row is recognised, what looks like bad rows may be a file of another kind.
         doubts: list[Skip] | None = None if self.piece.start else []
@@ -92,7 +93,7 @@ class Scanner:
         for reader in self._readers.values():
             yield from map(_checked, reader.finish())
 
-    def _read(self, stream: io.BufferedReader) -> Iterator[Exchange | Skip]:
+    def _read(self, stream: io.BufferedReader) -> Iterator[CallRecord | Skip]:
         name, start, stop = self.piece.file.name, self.piece.start, self.piece.stop
         is_lines = start > 0 or rows.is_lines(stream)
         # Where values can share a line, they are numbered through the file.
@@ -149,9 +150,9 @@ class Scanner:
         return reader.read(reader.typed(row), source)
 
 
-def _checked(found: Exchange | Skip) -> Exchange | Skip:
+def _checked(found: CallRecord | Skip) -> CallRecord | Skip:
     """One absurd number would spoil every sum."""
-    if isinstance(found, Exchange):
+    if isinstance(found, CallRecord):
         if found.usage and not _is_credible(found.usage):
             return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
         if not 0 <= found.status < 1000:

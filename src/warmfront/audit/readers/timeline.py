@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.pages import read_page, write_page
 
 # The calls of a page share the segments that they have in common, so large pages are cheaper. But
@@ -29,7 +29,7 @@ class StoredRun(Struct):
     lines_before: int  # in the pieces of the same file that come before this run's
 
 
-def pack(exchanges: list[Exchange]) -> Run:
+def pack(exchanges: list[CallRecord]) -> Run:
     """Takes calls in the order of their files, and strips them of their outlines."""
     keys = _sort_keys(exchanges)
     quarter = len(keys) // 4 + 1
@@ -40,7 +40,7 @@ def pack(exchanges: list[Exchange]) -> Run:
     return Run(keys[0], pages)
 
 
-def _sort_keys(exchanges: list[Exchange]) -> list[float]:
+def _sort_keys(exchanges: list[CallRecord]) -> list[float]:
     """A call with no time stays beside its neighbours. A file with no times comes after the others."""
     first: dict[str, float] = {}
     for call in exchanges:
@@ -67,7 +67,7 @@ class Timeline:
             pages = [(file.tell(), file.write(page)) for page in run.pages]
         self._runs.append(StoredRun(run.start, pages, lines_before))
 
-    def __iter__(self) -> Iterator[Exchange]:
+    def __iter__(self) -> Iterator[CallRecord]:
         recent: set[int] = set()
         older: set[int] = set()
         repeats: dict[str, int] = {}
@@ -89,9 +89,9 @@ class Timeline:
         if held:
             yield held
 
-    def _merged(self) -> Iterator[Exchange]:
+    def _merged(self) -> Iterator[CallRecord]:
         # Unlike heapq.merge, this opens a run only when its time has come.
-        heap: list[tuple[float, int, Exchange | None, Iterator[tuple[float, Exchange]]]]
+        heap: list[tuple[float, int, CallRecord | None, Iterator[tuple[float, CallRecord]]]]
         heap = [
             (run.start, number, None, chain.from_iterable(self._pages(run)))
             for number, run in enumerate(self._runs)
@@ -106,7 +106,7 @@ class Timeline:
             else:
                 heapq.heappop(heap)
 
-    def _pages(self, run: StoredRun) -> Iterator[Iterator[tuple[float, Exchange]]]:
+    def _pages(self, run: StoredRun) -> Iterator[Iterator[tuple[float, CallRecord]]]:
         for offset, size in run.pages:
             with open(self._path, "rb") as file:
                 file.seek(offset)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.calls import Preparer
 from warmfront.audit.replay.scenarios import AS_LOGGED, PROMPT_FIXES, Scenario, scenarios
 from warmfront.audit.replay.worlds import World
@@ -25,14 +25,14 @@ _SWITCHES = {"defaults": DEFAULTS, "override": OVERRIDE, "keep-alive": KEEP_ALIV
 
 
 class Task(NamedTuple):
-    exchanges: Iterable[Exchange]
+    exchanges: Iterable[CallRecord]
     scenarios: list[Scenario]
     learned: Learned
     racing: set[str]  # routes with parallel cold starts
     rulebook: Rulebook
 
 
-def add_bills(report: Report, exchanges: Iterable[Exchange], learned: Learned, rulebook: Rulebook) -> None:
+def add_bills(report: Report, exchanges: Iterable[CallRecord], learned: Learned, rulebook: Rulebook) -> None:
     """`exchanges` must be readable more than once, and by another process."""
     facts = learned.facts
     wanted = list(scenarios(facts, report.findings, learned.names))

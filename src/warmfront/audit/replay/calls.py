@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import Call
 from warmfront.audit.diagnosis.counters import Counters
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.logged import Clock, has_hidden_input, logged_placement, rules_for, unready
-from warmfront.audit.exchange import Exchange
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Prices, Rulebook
 from warmfront.wire.outline import BYTES_PER_TOKEN
@@ -20,7 +20,7 @@ _FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not gi
 class Logged(Struct):
     """A call with a prompt."""
 
-    exchange: Exchange
+    exchange: CallRecord
     route: str
     now: float
     unready: float  # seconds until its entries could be read
@@ -50,7 +50,7 @@ class Preparer:
         self._rulebook, self._racing, self._counters = rulebook, racing, Counters()
         self._examiner = Examiner(rulebook) if mends else None
 
-    def prepare(self, exchange: Exchange, route: str) -> Logged | Counted | None:
+    def prepare(self, exchange: CallRecord, route: str) -> Logged | Counted | None:
         now, outline, usage = self.clock.at(exchange), exchange.outline, exchange.usage
         rules = rules_for(exchange, self._rulebook)
         found = self._examiner.examine(exchange) if self._examiner else None
@@ -65,7 +65,7 @@ class Preparer:
         placement = logged_placement(exchange, sent)
         return Logged(exchange, route, now, wait, sent, placement, asked, density, prices, found)
 
-    def _counted(self, exchange: Exchange, call: Call, route: str) -> Counted | None:
+    def _counted(self, exchange: CallRecord, call: Call, route: str) -> Counted | None:
         usage, rules = exchange.usage, call.rules
         if usage is None:
             return None

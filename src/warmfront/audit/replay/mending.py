@@ -17,7 +17,7 @@ from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.ledger import Names
 from warmfront.audit.report import Cause
 from warmfront.cache import Placement, Prefix
-from warmfront.engine.repair.layouts import VALUES_NEEDED
+from warmfront.rewrite.repair.layouts import VALUES_NEEDED
 from warmfront.rules import Rules
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Outline, segment
 

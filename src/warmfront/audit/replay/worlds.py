@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import Call
 from warmfront.audit.diagnosis.ledger import Names
 from warmfront.audit.diagnosis.logged import usual_placement
-from warmfront.audit.exchange import Exchange
 from warmfront.audit.replay.calls import Counted, Logged
 from warmfront.audit.replay.mending import Mender, same_markers, with_markable_instructions
 from warmfront.audit.replay.scenarios import Scenario
 from warmfront.audit.report import Bill
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
-from warmfront.engine.planner import Planner
-from warmfront.engine.tally import PING_LEAD
+from warmfront.planner.planner import Planner
+from warmfront.planner.tally import PING_LEAD
 from warmfront.rules import Prices, Rulebook, Rules
 from warmfront.wire.usage import Usage
 
@@ -113,7 +113,7 @@ class World:
                 self._bill(ping.route, outcome, self._prices(exchange, ping.prefix.rules, tokens))
                 self._pings += 1
 
-    def _prices(self, exchange: Exchange, rules: Rules, tokens: int) -> Prices | None:
+    def _prices(self, exchange: CallRecord, rules: Rules, tokens: int) -> Prices | None:
         return self._rulebook.prices(
             rules, tokens, exchange.time, exchange.usage.tier if exchange.usage else ""
         )
@@ -192,4 +192,4 @@ def _with_lifetime(prefix: Prefix, placement: Placement, name: str) -> Placement
         return Placement(tuple([(position, life.seconds) for position in positions]), implicit=True)
     if not placement.marks:
         return usual_placement(prefix, life.seconds)
-    return Placement(tuple([(position, life.seconds) for position, _ in placement.marks]), placement.cuts)
+    return Placement(tuple([(position, life.seconds) for position, _ in placement.marks]), placement.splits)

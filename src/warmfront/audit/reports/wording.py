@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.texts import parting
-from warmfront.audit.exchange import Skipped
+from warmfront.audit.intake import Skipped
 from warmfront.audit.report import Bill, Finding, Latency, Report, Totals
 
 UNKNOWN = "unknown"

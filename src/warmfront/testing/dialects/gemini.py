@@ -13,7 +13,7 @@ from warmfront.rules import canonical
 from warmfront.testing.dialects.base import Dialect, Request, as_text, event, pieces
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire import FORMATS, Json, Usage
-from warmfront.wire.gemini import camel
+from warmfront.wire.gemini.request import camel
 
 _STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _OBJECTS = re.compile(r"/((?:projects/[^/]+/locations/[^/]+/)?cachedContents)(/[^/]+)?$")

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.kinds.http import HttpReader
 from warmfront.audit.readers.reader import Found, identity
 from warmfront.wire import Json
@@ -44,7 +45,7 @@ class BatchReader(HttpReader[_Line]):
         return "custom_id" in row
 
     def read(self, row: _Line, source: Source) -> Found:
-        found: Exchange | Skip
+        found: CallRecord | Skip
         if request := row.params or row.body:
             same = identity(row.custom_id, encode(request))
             found = self.call(source, _ANTHROPIC if row.params else row.url, request, None, identity=same)
@@ -58,16 +59,16 @@ class BatchReader(HttpReader[_Line]):
         else:
             status = row.response.status_code if row.response and row.response.status_code != 200 else 500
             format = "anthropic" if row.result else "chat"
-            found = Exchange(source=source, kind=self.kind, format=format, model="", status=status)
-        if isinstance(found, Exchange):
+            found = CallRecord(source=source, kind=self.kind, format=format, model="", status=status)
+        if isinstance(found, CallRecord):
             found.batch_id = row.custom_id
             found.usage = found.usage and replace(found.usage, tier="batch")
         yield found
 
 
-def paired(halves: list[Exchange]) -> list[Exchange]:
+def paired(halves: list[CallRecord]) -> list[CallRecord]:
     """Join each request with its result. Where batches share ids, they pair up in the order of the files."""
-    results: dict[tuple[bool, str], deque[Exchange]] = defaultdict(deque)
+    results: dict[tuple[bool, str], deque[CallRecord]] = defaultdict(deque)
     requests = []
     for half in halves:
         if half.outline:

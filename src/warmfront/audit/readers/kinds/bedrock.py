@@ -6,7 +6,8 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.kinds.http import Label, label, merged, reply_of
 from warmfront.audit.readers.reader import Found, Reader, identity
 from warmfront.audit.readers.rows import embedded
@@ -56,7 +57,7 @@ class BedrockReader(Reader[_Invocation]):
         if not format and not row.error_code and row.output.output_token_count is None:
             yield Skip("unsupported", f"Bedrock {row.operation} of {row.model_id}", source)
             return
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=format.name if format else "converse", model=row.model_id,
             time=self.time(row.timestamp, source), url=url, scope=f"{label(row.account_id)}/{row.region}",
             status=400 if row.error_code else 200, usage=usage,

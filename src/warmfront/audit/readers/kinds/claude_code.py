@@ -4,7 +4,8 @@ from pathlib import PureWindowsPath
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.reader import Context, Found, Reader, elapsed, identity
 from warmfront.audit.readers.times import Time
 from warmfront.wire import FORMATS, Json
@@ -41,7 +42,7 @@ class _Thread(Struct, gc=False):
 
 
 class _Reply(Struct, gc=False):
-    exchange: Exchange
+    exchange: CallRecord
     counts: Json
     ended: Time
 
@@ -108,7 +109,7 @@ class ClaudeCodeReader(Reader[_Row]):
                 reply.counts = message.usage
             return ()
         thread = self._thread(row, source)
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format="anthropic", model=message.model or "", route=thread.route,
             conversation=thread.name, time=self.time(thread.asked or row.timestamp, source),
             compacted=thread.compacted, identity=identity(key) if message.id else 0,
@@ -119,7 +120,7 @@ class ClaudeCodeReader(Reader[_Row]):
             return (self._closed(self._replies.pop(next(iter(self._replies)))),)
         return ()
 
-    def _closed(self, reply: _Reply) -> Exchange | Skip:
+    def _closed(self, reply: _Reply) -> CallRecord | Skip:
         exchange = reply.exchange
         exchange.usage = _read_usage({"usage": reply.counts, "model": exchange.model})
         if exchange.usage is None:

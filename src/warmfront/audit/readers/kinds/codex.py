@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.kinds.claude_code import agent_route
 from warmfront.audit.readers.reader import Context, Found, Reader, elapsed, identity, inclusive_usage
 from warmfront.audit.readers.times import Time
@@ -113,7 +113,7 @@ class CodexReader(Reader[_Row]):
         usage = inclusive_usage(
             last.input_tokens, last.cached_input_tokens, last.cache_write_input_tokens, last.output_tokens
         )
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format="responses", model=self._model, route=self._route,
             conversation=self._session or source.file, time=start, duration=elapsed(start, end), usage=usage,
             compacted=self._compacted,

@@ -5,7 +5,8 @@ from base64 import b64decode
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Skip, Source
+from warmfront.accounts.record import Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.kinds.http import HttpReader, Reply, reply_of
 from warmfront.audit.readers.reader import Found
 from warmfront.audit.readers.rows import MAX_ROW, embedded

@@ -10,7 +10,8 @@ from msgspec import Raw, Struct
 from msgspec.msgpack import Encoder
 from xxhash import xxh3_64_intdigest
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.reader import Context, Found, Reader, Row, identity
 from warmfront.audit.readers.rows import BadRow, decode, embedded
 from warmfront.audit.readers.times import Time
@@ -28,7 +29,7 @@ _atoms = attrgetter("atoms")
 
 
 class HttpReader(Reader[Row]):
-    def call(self, source: Source, url: str, body: Any, reply: Reply, **fields: Any) -> Exchange | Skip:
+    def call(self, source: Source, url: str, body: Any, reply: Reply, **fields: Any) -> CallRecord | Skip:
         """The call behind a request and its reply, either of which may be missing."""
         url, endpoint = _public(url)
         format = detect_format(url) if endpoint else _guess(body, reply)
@@ -38,7 +39,7 @@ class HttpReader(Reader[Row]):
             raise BadRow("has no URL, and its request is of no known API")
         response = merged(format, reply)
         usage = format.usage(response) if response else None
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=format.name, model=usage.model if usage else "",
             url=url, usage=usage, **fields,
         )  # fmt: skip

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.kinds.spans import SpanReader
 from warmfront.audit.readers.reader import Found, elapsed, identity, inclusive_usage, native_format
 from warmfront.audit.readers.rows import embedded
@@ -50,10 +50,10 @@ class LangfuseReader(SpanReader[_Observation]):
         call = self._call(row, source) if row.type.upper() == "GENERATION" else None
         return self.add(row.trace_id or "", row.id, row.parent_observation_id or "", call)
 
-    def _call(self, row: _Observation, source: Source) -> Exchange:
+    def _call(self, row: _Observation, source: Source) -> CallRecord:
         start, model = self.time(row.start_time, source), row.model or ""
         usage = _usage(row.usage_details or row.usage or {})
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=native_format(model), model=model, time=start, usage=usage,
             status=500 if row.level == "ERROR" and not usage else 200, approximate=True,
             ttft=elapsed(start, self.time(row.completion_start_time, source)),

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.kinds.http import Label, label
 from warmfront.audit.readers.reader import Found, Reader, elapsed, identity
 from warmfront.audit.readers.rows import embedded
@@ -58,7 +59,7 @@ class LiteLlmReader(Reader[_Payload]):
         first_token = self.time(row.first_token, source)
         failed = row.status == "failure"
         call_id = row.id or row.request_id
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=format, model=row.model or "", time=start,
             scope=row.api_base or "", status=500 if failed else 200, usage=None if failed else _usage(row),
             # Without a stream, LiteLLM gives the end of the reply as its start.

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from warmfront.audit.exchange import Exchange, Skip, Source
+from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.intake import Skip
 from warmfront.audit.readers.kinds.otel_prompts import prompt_of
 from warmfront.audit.readers.kinds.spans import SpanReader
 from warmfront.audit.readers.reader import Found, elapsed, identity, inclusive_usage, native_format
@@ -92,7 +93,7 @@ class OtelReader(SpanReader[_Span]):
             call.identity = identity(trace, span) if span else 0
         yield from self.add(trace, span or str(source), parent, call)
 
-    def _call(self, row: _Span, attributes: Json, source: Source) -> Exchange:
+    def _call(self, row: _Span, attributes: Json, source: Source) -> CallRecord:
         model = str(_first(attributes, _MODEL) or "")
         start = self.time(row.start_time_unix_nano or row.start_time or row.console_start, source)
         end = self.time(row.end_time_unix_nano or row.console_end, source)
@@ -100,7 +101,7 @@ class OtelReader(SpanReader[_Span]):
         usage = inclusive_usage(counts[0], counts[1], counts[2], counts[3])
         status = row.status or {}
         failed = status.get("code", status.get("status_code")) in (2, "STATUS_CODE_ERROR", "ERROR")
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=native_format(model), model=model, time=start,
             route=str(attributes.get("gen_ai.agent.name") or ""), usage=usage, approximate=True,
             status=500 if not usage and (failed or attributes.get("error") is True) else 200,

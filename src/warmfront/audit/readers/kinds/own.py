@@ -3,7 +3,7 @@
 from msgspec import Raw
 from msgspec.json import encode
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.reader import Context, Found, Reader, identity
 from warmfront.audit.readers.rows import BadRow
 from warmfront.journal import BadRecord, Decoder, is_record
@@ -47,7 +47,7 @@ class OwnReader(Reader[Raw]):
             self.context.caveats["partial"] = "Some replies were cut off, so their token counts may be short."
         if entry.sent_body:
             self.context.keep(source, entry.sent_body)
-        yield Exchange(
+        yield CallRecord(
             source=source, kind=self.kind, format=entry.format, model=entry.model,
             time=self.time(entry.time, source), url=entry.url, provider=entry.provider, scope=entry.scope,
             route=entry.route, status=entry.status, usage=entry.usage, ttft=entry.ttft,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from warmfront.audit.exchange import Exchange, Source
+from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.kinds.claude_code import agent_route
 from warmfront.audit.readers.reader import Context, Found, Reader, elapsed, identity, native_format
 from warmfront.audit.readers.times import Time
@@ -71,7 +71,7 @@ class PiReader(Reader[_Row]):
         start = self.time(message.timestamp or row.timestamp, source)
         by_ttl = {"1h": counts.cache_write1h} if counts.cache_write1h else {}
         usage = Usage(counts.cache_read, counts.cache_write, counts.input, counts.output, by_ttl)
-        exchange = Exchange(
+        exchange = CallRecord(
             source=source, kind=self.kind, format=_FORMATS.get(message.api) or native_format(message.model),
             model=message.model, route=self._route, conversation=self._session or source.file, time=start,
             duration=elapsed(start, self.time(row.timestamp, source)), usage=usage,

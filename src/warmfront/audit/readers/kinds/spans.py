@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from warmfront.audit.exchange import Exchange
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.readers.reader import Context, Found, Reader, Row
 from warmfront.wire import Json, guess_format
 
@@ -13,7 +13,7 @@ OPEN_TRACES = 2_000  # a trace is complete once this many others have begun afte
 class _Trace:
     def __init__(self) -> None:
         self.parents: dict[str, str] = {}
-        self.calls: dict[str, Exchange] = {}
+        self.calls: dict[str, CallRecord] = {}
 
     def ancestors(self, span: str) -> Iterator[str]:
         seen = {span}
@@ -21,7 +21,7 @@ class _Trace:
             seen.add(span)
             yield span
 
-    def innermost(self) -> Iterator[Exchange]:
+    def innermost(self) -> Iterator[CallRecord]:
         """Only the innermost span with counts has the cache's, and outer ones may sum several calls."""
         counted = {span for span, call in self.calls.items() if call.usage}
         outer = {
@@ -47,7 +47,7 @@ class SpanReader(Reader[Row]):
         super().__init__(context)
         self._traces: dict[str, _Trace] = {}
 
-    def add(self, trace_id: str, span: str, parent: str, call: Exchange | None) -> Found:
+    def add(self, trace_id: str, span: str, parent: str, call: CallRecord | None) -> Found:
         trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, _Trace())
         trace.parents[span] = parent
         if call:
@@ -59,7 +59,7 @@ class SpanReader(Reader[Row]):
     def finish(self) -> Found:
         return (call for trace in self._traces.values() for call in trace.innermost())
 
-    def with_messages(self, exchange: Exchange, prompt: Any) -> Exchange:
+    def with_messages(self, exchange: CallRecord, prompt: Any) -> CallRecord:
         """`prompt` is a request's body or its list of messages."""
         body: Json = prompt if isinstance(prompt, dict) else {"messages": prompt}
         body = {**body, "model": exchange.model}

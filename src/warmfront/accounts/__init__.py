@@ -1,0 +1,1 @@
+"""The record of a finished call, and totals over such records."""

@@ -1,0 +1,28 @@
+"""A map that cannot grow without bound."""
+
+from collections import OrderedDict
+from typing import Any, Self, TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class BoundedMap(OrderedDict[Key, Value]):
+    """Holds the `capacity` entries that were stored last. Storing a key again makes it the newest.
+
+    Reading changes nothing, so readers need no lock. Writers must not run at the same time.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        super().__setitem__(key, value)
+        self.move_to_end(key)
+        if len(self) > self.capacity:
+            self.popitem(last=False)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[int], None, None, Any]:
+        """Lets it be pickled and copied, which `OrderedDict` would try without the capacity."""
+        return type(self), (self.capacity,), None, None, iter(self.items())

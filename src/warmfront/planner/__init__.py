@@ -1,0 +1,1 @@
+"""Chooses markers, lifetimes and pings from the traffic that it has seen. It works on fingerprints alone."""

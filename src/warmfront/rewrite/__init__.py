@@ -1,0 +1,1 @@
+"""The stages that change a request before its markers are planned."""

@@ -1,0 +1,106 @@
+"""Gemini's Interactions API. It has no markers."""
+
+import re
+from typing import Any
+
+from warmfront.wire import blocks
+from warmfront.wire.format import Format, count
+from warmfront.wire.gemini import request as gemini
+from warmfront.wire.outline import SYSTEM, Block, Json, Outline, Segment, segment
+from warmfront.wire.undecoded import decode_except
+from warmfront.wire.usage import Usage
+
+_PATH = re.compile(r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions$")
+_MEDIA = ("image", "audio", "video", "document")
+_KINDS = {"thought": "thinking", "function_call": "tool_use", "function_result": "tool_result"}
+
+
+class Interactions(Format):
+    name = "interactions"
+    system_field = "system_instruction"
+    messages_field = "input"
+
+    def serves(self, path: str) -> bool:
+        return _PATH.search(path) is not None
+
+    def decode(self, data: bytes) -> Json:
+        # The input's items may be the parts of one step.
+        return decode_except(data, "")
+
+    def messages(self, body: Json) -> list[Json]:
+        """The steps. A string, a part or a list of parts is one step by the user."""
+        given = body["input"]
+        items = [given] if isinstance(given, dict) else self.content_parts(given)
+        if items and items[0].get("type") in ("text", *_MEDIA):
+            return [{"type": "user_input", "content": items}]
+        return items
+
+    def message_parts(self, message: Json) -> list[Json]:
+        return self.content_parts(message["content"]) if "content" in message else [message]
+
+    def message_with(self, message: Json, parts: list[Json]) -> Json:
+        return {**message, "content": parts} if "content" in message else parts[0]
+
+    def with_parts(self, body: Json, segment: int, parts: list[Json]) -> Json:
+        if segment == SYSTEM:
+            return {**body, self.system_field: "".join(part["text"] for part in parts)}
+        return super().with_parts(body, segment, parts)
+
+    def unmark(self, body: Json) -> Json:
+        return dict(body)
+
+    def with_plain_texts(self, body: Json) -> Json:
+        return dict(body)
+
+    def _read_tools(self, tools: Any) -> Segment:
+        return segment("tools", [blocks.tool_block(t, t.get("name") or t.get("type"), False) for t in tools])
+
+    def _read_system(self, system: Any) -> Segment:
+        return segment("system", [_block(part, "system") for part in self.content_parts(system or None)])
+
+    def _read_message(self, message: Json) -> Segment:
+        kind = message.get("role") or message["type"]
+        role = (
+            "user" if kind in ("user", "user_input") else "tool" if kind == "function_result" else "assistant"
+        )
+        return segment(role, [_block(part, role) for part in self.message_parts(message)])
+
+    def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
+        return Outline(
+            self.name,
+            body.get("model") or body.get("agent") or "",
+            segments,
+            partial=bool(body.get("previous_interaction_id") or body.get("agent")),
+            server_tools=any(tool.get("type") != "function" for tool in self.tools(body)),
+            output_limit=int((body.get("generation_config") or {}).get("max_output_tokens") or 0),
+        )
+
+    def _read_usage(self, response: Json) -> Usage | None:
+        counts = response.get("usage")
+        return gemini.read_usage(
+            prompt=count(counts, "total_input_tokens"),
+            cached=count(counts, "total_cached_tokens"),
+            tool_results=count(counts, "total_tool_use_tokens"),
+            output=(count(counts, "total_output_tokens") or 0) + (count(counts, "total_thought_tokens") or 0),
+            model=response.get("model"),
+            tier=response.get("service_tier"),
+        )
+
+    def merge_event(self, response: Json, event: Json) -> bool:
+        source = event.get("interaction") or {}
+        response.update(
+            {key: source[key] for key in ("id", "model", "service_tier", "usage") if source.get(key)}
+        )
+        return event.get("event_type") == "interaction.completed"
+
+    def is_output(self, event: Json) -> bool:
+        return "delta" in event
+
+
+def _block(part: Json, role: str) -> Block:
+    kind: str = part["type"]
+    if kind == "text":
+        return blocks.text_block(part["text"], role, markable=False)
+    if kind in _MEDIA:
+        return blocks.media_block(kind, part, markable=False)
+    return blocks.data_block(_KINDS.get(kind, kind), part, markable=False)
