@@ -23,6 +23,8 @@ Cause = Literal[
 Grade = Literal["confirmed", "likely", "unknown"]
 # switch: an option of warmfront does it. application: the prompt or the calling code must change.
 Remedy = Literal["switch", "application", "none"]
+# resolved: the fault stopped before the log ends, while its route went on being called.
+FindingStatus = Literal["ongoing", "resolved"]
 
 
 class Tokens(Struct):
@@ -81,6 +83,16 @@ class Route(Totals, kw_only=True):
     verdict: str = ""  # the status, as one line for the user
 
 
+class PauseBand(Struct, kw_only=True):
+    """The entries that expired during pauses of about one length."""
+
+    shortest: float  # seconds; a pause in this band is longer than this
+    longest: float | None  # None: there is no upper bound
+    requests: int = 0
+    lost_usd: float | None = None
+    lost_tokens: int = 0
+
+
 class Finding(Struct, kw_only=True):
     """One cause on one route. `where`, `was` and `now` quote the log, invisible characters spelled out."""
 
@@ -99,6 +111,12 @@ class Finding(Struct, kw_only=True):
     now: str = ""
     example: str = ""  # "file:line" of a request that shows it
     previous: str = ""  # "file:line" of the request that it was compared with
+    first_seen: float | None = None  # epoch seconds of the first and last request that shows it
+    last_seen: float | None = None
+    status: FindingStatus = "ongoing"
+    saved_usd: float | None = None  # if resolved: what the requests since then would have lost
+    pauses: list[PauseBand] = []  # if expired: the loss by the length of the pause, shortest first
+    suspects: list[str] = []  # likely causes that the log hints at, each one sentence
 
 
 class Prediction(Struct):
@@ -107,6 +125,9 @@ class Prediction(Struct):
     compared: int = 0  # requests with usage and no server tools, for which the model expected a read
     exact: int = 0  # those where the provider reported that very read
     close: int = 0  # those where it came within 5%, the exact ones included
+    unexpected: int = 0  # requests that read from the cache although the model expected no read
+    left_out: dict[str, int] = {}  # requests that could not be compared, by the reason
+    providers: "dict[str, Prediction]" = {}  # the same counts for each provider
 
 
 class Bill(Struct, kw_only=True):
@@ -123,6 +144,8 @@ class Bill(Struct, kw_only=True):
     pings: int = 0
     note: str = ""
     routes: dict[str, float] = {}  # `input_usd` by route
+    # For each route with a resolved finding: `input_usd` of the calls after the last such fault ended.
+    since_resolved: dict[str, float] = {}
 
 
 class Period(Struct):
