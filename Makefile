@@ -1,5 +1,18 @@
 PYTHON ?= python3
+MICROMAMBA ?= micromamba
 BIN := .venv/bin
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+# $(call from-conda-forge,FOLDER,PACKAGES)
+define from-conda-forge
+@command -v $(MICROMAMBA) >/dev/null || { \
+	echo "This is installed from conda-forge: install micromamba, or set MICROMAMBA=conda" >&2; exit 1; }
+$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/$(1) --override-channels --channel conda-forge $(2)
+endef
+
+# $(call from-debian,PACKAGES)
+from-debian = { $(AS_ROOT) apt-get update -qq && \
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
 .PHONY: demo test lint
 

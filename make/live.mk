@@ -1,13 +1,9 @@
-MICROMAMBA ?= micromamba
 LIVE := .live/llama/bin/llama-server .live/smollm2.gguf
 
 .PHONY: test-live
 
 .live/llama/bin/llama-server:
-	@command -v $(MICROMAMBA) >/dev/null || { \
-		echo "llama.cpp is installed from conda-forge: install micromamba, or set MICROMAMBA=conda" >&2; exit 1; }
-	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/.live/llama --override-channels --channel conda-forge \
-		'llama.cpp=*=cpu*'
+	$(call from-conda-forge,.live/llama,'llama.cpp=*=cpu*')
 
 .live/smollm2.gguf: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .live/convert

@@ -9,6 +9,7 @@ SOURCE = Path(warmfront.__file__).parent
 LAYERS = [
     "lazy",
     "bounded",
+    "compat",
     "wire",
     "rules",
     "cache",

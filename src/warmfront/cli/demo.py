@@ -1,8 +1,9 @@
-"""`warmfront demo`: small applications through the real SDK and the fake provider, and then an audit."""
+"""`warmfront demo`: small applications through `wrap` and the fake provider, and then an audit."""
 
 from random import Random
 from typing import Annotated, NamedTuple
 
+import httpx2
 import typer
 from rich.console import Console
 from rich.table import Table
@@ -15,6 +16,8 @@ from warmfront.clients import wrap
 from warmfront.rules import Rulebook
 from warmfront.testing import FakeProvider
 
+_URL = "http://127.0.0.1:9/v1/messages"  # never dialled: the fake provider's transport answers first
+_HEADERS = {"x-api-key": "fake-key", "anthropic-version": "2023-06-01"}
 _WIDTH = 100
 _TIE = 0.02  # bills this close count as equal
 
@@ -33,9 +36,7 @@ def command(
     console = Console(markup=False, highlight=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     rules = Rulebook()
-    console.print(
-        Text.assemble(("Simulated input bills", "bold"), f" on {MODEL}: the real SDK, a fake provider")
-    )
+    console.print(Text.assemble(("Simulated input bills", "bold"), f" on {MODEL}, from a fake provider"))
     console.print()
     _print_bills(console, [(app, compare(app, seed, rules)) for app in APPLICATIONS])
     console.print()
@@ -47,7 +48,7 @@ def command(
 def drive(app: Application, seed: int, rules: Rulebook, wrapped: bool) -> FakeProvider:
     """A wrapped application sends no markers of its own. Otherwise it sends the usual ones."""
     provider = FakeProvider(now=START, rules=rules)
-    with provider.anthropic() as plain:
+    with httpx2.Client(transport=provider.transport(), headers=_HEADERS, trust_env=False) as plain:
         client = (
             wrap(plain, stable=app.stable, clock=provider.clock, rules=rules, warn=False)
             if wrapped
@@ -55,7 +56,7 @@ def drive(app: Application, seed: int, rules: Rulebook, wrapped: bool) -> FakePr
         )
         for time, body in sorted(app.traffic(Random(seed)), key=lambda request: request[0]):
             provider.advance(max(START + time - provider.clock(), 0))
-            client.messages.create(**(body if wrapped else with_usual_markers(body)))
+            client.post(_URL, json=body if wrapped else with_usual_markers(body)).raise_for_status()
     return provider
 
 

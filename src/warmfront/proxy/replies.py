@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from aiohttp import ClientResponse, web
 
-from warmfront.proxy.bodies import DECODING_ERRORS, MAX_BODY_BYTES, stream_decoder
+from warmfront.proxy.bodies import DECODING_ERRORS, MAX_BODY_BYTES, Unpacker
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS
 from warmfront.proxy.headers import end_to_end
 from warmfront.runtime.call import Call
@@ -16,23 +16,22 @@ class MeteredCopy:
     def __init__(self, call: Call, reply: ClientResponse) -> None:
         self._call = call
         self._status = reply.status
-        self._decode = stream_decoder(reply.headers.get("Content-Encoding", ""))
+        self._unpacker: Unpacker | None = Unpacker(reply.headers.get("Content-Encoding", ""))
         self._whole = None if _is_stream(call, reply) else bytearray()
         if self._whole is None:
             call.opened(reply.headers.get("Content-Type", ""), reply.status)
 
     def feed(self, chunk: bytes) -> None:
-        if self._decode is None:
+        if self._unpacker is None:
             return
         try:
-            plain = self._decode(chunk)
+            for piece in self._unpacker.pieces(chunk):
+                if self._whole is None:
+                    self._call.feed(piece)
+                elif len(self._whole) <= MAX_BODY_BYTES:
+                    self._whole += piece
         except DECODING_ERRORS:
-            self._decode = None
-            return
-        if self._whole is None:
-            self._call.feed(plain)
-        elif len(self._whole) <= MAX_BODY_BYTES:
-            self._whole += plain
+            self._unpacker = None
 
     def end(self) -> None:
         if self._whole is None:

@@ -17,13 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import zstandard
 from msgspec import Struct
 
 from warmfront.audit.intake import UnreadableLog
+from warmfront.compat import zstd
 
 BUFFER = 1 << 18
-READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 _LOG_NAME = re.compile(r"\.(jsonl?|ndjson|har|log)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I)
 
@@ -51,32 +51,16 @@ class _Pieces(io.RawIOBase):
         return count
 
 
-def _unzstd(stream: IO[bytes]) -> Callable[[], bytes]:
-    """zstandard's own stream reader ends in silence where a file is cut off."""
-
-    def pieces() -> Iterator[bytes]:
-        frame = None
-        data = b""
-        # Small reads bound what one step can unpack to.
-        while data := data or stream.read(1024):
-            frame = frame or zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
-            if piece := frame.decompress(data):
-                yield piece
-            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-        if frame:
-            raise EOFError("Compressed file ended before the end-of-stream marker was reached")
-
-    unpacked = pieces()
-    return lambda: next(unpacked, b"")
-
-
 def _unpacked(stream: IO[bytes], magic: bytes) -> Callable[[], bytes] | None:
     # read1 hands over all that precedes the damage in a cut-off file.
     if magic.startswith(b"\x1f\x8b"):
         return partial(gzip.GzipFile(fileobj=stream).read1, BUFFER)
     if magic.startswith(b"\xfd7zXZ"):
         return partial(lzma.LZMAFile(stream).read1, BUFFER)
-    return _unzstd(stream) if magic.startswith(b"\x28\xb5\x2f\xfd") else None
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        long_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # for `zstd --long=31`
+        return partial(zstd.ZstdFile(stream, options=long_window).read1, BUFFER)
+    return None
 
 
 @contextmanager

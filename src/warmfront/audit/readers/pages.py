@@ -5,11 +5,11 @@ from collections import defaultdict
 from itertools import count
 from operator import attrgetter
 
-import zstandard
 from msgspec import msgpack
 from msgspec.structs import astuple
 
 from warmfront.accounts.record import CallRecord
+from warmfront.compat import zstd
 from warmfront.wire import Outline, Segment
 
 _decode = msgpack.Decoder(tuple[list[Segment], list[CallRecord]]).decode
@@ -32,11 +32,11 @@ def write_page(keys: list[float], calls: list[CallRecord]) -> bytes:
         numbered.append((index, field, format, model, list(map(number, segments)), rest))
         setattr(calls[index], field, None)
     # MessagePack is several times faster than pickle for structs, and pickle for plain values.
-    return zstandard.compress(pickle.dumps((keys, numbered, msgpack.encode((list(numbers), calls)))), -1)
+    return zstd.compress(pickle.dumps((keys, numbered, msgpack.encode((list(numbers), calls)))), -1)
 
 
 def read_page(page: bytes) -> tuple[list[float], list[CallRecord]]:
-    keys, numbered, packed = pickle.loads(zstandard.decompress(page))
+    keys, numbered, packed = pickle.loads(zstd.decompress(page))
     segments, calls = _decode(packed)
     segment = segments.__getitem__
     for index, field, format, model, numbers, rest in numbered:
