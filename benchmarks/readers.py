@@ -12,7 +12,8 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, run
 from tests.readers import samples
-from warmfront.journal import Entry, Journal
+from warmfront.accounts.record import CallRecord
+from warmfront.journal import Journal
 from warmfront.wire import FORMATS, SegmentMemo
 
 _KINDS = {
@@ -63,7 +64,7 @@ def _write_own_log(path: Path, sessions: int) -> int:
     for number in range(sessions):
         for call in _session(number):
             outline = format.outline(call.request, memo)
-            entry = Entry(
+            entry = CallRecord(
                 time=call.time, url=samples.URL, format=format.name, model=samples.MODEL, status=200,
                 usage=format.usage(call.reply), outline=outline, sent=outline,
             )  # fmt: skip

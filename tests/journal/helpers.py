@@ -1,4 +1,5 @@
-from warmfront.journal import Decoder, Entry
+from warmfront.accounts.record import CallRecord
+from warmfront.journal import Decoder
 from warmfront.wire import FORMATS, SegmentMemo, Usage
 
 SECRET = b"a secret that two processes share"
@@ -21,7 +22,7 @@ def request(turns=1, system=SYSTEM, topic="orders"):
 def entry(body, sent_body=None, record=False, format="anthropic", **facts):
     outline = outline_of(body, format)
     facts = {"time": 1_800_000_000.0, "status": 200, "scope": "s", "usage": Usage(1, 2, 3), **facts}
-    return Entry(
+    return CallRecord(
         url=URL,
         format=format,
         model=outline.model,

@@ -86,8 +86,8 @@ def test_own_log(read, calls, tmp_path, record):
     log = read(path.read_bytes() * 2)
     assert [c.usage.read for c in log.calls] == [reply.usage.cache_read_input_tokens for reply in replies]
     assert log.calls[-1].usage.read > 0
-    assert all(any(s.marked for s in c.outline.segments) or c.outline.tail_marker for c in log.calls)
-    assert not any(s.marked for c in log.calls for s in c.original.segments)
+    assert all(any(s.marked for s in c.sent.segments) or c.sent.tail_marker for c in log.calls)
+    assert not any(s.marked for c in log.calls for s in c.outline.segments)
     assert len(log.bodies) == 3 * record
 
     newer = path.read_bytes().replace(b'{"warmfront":1', b'{"warmfront":9', 1)

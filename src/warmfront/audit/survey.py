@@ -38,7 +38,7 @@ def survey(exchanges: Iterable[CallRecord], bodies: Bodies, rulebook: Rulebook) 
         cost = rulebook.cost(call.rules, usage, time) if usage else None
         whole.add(exchange, found, cost)
         routes.append(intern(call.route))
-        facts.wrapped = facts.wrapped or exchange.original is not None
+        facts.wrapped = facts.wrapped or exchange.changed
         if usage:
             facts.asked.update(
                 [entry.lifetime for entry in call.entries] or [call.lifetime * (usage.read + usage.write > 0)]

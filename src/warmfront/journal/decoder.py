@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
+from xxhash import xxh3_64_intdigest
 
+from warmfront.accounts.record import CallRecord
 from warmfront.journal import records
-from warmfront.journal.entry import Entry
 from warmfront.journal.records import EMPTY_LIST, RUN_IDLE_SECONDS, VERSION, Record, Shape
 from warmfront.wire import Block, Json, Marker, Outline, Segment
 from warmfront.wire.outline import ATOM, FIRST_MESSAGE, segment
@@ -39,7 +40,7 @@ class Decoder:
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
 
-    def decode(self, line: bytes) -> Entry:
+    def decode(self, line: bytes) -> CallRecord:
         if (start := _START.match(line)) and int(start[1]) != VERSION:
             raise BadRecord(f"log version {int(start[1])}, where this warmfront reads version {VERSION}")
         try:
@@ -74,13 +75,14 @@ class _Run:
         self.time = 0.0
         self._pieces: dict[int, object] = {}
 
-    def entry(self, record: Record) -> Entry:
+    def entry(self, record: Record) -> CallRecord:
         for definition in record.define:
             try:
                 self._define(definition)
             except _Missing:
                 continue
-        entry = Entry(**asdict(record.call), id=f"{record.run}-{record.serial}")
+        entry = CallRecord(**asdict(record.call))
+        entry.identity = xxh3_64_intdigest(f"{record.run}-{record.serial}".encode()) or 1
         if record.request is None:
             return entry
         try:

@@ -11,10 +11,10 @@ from msgspec.json import Encoder
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
+from warmfront.accounts.record import CallRecord
 from warmfront.journal import records
-from warmfront.journal.entry import Entry, Facts
 from warmfront.journal.keys import Keying
-from warmfront.journal.records import EMPTY_LIST, PlacedMarker, Record, Shape
+from warmfront.journal.records import EMPTY_LIST, Facts, PlacedMarker, Record, Shape
 from warmfront.wire import Block, Json, Outline, Segment
 from warmfront.wire.outline import ATOM
 
@@ -49,11 +49,11 @@ class RunEncoder:
         """About how many bytes it takes to remember this run."""
         return self._last_number * _NUMBER_BYTES + self._content_bytes
 
-    def encode(self, entry: Entry, keying: Keying) -> bytes:
+    def encode(self, entry: CallRecord, keying: Keying) -> bytes:
         self._serial += 1
         self._define = []
         call = Facts(*_facts(entry))
-        call.scope = keying.scope
+        call.scope, call.time = keying.scope, entry.time or 0.0
         record = Record(warmfront=records.VERSION, run=self.run, serial=self._serial, call=call)
         record.after, self._after = self._after, ""
         if entry.outline is not None:

@@ -6,10 +6,9 @@ The numbers hold for one *run*: an unbroken series of lines by one process in on
 
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
-from warmfront.journal.entry import Facts
-from warmfront.wire import Marker, Setting
+from warmfront.wire import Marker, Setting, Usage
 
 VERSION = 1
 EMPTY_LIST = 0  # the one number that needs no definition
@@ -95,6 +94,31 @@ class Shape(Struct, omit_defaults=True, gc=False):
     markers: list[PlacedMarker] = []
     tail_marker: Marker | None = None
     body: dict[str, int] | None = None  # the request's fields, in a recorded log
+
+
+class Facts(Struct, omit_defaults=True, gc=False):
+    """The fields of a `CallRecord` that a line holds as plain values."""
+
+    time: float
+    url: str
+    format: str
+    status: int
+    model: str = ""
+    provider: str = ""
+    scope: str = ""
+    route: str = ""
+    usage: Usage | None = None
+    ttft: float | None = None
+    duration: float | None = None
+    waited: float | None = None
+    is_ping: bool = field(default=False, name="ping")
+    partial: bool = False
+    repairs: tuple[str, ...] = ()
+    conversation: str = ""
+    title: str = ""
+    tags: dict[str, str] = {}
+    figures: dict[str, float] = {}
+    clues: dict[str, str] = {}
 
 
 class Record(Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -6,8 +6,8 @@ import threading
 from functools import lru_cache
 from pathlib import Path
 
+from warmfront.accounts.record import CallRecord
 from warmfront.journal.encoder import RunEncoder
-from warmfront.journal.entry import Entry
 from warmfront.journal.files import LogFile
 from warmfront.journal.keys import Keying, local_secret
 from warmfront.journal.records import RUN_IDLE_SECONDS
@@ -51,7 +51,7 @@ class Journal:
         self._run = RunEncoder()
         self._process = os.getpid()
 
-    def write(self, entry: Entry, secret: bytes = b"") -> None:
+    def write(self, entry: CallRecord, secret: bytes = b"") -> None:
         """`secret` keys the fingerprints. Where there is none, one that this machine keeps does."""
         if self._process != os.getpid():
             self._own()
@@ -71,14 +71,14 @@ class Journal:
             else:
                 self._failing = False
 
-    def _write(self, entry: Entry, secret: bytes) -> None:
+    def _write(self, entry: CallRecord, secret: bytes) -> None:
         if not secret:
             secret = self._local_secret = self._local_secret or local_secret()
         intact = self._file.prepare()
-        idle = self._run.weight and entry.time - self._time > RUN_IDLE_SECONDS
+        idle = self._run.weight and (entry.time or 0.0) - self._time > RUN_IDLE_SECONDS
         if not intact or idle or self._run.weight > self._memory:
             self._run = RunEncoder(after=self._run.run)
-        self._time = max(self._time, entry.time)
+        self._time = max(self._time, entry.time or 0.0)
         self._file.append(self._run.encode(entry, self._keying(secret, entry.scope)))
 
     def close(self) -> None:

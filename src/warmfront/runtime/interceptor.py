@@ -11,8 +11,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from warmfront.accounts.record import CallRecord
 from warmfront.engine import Engine, Plan
-from warmfront.journal import Entry, Journal
+from warmfront.journal import Journal
 from warmfront.journal.state import open_state
 from warmfront.rules import Rulebook
 from warmfront.runtime.call import UNDECODABLE, Call, Sender, Ticket, decode, report_fault
@@ -247,9 +248,9 @@ class Interceptor:
             except Exception as error:
                 report_fault(error, "went on without a listener")
 
-    def _entry(self, done: Completed) -> Entry:
+    def _entry(self, done: Completed) -> CallRecord:
         plan = done.plan
-        return Entry(
+        return CallRecord(
             time=_rounded(done.time),
             url=plan.url,
             format=plan.format.name if plan.format else "",
@@ -262,7 +263,7 @@ class Interceptor:
             ttft=done.ttft and _rounded(done.ttft),
             duration=_rounded(done.duration),
             waited=_rounded(done.waited) or None,
-            ping=plan.is_ping,
+            is_ping=plan.is_ping,
             partial=done.partial,
             repairs=tuple(plan.repairs),
             outline=done.outline,

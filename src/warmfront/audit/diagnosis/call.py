@@ -22,7 +22,7 @@ class Call:
 
     def __init__(self, exchange: CallRecord, rules: Rules, time: float) -> None:
         self.source, self.rules, self.time = exchange.source, rules, time
-        self.outline: Outline | None = exchange.outline
+        self.outline: Outline | None = exchange.sent
         self.model, self.route = exchange.model, exchange.route
         self.labelled = bool(exchange.route)
         self.conversation = exchange.conversation

@@ -56,7 +56,7 @@ class Examiner:
     def examine(self, exchange: CallRecord) -> Assessment:
         now = self._clock.at(exchange)
         rules = rules_for(exchange, self._rulebook)
-        call, outline, usage = Call(exchange, rules, now), exchange.outline, exchange.usage
+        call, outline, usage = Call(exchange, rules, now), exchange.sent, exchange.usage
         if outline and not outline.partial and exchange.succeeded:
             return self._with_prompt(exchange, call, outline)
         call.outline = None
@@ -176,7 +176,7 @@ class Examiner:
                 shared = outcome.prefix.size_at(match.end) * call.prompt // max(outcome.prefix.size, 1)
                 match.value.reused = max(match.value.reused, shared)
             # Writes at the engine's own markers are how it learns that nothing recurs.
-            asked = exchange.original
+            asked = exchange.outline if exchange.changed else None
             if call.write and (
                 asked is None or outcome.prefix.rules.style == "breakpoints" or _is_marked(asked)
             ):

@@ -32,7 +32,7 @@ def rules_for(exchange: CallRecord, rulebook: Rulebook) -> Rules:
 
 def compared_outline(exchange: CallRecord, sent: Outline) -> Outline:
     """A cut that warmfront made is no change in the caller's prompt. A repair that moved text is one."""
-    asked = exchange.original
+    asked = exchange.outline if exchange.changed else None
     if asked and [each.size for each in asked.segments] == [each.size for each in sent.segments]:
         return asked
     return sent
@@ -65,7 +65,7 @@ def unready(exchange: CallRecord, prefix: Prefix) -> float:
 
 def has_hidden_input(exchange: CallRecord) -> bool:
     """Server tools and extra passes add tokens that the request does not hold."""
-    usage, outline = exchange.usage, exchange.outline
+    usage, outline = exchange.usage, exchange.sent
     if usage is None or outline is None:
         return False
     return bool(usage.passes) or (outline.server_tools and usage.input > 1_000 + outline.size // 2)

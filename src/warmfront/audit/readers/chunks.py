@@ -111,7 +111,7 @@ def read_chunk(chunk: Chunk) -> list[Run | Summary]:
 
 def _rename(call: CallRecord, model: str) -> None:
     call.model = model
-    for outline in (call.outline, call.original):
+    for outline in (call.outline, call.sent):
         if outline:
             outline.model = model
     if call.usage:

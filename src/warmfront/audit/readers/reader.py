@@ -87,6 +87,7 @@ class Reader(ABC, Generic[Row]):
             return exchange
         try:
             exchange.outline = FORMATS[exchange.format].outline(body, self.context.memo, exchange.url)
+            exchange.sent = exchange.outline
         except UnreadableRequest:
             if Undecoded in map(type, body.values()):
                 return self.with_prompt(exchange, decode(json.encode(body)))

@@ -51,7 +51,7 @@ class Preparer:
         self._examiner = Examiner(rulebook) if mends else None
 
     def prepare(self, exchange: CallRecord, route: str) -> Logged | Counted | None:
-        now, outline, usage = self.clock.at(exchange), exchange.outline, exchange.usage
+        now, outline, usage = self.clock.at(exchange), exchange.sent, exchange.usage
         rules = rules_for(exchange, self._rulebook)
         found = self._examiner.examine(exchange) if self._examiner else None
         if outline is None or outline.partial or not exchange.succeeded or has_hidden_input(exchange):
@@ -59,7 +59,9 @@ class Preparer:
         sent = Prefix(outline, rules, exchange.scope)
         density = usage.prompt_tokens / sent.size if usage and sent.size else 1 / BYTES_PER_TOKEN
         wait = unready(exchange, sent) or (_FIRST_TOKEN if route in self._racing else 0.0)
-        asked = Prefix(exchange.original, rules, exchange.scope) if exchange.original else sent
+        asked = (
+            Prefix(exchange.outline, rules, exchange.scope) if exchange.outline and exchange.changed else sent
+        )
         tier = usage.tier if usage else ""
         prices = self._rulebook.prices(rules, round(sent.size * density), exchange.time, tier)
         placement = logged_placement(exchange, sent)

@@ -3,8 +3,8 @@
 from msgspec import Raw
 from msgspec.json import encode
 
-from warmfront.accounts.record import CallRecord, Source
-from warmfront.audit.readers.reader import Context, Found, Reader, identity
+from warmfront.accounts.record import Source
+from warmfront.audit.readers.reader import Context, Found, Reader
 from warmfront.audit.readers.rows import BadRow
 from warmfront.journal import BadRecord, Decoder, is_record
 from warmfront.wire import FORMATS, Json
@@ -47,10 +47,6 @@ class OwnReader(Reader[Raw]):
             self.context.caveats["partial"] = "Some replies were cut off, so their token counts may be short."
         if entry.sent_body:
             self.context.keep(source, entry.sent_body)
-        yield CallRecord(
-            source=source, kind=self.kind, format=entry.format, model=entry.model,
-            time=self.time(entry.time, source), url=entry.url, provider=entry.provider, scope=entry.scope,
-            route=entry.route, status=entry.status, usage=entry.usage, ttft=entry.ttft,
-            outline=entry.sent, original=None if entry.outline is entry.sent else entry.outline,
-            duration=entry.duration, is_ping=entry.ping, identity=identity(entry.id),
-        )  # fmt: skip
+        entry.source, entry.time = source, self.time(entry.time, source)
+        entry.body = entry.sent_body = None
+        yield entry
