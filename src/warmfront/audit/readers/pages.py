@@ -3,7 +3,6 @@
 import pickle
 from collections import defaultdict
 from itertools import count
-from operator import attrgetter
 
 from msgspec import msgpack
 from msgspec.structs import astuple
@@ -17,12 +16,8 @@ _decode = msgpack.Decoder(tuple[list[Segment], list[CallRecord]]).decode
 
 def write_page(keys: list[float], calls: list[CallRecord]) -> bytes:
     """Strips the calls of their outlines."""
-    outlines = [
-        (index, field, outline)
-        for field in ("outline", "original")
-        for index, outline in enumerate(map(attrgetter(field), calls))
-        if outline
-    ]
+    outlines = [(index, "outline", call.outline) for index, call in enumerate(calls) if call.outline]
+    outlines += [(index, "sent", call.sent) for index, call in enumerate(calls) if call.sent and call.changed]
     # Each segment gets its number when it is first asked for.
     numbers: dict[Segment, int] = defaultdict(count().__next__)
     number = numbers.__getitem__
@@ -30,7 +25,7 @@ def write_page(keys: list[float], calls: list[CallRecord]) -> bytes:
     for index, field, outline in outlines:
         format, model, segments, *rest = astuple(outline)
         numbered.append((index, field, format, model, list(map(number, segments)), rest))
-        setattr(calls[index], field, None)
+        calls[index].outline = calls[index].sent = None
     # MessagePack is several times faster than pickle for structs, and pickle for plain values.
     return zstd.compress(pickle.dumps((keys, numbered, msgpack.encode((list(numbers), calls)))), -1)
 
@@ -40,5 +35,6 @@ def read_page(page: bytes) -> tuple[list[float], list[CallRecord]]:
     segments, calls = _decode(packed)
     segment = segments.__getitem__
     for index, field, format, model, numbers, rest in numbered:
-        setattr(calls[index], field, Outline(format, model, list(map(segment, numbers)), *rest))
+        calls[index].sent = Outline(format, model, list(map(segment, numbers)), *rest)
+        setattr(calls[index], field, calls[index].sent)
     return keys, calls
