@@ -48,7 +48,8 @@ def counters(name, broken=True) -> list[CallRecord]:
     records = planted(name, broken)
     ids = [json.dumps(record["request"]["messages"][0]["content"]).split(".")[0][-40:] for record in records]
     return [
-        replace(call, outline=None, conversation=id_) for call, id_ in zip(calls(records), ids, strict=True)
+        replace(call, outline=None, sent=None, conversation=id_)
+        for call, id_ in zip(calls(records), ids, strict=True)
     ]
 
 

@@ -27,7 +27,7 @@ def assert_whole(entries, topics, turns):
     for topic in topics:
         lengths = [len(found.outline.segments) for found in entries if found.route == topic]
         assert lengths == [2 * turn + 1 for turn in turns]
-    assert len({found.id for found in entries}) == len(entries) == len(topics) * len(turns)
+    assert len({found.identity for found in entries}) == len(entries) == len(topics) * len(turns)
 
 
 def run(path, script):

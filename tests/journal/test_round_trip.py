@@ -88,7 +88,7 @@ def test_interleaved_and_branching_conversations_survive_a_small_memory(tmp_path
     rng = random.Random(1)
     entries = [entry(request(rng.randint(1, 9), topic=rng.choice("abc")), record=True) for _ in range(60)]
     assert_survives(entries, tmp_path / "log.jsonl", memory=45_000)
-    assert len({found.id.partition("-")[0] for found in read(tmp_path / "log.jsonl")}) > 2
+    assert (tmp_path / "log.jsonl").read_bytes().count(b'"after":') > 1
 
 
 def test_openai_cache_settings_survive(tmp_path):
