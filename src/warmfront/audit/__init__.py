@@ -17,7 +17,7 @@ _HOMES = {
     "Comparison": "comparison",
     "Finding": "report",
     "Report": "report",
-    "UnreadableLog": "exchange",
+    "UnreadableLog": "intake",
     "audit": "run",
     "compare": "comparison",
 }

@@ -6,6 +6,7 @@ from warmfront.audit.readers import Inputs, open_logs
 from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
 from warmfront.audit.survey import rows, survey
+from warmfront.audit.termination import unwinding_on_termination
 from warmfront.audit.workers import workers
 from warmfront.rules import Rulebook
 
@@ -27,7 +28,7 @@ def audit(
     Raises `UnreadableLog` where there is nothing to audit.
     """
     rulebook = rules or Rulebook.from_environment()
-    with open_logs(logs, model) as opened:
+    with unwinding_on_termination(), open_logs(logs, model) as opened:
         with workers(len(opened.chunks), scheduler) as spread:
             timeline = opened.timeline(spread, progress)
         report, learned = survey(opened.exchanges(), opened.bodies, rulebook)

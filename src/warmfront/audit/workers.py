@@ -1,17 +1,19 @@
 """Where independent pieces of work run: here, on this machine's cores, or on a Dask cluster."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
+from warmfront.audit.processes import ProcessPool
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Submit = Callable[[Callable[[Any], Any], Any], Future[Any]]
 Item = TypeVar("Item")
 
 _CONNECT_SECONDS = 10
@@ -33,31 +35,23 @@ def cores() -> int:
 def workers(tasks: int, scheduler: str | None = None) -> Iterator[Map]:
     """A `map` that keeps its order. With one task, or one core, it is the built-in one."""
     if scheduler:
-        with _cluster(scheduler) as (executor, threads):
-            yield partial(_ordered, executor, 2 * threads)
-    elif (count := min(tasks, cores())) < 2:
+        with _cluster(scheduler) as (submit, threads):
+            yield partial(_ordered, submit, 2 * threads)
+    elif (count := min(tasks, cores())) < 2 or getattr(sys, "frozen", False) or not sys.executable:
         yield map
     else:
-        from concurrent.futures import ProcessPoolExecutor
-        from multiprocessing import current_process
-
-        if current_process().daemon:  # it may have no children
-            yield map
-            return
-        with ProcessPoolExecutor(count) as executor:
-            yield partial(_ordered, executor, 2 * count)
+        with closing(ProcessPool(count)) as pool:
+            yield partial(_ordered, pool.submit, 2 * count)
 
 
-def _ordered(
-    executor: "Executor", ahead: int, work: Callable[[Any], Any], items: Iterable[Any]
-) -> Iterator[Any]:
+def _ordered(submit: Submit, ahead: int, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """Unlike `Executor.map`, this holds only a few results at a time."""
     waiting = iter(items)
-    running = [executor.submit(work, item) for item in islice(waiting, ahead)]
+    running = [submit(work, item) for item in islice(waiting, ahead)]
     try:
         while running:
             result = running.pop(0).result()
-            running += [executor.submit(work, item) for item in islice(waiting, 1)]
+            running += [submit(work, item) for item in islice(waiting, 1)]
             yield result
     finally:
         for future in running:
@@ -65,7 +59,7 @@ def _ordered(
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple["Executor", int]]:
+def _cluster(address: str) -> Iterator[tuple[Submit, int]]:
     try:
         distributed = import_module("distributed")
     except ImportError:
@@ -80,4 +74,4 @@ def _cluster(address: str) -> Iterator[tuple["Executor", int]]:
         except TimeoutError:
             raise ValueError(f"the Dask scheduler at {address} has no workers") from None
         threads = sum(client.nthreads().values())
-        yield client.get_executor(pure=False), max(threads, 2)
+        yield client.get_executor(pure=False).submit, max(threads, 2)

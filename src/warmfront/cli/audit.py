@@ -17,6 +17,7 @@ from warmfront.audit.report import Cause, Report
 from warmfront.audit.reports import data, gates
 from warmfront.audit.reports.progress import progress_bar
 from warmfront.audit.reports.wording import printable
+from warmfront.audit.termination import unwinding_on_termination
 
 UNUSABLE, UNDER_RATE, CAUSE_FOUND, WORSE = 1, 3, 4, 5  # exit codes; 2 is a wrong command line
 _OUTPUT, _CI = "Output", "Checks for CI"
@@ -149,7 +150,7 @@ def _run(
 
     rulebook = Rulebook.from_file(rules) if rules else Rulebook.from_environment()
     # Both files are opened first, so that a long run cannot end at a path that cannot be written.
-    with ExitStack() as stack:
+    with unwinding_on_termination(), ExitStack() as stack:
         page = stack.enter_context(_replacing(html, paths)) if html else None
         on_call = None
         if export:
