@@ -40,6 +40,7 @@ EXAMPLES = {
     "minimax": {"MiniMax-M3": ("chat", "anthropic")},
     "xai": {"grok-4.3": OPENAI},
     "mistral": {"mistral-large-4": ("chat",)},
+    "fireworks": {"any": ("chat",)},
     "vllm": {"any": (*OPENAI, "anthropic")},
     "sglang": {"any": OPENAI},
     "llamacpp": {"any": (*OPENAI, "anthropic")},

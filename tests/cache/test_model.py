@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -134,3 +137,21 @@ def test_the_index_forgets_the_oldest_first():
     for now in range(0, 300, 60):
         index.visit(prefix_of(claude("S", text(50, now))), now, now)
     assert forgotten == [0, 60, 120]
+
+
+def test_roots_and_keys_are_equal_in_every_process():
+    program = """
+from warmfront.cache import Prefix
+from warmfront.rules import Rulebook
+from warmfront.wire import FORMATS, SegmentMemo
+body = {"model": "claude-opus-5", "system": "a\\\\nb\\\\nc", "messages": [{"role": "user", "content": "Hi"}]}
+outline = FORMATS["anthropic"].outline(body, SegmentMemo())
+prefix = Prefix(outline, Rulebook().resolve("", "anthropic", body["model"]), "team")
+print(prefix.root, prefix.key(prefix.end), prefix.key(prefix.end, (4,)))
+"""
+    printed = {
+        subprocess.check_output([sys.executable, "-c", program], env={"PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+    [keys] = printed
+    assert len(set(keys.split())) == 3

@@ -31,6 +31,7 @@ from warmfront.wire.outline import (
 
 _marked, _has_thinking = attrgetter("marked"), attrgetter("has_thinking")
 _SECTIONS = {"tools": TOOLS, "system": SYSTEM, "messages": FIRST_MESSAGE}
+_NO_SYSTEM = segment("system", [])
 _NO_MESSAGE = segment("user", [])
 
 
@@ -66,6 +67,7 @@ class Prefix:
         "rules",
         "segments",
         "size",
+        "uncached_size",
     )
 
     def __init__(self, outline: Outline, rules: Rules, scope: str = "") -> None:
@@ -76,19 +78,21 @@ class Prefix:
         for index, lead in enumerate(leads):
             pieces[index] = lead + pieces[index]
             counts[index] += 1
-        self.root = hash((scope, rules.provider, rules.model))
+        self.root = xxh3_64_intdigest(f"{scope}\0{rules.provider}\0{rules.model}".encode())
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
         self._ends: list[int] = list(accumulate(counts))
         self._sizes: list[int] = list(accumulate([each.size for each in segments], initial=0))
-        self.end, self.size = self._ends[-1], self._sizes[-1]
+        self.end = self._ends[-1]
+        # Instructions that the model reads last are billed, but stand behind every boundary.
+        self.uncached_size = outline.segments[SYSTEM].size if rules.instructions_last else 0
+        self.size = self._sizes[-1] + self.uncached_size
 
     def key(self, position: int, splits: tuple[int, ...] = ()) -> int:
         """A text split in two differs from the whole, so earlier splits are part of the key."""
         key = xxh3_64_intdigest(self._view[: position * ATOM])
-        return (
-            hash((key, *[at for at in splits if at < position])) if splits and splits[0] < position else key
-        )
+        earlier = [at for at in splits if at < position]
+        return xxh3_64_intdigest(repr(earlier).encode(), seed=key) if earlier else key
 
     def segment_at(self, position: int) -> int:
         """The segment that holds the atom just before `position`."""
@@ -219,6 +223,8 @@ def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:
     if len(segments) == FIRST_MESSAGE:
         segments = [*segments, _NO_MESSAGE]
     system = segments[SYSTEM]
+    if rules.instructions_last:
+        segments = [segments[TOOLS], _NO_SYSTEM, *segments[FIRST_MESSAGE:]]
     if rules.ignores_attribution and system.blocks and system.blocks[0].kind == "attribution":
         segments = [segments[TOOLS], _without(system, "attribution"), *segments[FIRST_MESSAGE:]]
     if rules.drops_old_thinking and any(map(_has_thinking, segments)):

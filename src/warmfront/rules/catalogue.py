@@ -13,6 +13,14 @@ Fields = dict[str, Any]  # some of the fields of `Rules`
 Dollars = Annotated[float, Meta(ge=0, le=1e6)]  # per million tokens
 
 
+class FormatRules(Struct, frozen=True, forbid_unknown_fields=True):
+    """What holds for some of a family's models in some API formats, on every host."""
+
+    models: str
+    formats: list[str]
+    rules: Fields
+
+
 class Family(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     match: str
@@ -22,6 +30,15 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     closed: bool = False  # only the vendor runs these models, so an unknown host must be relaying
     rules: Fields = {}
     models: list[Fields] = []
+    by_format: list[FormatRules] = []
+
+    def rules_for(self, model: str, format_name: str) -> Fields:
+        """The family's rules, with the model's own laid over them."""
+        fields = self.rules | (self.row(model) or {})
+        for entry in self.by_format:
+            if format_name in entry.formats and re.fullmatch(entry.models, model):
+                fields |= entry.rules
+        return fields
 
     def row(self, model: str) -> Fields | None:
         for row in self.models:
@@ -37,6 +54,7 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     formats: list[str]
     models: str = ".*"
     model_id: str = ""  # searched for in the name as it was given
+    url: str = ""  # searched for in the request's URL
     third_party: bool = False  # others run the model, so its vendor's rules do not hold
     only_own_host: bool = False  # a gateway in front of this provider behaves otherwise
     rules: Fields = {}
@@ -81,13 +99,22 @@ class StoragePrice(Struct, frozen=True, forbid_unknown_fields=True):
     until: date = date.max
 
 
+class FormatOwner(Struct, frozen=True, forbid_unknown_fields=True):
+    """What an API format gives away, where the host and the model's name say nothing."""
+
+    family: str = ""
+    provider: str = ""
+
+
 class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
     families: list[Family]
     providers: dict[str, Provider]
     checked: date
     storage: list[StoragePrice]
+    regions: dict[str, float]  # by a reply's region, what it costs over the listed prices
     same_as: dict[str, str]
     prices: dict[str, Tariff]
+    formats: dict[str, FormatOwner]
 
     def family_of(self, model: str) -> Family:
         return next(family for family in self.families if re.fullmatch(family.match, model, re.DOTALL))

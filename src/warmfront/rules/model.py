@@ -38,7 +38,9 @@ class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
     readable_at: Literal["start", "end"] = "start"  # of the response that writes an entry
     routing_key: str = ""  # a body field, or "header:<name>", that keeps a prefix on one machine
 
-    binds_thinking: bool = False
+    binds_thinking: bool = False  # thinking is valid only after the very prefix that produced it
+    drops_unbound_thinking: bool = False  # after an edit of that prefix it is left out silently, not refused
+    instructions_last: bool = False  # the top-level system prompt is read after the messages: never cached
     drops_old_thinking: bool = False  # a plain user message discards earlier thinking
     ignores_attribution: bool = False  # Claude Code's billing line never enters the prompt
     system_messages: bool = False  # takes system-role messages in mid-conversation
@@ -53,6 +55,7 @@ class Rules(Struct, frozen=True, kw_only=True, cache_hash=True):
     cache_objects: bool = False  # a prefix can be stored as a resource, billed by the hour
     self_hosted: bool = False  # there is no bill: what caching saves is prefill
     counts_flag: str = ""  # the server flag without which replies hold no cache counts
+    price_factor: float = 1.0  # what this endpoint charges over the listed prices
     price_source: str = ""  # a genai-prices provider, or the URL to find one by; empty for none
     price_name: str = ""  # the model as that source names it
 

@@ -22,6 +22,7 @@ _LIMITS: dict[str, Any] = {
     "step": Annotated[int, Meta(ge=1)],
     "lookback": Annotated[int, Meta(ge=1)],
     "max_markers": Annotated[int, Meta(ge=1)],
+    "price_factor": Annotated[float, Meta(gt=0, le=100)],
     "read": Annotated[float, Meta(ge=0, le=1)],
 }
 

@@ -53,7 +53,10 @@ class Prices(Struct, frozen=True, gc=False):
     def cost(self, usage: Usage) -> Cost | None:
         if (usage.read and not self.read_known) or (usage.stored and self.storage is None):
             return None
-        estimated = self.estimated or usage.inconsistent or not usage.cache_reported
+        if usage.charge == "waived":
+            return Cost(0, 0, 0)
+        doubtful = usage.inconsistent or not usage.cache_reported or usage.charge == "unknown"
+        estimated = self.estimated or doubtful
         dollars = usage.fresh * self.input + usage.read * self.read + usage.stored * (self.storage or 0)
         unsplit = usage.write
         for ttl, tokens in usage.write_by_ttl.items():
@@ -102,7 +105,7 @@ class Listing:
         listed = self._tariff or self._info
         return listed.context_window if listed else None
 
-    def ladder(self, when: datetime, tier: str) -> Ladder | None:
+    def ladder(self, when: datetime, tier: str, region: str) -> Ladder | None:
         # The few prices that ship here cannot tell an implicit read from a marked one.
         tariff, estimated = self._tariff, bool(tier) or not self.is_own
         if self._info is not None:
@@ -111,20 +114,23 @@ class Listing:
             estimated = self._borrowed or unpriced_tier
         if tariff is None:
             return None
+        regions = catalogue().regions
+        factor = regions.get(region, 1) * (1 if self.is_own else self._rules.price_factor)
+        estimated = estimated or (bool(region) and region not in regions)
         thresholds = sorted(tariff.above)
         steps = [tariff, *(tariff.above[threshold] for threshold in thresholds)]
-        return Ladder(thresholds, [self._per_token(step, when, estimated) for step in steps])
+        return Ladder(thresholds, [self._per_token(step, when, factor, estimated) for step in steps])
 
-    def _per_token(self, tariff: Tariff, when: datetime, estimated: bool) -> Prices:
+    def _per_token(self, tariff: Tariff, when: datetime, factor: float, estimated: bool) -> Prices:
         rules = self._rules
         writes = {lifetime.name: tariff.input * lifetime.write for lifetime in rules.lifetimes} | tariff.write
         read = tariff.input * rules.read if tariff.read is None and rules.known else tariff.read
         storage = _storage(rules, when) if tariff.storage is None else tariff.storage
         return Prices(
-            input=tariff.input / MILLION,
-            read=(tariff.input if read is None else read) / MILLION,
-            output=tariff.output / MILLION,
-            writes={ttl: price / MILLION for ttl, price in writes.items()},
+            input=tariff.input * factor / MILLION,
+            read=(tariff.input if read is None else read) * factor / MILLION,
+            output=tariff.output * factor / MILLION,
+            writes={ttl: price * factor / MILLION for ttl, price in writes.items()},
             source=self._source,
             storage=None if storage is None else storage / MILLION,
             estimated=estimated,

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from msgspec import convert
 
-from warmfront.rules.catalogue import Family, Fields, catalogue
+from warmfront.rules.catalogue import Family, Fields, FormatOwner, catalogue
 from warmfront.rules.model import Rules
 from warmfront.rules.names import canonical, deployment
 from warmfront.rules.overrides import Overrides
@@ -14,57 +14,75 @@ _GATEWAY = "gateway"
 _ASSUMED_LIFETIME: Fields = {"lifetimes": [{"name": "auto", "seconds": 300, "write": 1}]}
 # A host that is not known to serve the model may reuse prefixes. It is sent nothing.
 _UNDOCUMENTED: Fields = {
-    "style": "automatic", "best_effort": True, "unverified": True, "minimum": 1024, "read": 0.5,
-}  # fmt: skip
+    "style": "automatic",
+    "best_effort": True,
+    "unverified": True,
+    "minimum": 1024,
+    "read": 0.5,
+}
+_OF_THE_MODEL = ("binds_thinking", "drops_unbound_thinking", "instructions_last")
 
 
 def resolve(overrides: Overrides, url: str, format_name: str, model: str, provider: str | None) -> Rules:
-    data = catalogue()
     host, port, path = _split(url)
-    given = deployment(path) or model
-    aliases = overrides.aliases
-    given = aliases.get(given.lower()) or aliases.get(canonical(given)) or given
+    given = _unaliased(overrides, deployment(path) or model)
     name = canonical(given)
-    provider = (
-        (data.provider_named(provider) if provider else None)
-        or overrides.hosts.get(f"{host}:{port}")
-        or overrides.hosts.get(host)
-        or _provider_at(host, path, given.lower())
-    )
+    provider = _stated_provider(overrides, provider, host, port) or _provider_at(host, path, given.lower())
 
     # An unknown host's provider depends on the family, which `like` may change.
     like = _own_fields(overrides, provider, name).get("like", name)
     family = _family(like, provider, format_name)
-    row = family.row(like)
-    provider = provider or _provider_behind(family, format_name, like, "/" not in given and row is not None)
-    entry = data.providers[provider]
-    own = _own_fields(overrides, provider, name)
+    provider = provider or _provider_behind(family, format_name, like, given)
 
-    services = [service for service in entry.serves if service.fits(family.name, format_name, like, given)]
+    fields = _shipped_fields(provider, family, format_name, like, given, url)
+    if own := _own_fields(overrides, provider, name):
+        fields |= {"known": True, **own}
+        fields.pop("like", None)
+    if not fields["known"]:
+        fields["unverified"] = True
+    if fields["style"] == "none":
+        fields |= {"marker_field": "", "routing_key": "", "ping_tokens": None}
+    names = {"provider": provider, "model": name, "format": format_name, "family": family.name}
+    prices = {"price_source": _price_source(provider, family, host), "price_name": given}
+    return convert(fields | names | prices, Rules)
+
+
+def _shipped_fields(
+    provider: str, family: Family, format_name: str, model: str, given: str, url: str
+) -> Fields:
+    """The model's rules, then what the provider changes for it, then what the provider always does."""
+    entry = catalogue().providers[provider]
+    services = [
+        service
+        for service in entry.serves
+        if service.fits(family.name, format_name, model, given) and re.search(service.url, url)
+    ]
     documented = any(not service.third_party for service in services)
-    fields = {**_ASSUMED_LIFETIME, **(family.rules if documented and family.rules else _UNDOCUMENTED)}
-    if documented:
-        fields |= row or {}
-    elif family.closed:
-        fields["binds_thinking"] = (family.rules | (row or {})).get("binds_thinking", False)
+    vendors = family.rules_for(model, format_name)
+    fields = _ASSUMED_LIFETIME | (vendors if documented and vendors else _UNDOCUMENTED)
+    if family.closed:  # whoever relays such a model cannot change what the model itself does
+        fields |= {field: vendors[field] for field in _OF_THE_MODEL if field in vendors}
     for service in services:
         fields |= service.rules
     fields |= entry.rules
-    known = bool(own) or bool(fields.get("self_hosted")) or (row is not None and documented)
-    if not known:
-        fields["unverified"] = True
-    fields |= {field: value for field, value in own.items() if field != "like"}
-    if fields["style"] == "none":
-        fields |= {"marker_field": "", "routing_key": "", "ping_tokens": None}
+    listed = documented and family.row(model) is not None
+    return fields | {"known": listed or fields.get("self_hosted", False)}
 
-    price_source = entry.price_source
-    if provider == _GATEWAY:
-        price_source = data.providers[family.home].price_source if family.closed else f"https://{host}/"
-    fields |= {
-        "provider": provider, "model": name, "known": known, "format": format_name, "family": family.name,
-        "price_source": price_source, "price_name": given,
-    }  # fmt: skip
-    return convert(fields, Rules)
+
+def _unaliased(overrides: Overrides, model: str) -> str:
+    return overrides.aliases.get(model.lower()) or overrides.aliases.get(canonical(model)) or model
+
+
+def _stated_provider(overrides: Overrides, provider: str | None, host: str, port: int | None) -> str | None:
+    named = catalogue().provider_named(provider) if provider else None
+    return named or overrides.hosts.get(f"{host}:{port}") or overrides.hosts.get(host)
+
+
+def _price_source(provider: str, family: Family, host: str) -> str:
+    providers = catalogue().providers
+    if provider != _GATEWAY:
+        return providers[provider].price_source
+    return providers[family.home].price_source if family.closed else f"https://{host}/"
 
 
 def _split(url: str) -> tuple[str, int | None, str]:
@@ -99,7 +117,7 @@ def _family(model: str, provider: str | None, format_name: str) -> Family:
     family = data.family_of(model)
     if family.name != "other":
         return family
-    by_format = {"anthropic": "claude", "gemini": "gemini", "interactions": "gemini"}.get(format_name, "")
+    by_format = data.formats.get(format_name, FormatOwner()).family
     for name in (data.providers[provider].family if provider else "", by_format):
         if name and (provider is None or _serves(provider, name, format_name)):
             return data.family_named(name)
@@ -111,10 +129,11 @@ def _serves(provider: str, family: str, format_name: str) -> bool:
     return any(family in service.families and format_name in service.formats for service in services)
 
 
-def _provider_behind(family: Family, format_name: str, model: str, vendor_name: bool) -> str:
+def _provider_behind(family: Family, format_name: str, model: str, given: str) -> str:
     """An unknown host is taken to relay to the model's vendor, unless it could run the model itself."""
+    vendor_name = "/" not in given and family.row(model) is not None
     if family.home and (family.closed or vendor_name):
         for service in catalogue().providers[family.home].serves:
             if service.fits(family.name, format_name, model, model) and not service.only_own_host:
                 return family.home
-    return "bedrock" if format_name == "converse" else _GATEWAY
+    return catalogue().formats.get(format_name, FormatOwner()).provider or _GATEWAY

@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from warmfront.rules.model import Rules
 from warmfront.rules.names import LONGEST_NAME, canonical
 from warmfront.rules.overrides import RulesError, read_overrides
@@ -56,10 +58,16 @@ class Rulebook:
         return self._resolved(url[:_LONGEST_URL], format_name, model[:LONGEST_NAME], provider)
 
     def prices(
-        self, rules: Rules, prompt_tokens: int = 0, time: float | None = None, tier: str = ""
+        self,
+        rules: Rules,
+        prompt_tokens: int = 0,
+        time: float | None = None,
+        tier: str = "",
+        region: str = "",
     ) -> Prices | None:
+        """`tier` and `region` are as in `Usage`."""
         period = int((clock.time() if time is None else time) // _PRICE_PERIOD)
-        ladder = self._ladder(rules, period, tier)
+        ladder = self._ladder(rules, period, tier, region)
         return ladder.at(prompt_tokens) if ladder else None
 
     def cost(self, rules: Rules, usage: Usage, time: float | None = None) -> Cost | None:
@@ -69,7 +77,7 @@ class Rulebook:
             priced = self._answering(rules, usage.model, False) if usage.model else rules
             if part.model and part.model != usage.model:
                 priced = self._answering(rules, part.model, True)
-            prices = self.prices(priced, part.prompt_tokens, time, part.tier or usage.tier)
+            prices = self.prices(priced, part.prompt_tokens, time, part.tier or usage.tier, usage.region)
             cost = prices.cost(part) if prices else None
             if cost is None:
                 return None
@@ -89,15 +97,17 @@ class Rulebook:
     def _find_listing(self, rules: Rules) -> Listing:
         return Listing(rules, self._overrides.prices)
 
-    def _find_ladder(self, rules: Rules, period: int, tier: str) -> Ladder | None:
+    def _find_ladder(self, rules: Rules, period: int, tier: str, region: str) -> Ladder | None:
         when = datetime.fromtimestamp(min(max(period, 0), _LAST_PERIOD) * _PRICE_PERIOD, UTC)
-        return self._listing(rules).ladder(when, tier)
+        return self._listing(rules).ladder(when, tier, region)
 
     def _named(self, rules: Rules, model: str) -> Rules:
         """Another model's rules on the same host."""
         relayed = rules.provider == "gateway"
         url, provider = (rules.price_source, None) if relayed else ("", rules.provider)
-        return self.resolve(url, rules.format, model, provider)
+        named = self.resolve(url, rules.format, model, provider)
+        # The factor comes from the endpoint's URL, which is not at hand here.
+        return named if rules.price_factor == 1 else replace(named, price_factor=rules.price_factor)
 
     def _find_answering(self, rules: Rules, model: str, other_pass: bool) -> Rules:
         """The rules of the model that a reply names: behind a deployment, a router or a fallback."""

@@ -137,10 +137,14 @@ class FakeProvider(SdkClients):
         with self._lock:
             time = self.clock() if now is None else now
             call = Call(time=time, url=url, headers=named, body={}, scope=_scope(url, named))
+            if self._provider == "deepseek" or urlsplit(url).hostname == "api.deepseek.com":
+                served = re.sub(
+                    r"^(\w+://[^/]+)(?=/chat/|/responses)", r"\1/v1", served
+                )  # its /v1 is optional
             dialect = next((dialect for dialect in self._dialects if dialect.serves(served)), None)
             try:
                 if dialect is None:
-                    raise Refused(f"The fake provider has no endpoint {path}.", 404)
+                    raise Refused(f"No such endpoint: {path}. Does the base URL lack /v1, or repeat it?", 404)
                 call.body = _decoded(body if body or method == "POST" else {})
                 if path.endswith(_COUNT_TOKENS):
                     return self._count_tokens(dialect, call)

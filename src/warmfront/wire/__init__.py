@@ -13,6 +13,7 @@ from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
 from warmfront.wire.responses.request import Responses
 from warmfront.wire.streams import StreamMeter
+from warmfront.wire.undecoded import decode_body, encode_body
 from warmfront.wire.usage import Usage
 
 __all__ = [
@@ -29,7 +30,9 @@ __all__ = [
     "StreamMeter",
     "UnreadableRequest",
     "Usage",
+    "decode_body",
     "detect_format",
+    "encode_body",
     "guess_format",
 ]
 

@@ -5,13 +5,11 @@ from itertools import compress, count, repeat
 from operator import not_
 from typing import Any, cast
 
-from msgspec.msgpack import Encoder
+from msgspec.json import encode
 from xxhash import xxh3_64_intdigest
 
 from warmfront.wire.outline import ATOM, Segment
 
-# MessagePack copies strings without escaping them, which makes it twice as fast as JSON here.
-_encode = Encoder().encode
 _SEGMENT_BYTES, _BLOCK_BYTES, _LINE_BYTES = 520, 260, 56
 
 
@@ -26,7 +24,7 @@ class SegmentMemo:
 
     def read(self, items: Sequence[Any], reader: Callable[[Any], Segment], seed: int) -> list[Segment]:
         """`seed` names the reader, since equal items can mean different things in different places."""
-        digests = list(map(xxh3_64_intdigest, map(_encode, items), repeat(seed)))
+        digests = list(map(xxh3_64_intdigest, map(encode, items), repeat(seed)))
         found = list(map(self._recent.get, digests))
         for index in compress(count(), map(not_, found)):
             digest = digests[index]

@@ -1,21 +1,36 @@
-"""A request whose messages stay JSON text until they are read, since most have been seen before."""
+"""Request bodies from and to bytes, so that what is not edited goes out as the caller wrote it."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw, ValidationError
-from msgspec.json import Decoder, decode
+from msgspec import Raw
+from msgspec.json import Decoder, encode
 
 from warmfront.wire.outline import Json
 
-_fields, _items = Decoder(dict[str, Raw]).decode, Decoder(list[Raw]).decode
+
+def _exact_number(text: str) -> float | Raw:
+    """A float where that is written back the same, and otherwise the digits themselves."""
+    number, digits = float(text), text.encode()
+    return number if encode(number) == digits else Raw(digits)
+
+
+_decode = Decoder(float_hook=_exact_number).decode
+_fields = Decoder(dict[str, Raw]).decode
+_items = Decoder(list[Raw]).decode
 
 
 class Undecoded(list[Any]):
-    """Indexing and iterating decode the items. msgspec's encoders and `copy` take them as they are held."""
+    """Messages that stay JSON text until they are read, since most of them have been seen before.
+
+    Indexing and iterating decode the items. msgspec's encoder and `copy` take them as they are held.
+    """
 
     def __iter__(self) -> Iterator[Any]:
         return map(decoded, super().__iter__())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(decoded, super().__reversed__())
 
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
@@ -23,16 +38,54 @@ class Undecoded(list[Any]):
 
 
 def decoded(item: Any) -> Any:
-    return decode(item) if type(item) is Raw else item
+    return _decode(item) if type(item) is Raw else item
 
 
-def decode_except(data: bytes, field: str) -> Json:
-    """Raises what msgspec does for anything but a JSON object."""
-    return {name: _listed(raw) if name == field else decode(raw) for name, raw in _fields(data).items()}
+def decode_body(data: bytes, lazy_field: str = "") -> Json:
+    """Raises `ValueError` for anything but a JSON object. A list under `lazy_field` stays `Undecoded`."""
+    return {
+        name: Undecoded(_items(raw)) if name == lazy_field and _opens(raw, b"[") else _decode(raw)
+        for name, raw in _fields(data).items()
+    }
 
 
-def _listed(raw: Raw) -> Any:
-    try:
-        return Undecoded(_items(raw))
-    except ValidationError:
-        return decode(raw)
+decode_except = decode_body
+
+
+def encode_body(body: Json, source: bytes = b"") -> bytes:
+    """The body as JSON. Each value that it shares with `source`, the bytes that it came from, keeps those."""
+    return encode(_keep_fields(body, _fields(source)) if source else body)
+
+
+def _keep(value: Any, source: Raw) -> Any:
+    """The value, with its unchanged parts replaced by their text in `source`."""
+    if type(value) is not Undecoded and encode(value) == encode(_decode(source)):
+        return source
+    if isinstance(value, dict) and _opens(source, b"{"):
+        return _keep_fields(value, _fields(source))
+    if isinstance(value, list) and _opens(source, b"["):
+        return _keep_items(value.copy(), _items(source))
+    return value
+
+
+def _keep_fields(fields: Json, sources: dict[str, Raw]) -> Json:
+    return {name: _keep(value, sources[name]) if name in sources else value for name, value in fields.items()}
+
+
+def _keep_items(items: list[Any], sources: list[Raw]) -> list[Any]:
+    """An item may have moved, so it is looked for by its value first, and then at its own place."""
+    still_text = {bytes(item) for item in items if type(item) is Raw}
+    by_value = {encode(_decode(raw)): raw for raw in sources if bytes(raw) not in still_text}
+    kept = []
+    for index, item in enumerate(items):
+        if type(item) is Raw:
+            kept.append(item)
+        elif (text := encode(item)) in by_value:
+            kept.append(by_value[text])
+        else:
+            kept.append(_keep(item, sources[index]) if index < len(sources) else item)
+    return kept
+
+
+def _opens(raw: Raw, bracket: bytes) -> bool:
+    return memoryview(raw)[:1] == bracket

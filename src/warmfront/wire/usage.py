@@ -1,5 +1,7 @@
 """What a provider reported for one call, in one convention."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -19,6 +21,14 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     passes: tuple["Usage", ...] = ()
     context: int | None = None  # the last main pass's input, where that differs from `input`
     stored: float = 0.0  # token-hours for which a cache object is kept
+    region: str = ""  # where the caller asked for inference to stay, which costs more: "us"
+    # An attempt that the model declined before any output is reported, but not always billed.
+    charge: Literal["billed", "waived", "unknown"] = "billed"
+
+    # What the reply says that the provider did with the prompt:
+    cleared: int = 0  # tokens of the history that its context editing left out
+    dropped_thinking: tuple[str, ...] = ()  # for each thinking block left out, why: "prefix_mismatch"
+    miss_reason: str = ""  # its own diagnosis of a cache miss, where the request asked: "tools_changed"
 
     @property
     def input(self) -> int:

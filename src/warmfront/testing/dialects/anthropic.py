@@ -37,6 +37,7 @@ _OTHER_VENDORS_FIELDS = (
 
 class Messages(Dialect):
     format = "anthropic"
+    paths = r"/v1/messages|/v1\w*/projects/.+/publishers/anthropic/models/[^/]+"
 
     def generates(self, request: Request) -> bool:
         return bool(request.body["max_tokens"])

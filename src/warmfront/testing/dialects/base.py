@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +14,8 @@ from warmfront.testing.replies import Refused, Reply
 from warmfront.wire import detect_format
 from warmfront.wire.outline import Json
 from warmfront.wire.usage import Usage
+
+_TWO_VERSIONS = re.compile(r"/v\d\w*/v\d\w*/")
 
 
 class Request(Struct):
@@ -29,10 +32,14 @@ class Dialect(ABC):
     """Each provider has its own instance, and calls it under a lock."""
 
     format: ClassVar[str]  # the name of its `wire` format
+    # How the API's paths end. Stricter than `wire`, which must also know them behind any gateway.
+    paths: ClassVar[str]
 
     def serves(self, url: str) -> bool:
-        found = detect_format(url)
-        return found is not None and found.name == self.format
+        found, path = detect_format(url), urlsplit(url).path
+        if found is None or found.name != self.format or _TWO_VERSIONS.search(path):
+            return False
+        return re.search(f"(?:{self.paths})$", path) is not None
 
     def stream_type(self, url: str) -> str:
         return "text/event-stream"

@@ -38,8 +38,7 @@ class Bedrock(Dialect):
 
 
 class InvokeModel(Bedrock, Messages):
-    def serves(self, url: str) -> bool:
-        return super().serves(url) and "/invoke" in urlsplit(url).path
+    paths = r"/model/.+/invoke(-with-response-stream)?"
 
     def check(self, request: Request) -> None:
         body = request.body
@@ -63,6 +62,7 @@ class InvokeModel(Bedrock, Messages):
 
 class Converse(Bedrock):
     format = "converse"
+    paths = r"/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)"
 
     def check(self, request: Request) -> None:
         body, rules = request.body, request.rules

@@ -12,6 +12,7 @@ from warmfront.wire.usage import Usage
 
 class Chat(OpenAI):
     format = "chat"
+    paths = r"(/v\d\w*(/openai|/.+/endpoints/[^/]+)?|/openai/deployments/[^/]+)/chat/completions"
 
     def check(self, request: Request) -> None:
         super().check(request)

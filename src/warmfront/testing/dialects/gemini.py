@@ -38,6 +38,7 @@ class CacheObject(Struct):
 
 class GenerateContent(Google):
     format = "gemini"
+    paths = r"/v1\w*/(.+/)?(models|tunedModels|endpoints)/[^/]+"
 
     def __init__(self) -> None:
         self._objects: dict[tuple[str, str], CacheObject] = {}
@@ -197,6 +198,7 @@ def _described(name: str, stored: CacheObject) -> Json:
 
 class Interactions(Google):
     format = "interactions"
+    paths = r"/v1\w*/(.+/)?interactions"
 
     def __init__(self) -> None:
         self._stored: dict[tuple[str, str], list[Json]] = {}

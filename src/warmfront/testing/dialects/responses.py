@@ -13,6 +13,7 @@ _STORED_RESPONSES = 1000
 
 class Responses(OpenAI):
     format = "responses"
+    paths = r"(/v\d\w*|/openai(/deployments/[^/]+)?|/backend-api/codex)/responses"
 
     def __init__(self) -> None:
         self._stored: dict[tuple[str, str], list[Json]] = {}
