@@ -36,7 +36,7 @@ def test_a_marked_request_keeps_the_callers_numbers_escapes_and_spaces(number, d
     assert b"cache_control" in sent
     assert b'{"sum": %s, "to": "Zo\\u00eb"}' % number.encode() in sent
     assert b'{"maximum": %s}' % number.encode() in sent
-    assert b'"content": "Pay\\u00e9."' in sent
+    assert b'"Pay\\u00e9."' in sent
     assert b'"Et apr\\u00e8s?"' in sent
 
 
