@@ -13,13 +13,16 @@ class AutomaticCache:
     def __init__(self, memory: int, entry_bytes: int) -> None:
         self._prompts: PrefixIndex[list[Entry]] = PrefixIndex(memory, value_bytes=2 * entry_bytes)
 
+    def find(self, prefix: Prefix, now: float) -> Entry | None:
+        """What this request would read. Nothing is changed."""
+        return _longest_reusable(prefix, self._prompts.find(prefix), now)
+
     def serve(self, outcome: Outcome, now: float, ready_at: float, density: float, total: int | None) -> None:
         prefix = outcome.prefix
         rules, lifetime = prefix.rules, prefix.seconds(prefix.outline.tail_marker)
         stored: list[Entry] = []
         matches = self._prompts.visit(prefix, now, stored)
-        found = [hit for match in matches if (hit := _reusable(prefix, match, now, lifetime))]
-        hit = outcome.hit = max(found, key=lambda entry: entry.position, default=None)
+        hit = outcome.hit = _longest_reusable(prefix, matches, now)
 
         whole = Entry(0, prefix.end, prefix.size, estimate(hit, prefix.size, density), lifetime, now)
         if hit:
@@ -32,6 +35,12 @@ class AutomaticCache:
         # Where there is a choice of lifetimes, writes are a line of their own on the bill.
         if len(rules.lifetimes) > 1 or rules.lifetimes[0].write > 1:
             outcome.writes[lifetime] = whole.written if whole.tokens >= rules.minimum else 0
+
+
+def _longest_reusable(prefix: Prefix, matches: list[Match[list[Entry]]], now: float) -> Entry | None:
+    lifetime = prefix.seconds(prefix.outline.tail_marker)
+    found = [hit for match in matches if (hit := _reusable(prefix, match, now, lifetime))]
+    return max(found, key=lambda entry: entry.position, default=None)
 
 
 def _reusable(prefix: Prefix, match: Match[list[Entry]], now: float, lifetime: int) -> Entry | None:

@@ -34,6 +34,18 @@ class CacheModel:
     def calibrated(self, prefix: Prefix) -> bool:
         return prefix.root in self._densities
 
+    def automatic_hit(self, prefix: Prefix, now: float) -> Entry | None:
+        """What a cache without markers holds of this prefix. Nothing is changed."""
+        return self._automatic.find(prefix, now)
+
+    def entry(self, key: int) -> Entry | None:
+        """The entry that was stored under a `Prefix.key`. It may have expired."""
+        return self._entries.get(key)
+
+    def adopt(self, entry: Entry, now: float) -> None:
+        """Take note of an entry that another process wrote or renewed."""
+        self._store(entry, now)
+
     def serve(
         self,
         prefix: Prefix,

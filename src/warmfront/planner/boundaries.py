@@ -41,6 +41,9 @@ class Hints(Struct, frozen=True, gc=False):
     splits: tuple[int, ...] | None = None  # if set, the conversation has these splits and no others
     follows: str = ""  # the id of the reply that a partial request continues
     recurs: bool = False  # the caller knows that this prompt will be sent again
+    override: bool = False  # the caller's markers are dropped, and its opt-out from caching with them
+    # The share of the conversation that a cold cache would really rewrite, since it is trimmed first.
+    rewrite_share: float = 1.0
 
 
 NO_HINTS = Hints()

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from math import inf
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Placement, Prefix
@@ -24,6 +25,14 @@ _RETRY_SECONDS = 120
 _MEMORY_PER_UNANSWERED, _MEMORY_PER_RECENT = 100_000, 20_000
 # Below this saving, in tokens at the input price, holding a request back is not worth the wait.
 _WORTH_WAITING = 2_000
+
+
+class WarmPart(Struct, frozen=True):
+    """How much of a request the provider is believed to hold. All zero where the cache is cold."""
+
+    size: int = 0  # in the units of `Prefix.size`
+    lifetime: int = 0  # seconds
+    position: int = 0
 
 
 class Planner:
@@ -66,11 +75,23 @@ class Planner:
                 return decision
             if rules.binds_thinking and outline.may_think and hints.may_split:
                 hints = replace(hints, may_split=False, splits=None)
+            if rules.style == "breakpoints" and not (own.implicit or hints.override):
+                # In explicit mode the caller has said that nothing past its last marker may be stored.
+                last = own.marks[-1][0] if own.marks else 1
+                hints = replace(hints, limit=min(last, hints.limit or last))
             decision.route, decision.hints = route, hints
             decision.pinging = may_ping and self._pings is not None and rules.ping_tokens is not None
             self._choose(decision)
         self._expect(decision)
         return decision
+
+    def warm_part(self, prefix: Prefix, now: float) -> WarmPart:
+        """The longest entry on this prefix that is believed to be warm. Nothing is learned or changed."""
+        if prefix.rules.style == "automatic":
+            entry = self._belief.automatic_hit(prefix, now)
+        else:
+            entry = self._traffic.longest_warm(prefix, now)
+        return WarmPart(entry.size, entry.lifetime, entry.position) if entry else WarmPart()
 
     def _choose(self, decision: Decision) -> None:
         prefix, own, now = decision.prefix, decision.own, decision.time
@@ -105,6 +126,9 @@ class Planner:
         rules = prefix.rules
         if outcome.awaited_tokens * (rules.lifetimes[0].write - rules.read) >= _WORTH_WAITING:
             decision.waits_for = self._unanswered.get(outcome.awaited)
+        elif writer := self._unanswered.get(outcome.awaited):
+            # That request adds little, but may itself be waiting for the one that writes the rest.
+            decision.waits_for = writer.waits_for
         self._unanswered[outcome.ticket] = decision
         while (oldest := next(iter(self._unanswered.values()))) is not decision and (
             len(self._unanswered) > self._max_unanswered or decision.time - oldest.time > _RETRY_SECONDS

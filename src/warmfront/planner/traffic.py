@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from warmfront.cache import Prefix, PrefixIndex
+from warmfront.cache import Entry, Prefix, PrefixIndex
 from warmfront.cache.recent import remember
 from warmfront.planner.boundaries import (
     FAMILIES,
@@ -76,6 +76,13 @@ class Traffic:
         self._tallies: OrderedDict[Hashable, Tally] = OrderedDict()
         self._closing_lines: OrderedDict[Hashable, float] = OrderedDict()
         self._edited_at: OrderedDict[Hashable, float] = OrderedDict()
+
+    def longest_warm(self, prefix: Prefix, now: float) -> Entry | None:
+        for match in reversed(self._index.find(prefix)):
+            for point in reversed(match.value.points):
+                if point.position <= match.end and point.entry and point.entry.live(now):
+                    return point.entry
+        return None
 
     def approach(self, prefix: Prefix, now: float, may_split: bool) -> Approach:
         """Learn from a request's arrival. It takes over all of its prefix."""

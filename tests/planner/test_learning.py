@@ -218,6 +218,41 @@ def test_parallel_calls_wait_for_the_one_that_writes():
     assert [plan.waits_for for plan in plans] == [None, plans[0], plans[0]]
 
 
+def test_sub_agents_wait_for_the_first_call_though_later_ones_write_a_little_more():
+    engine, system = Engine(), [part("You are an agent.", MARKER), part(text(6_000, "rules"), MARKER)]
+    contents = [[part(text(150, 0)), part(f"Task {n}"), part(text(1_000, 1), MARKER)] for n in range(5)]
+    plans = [engine.plan(MESSAGES, claude(system, content), now=0) for content in contents]
+    assert [plan.waits_for for plan in plans] == [None, *[plans[0]] * 4]
+
+
+@pytest.mark.parametrize(("url", "request_of"), APIS[1:], ids=["chat", "responses"])
+def test_a_caller_who_opts_out_of_caching_gets_no_marker(url, request_of):
+    rig = Rig(url)
+    body = request_of(SYSTEM, text(2_000, "private"), prompt_cache_options={"mode": "explicit"})
+    for _ in range(3):
+        assert rig.send(body).write == 0 and rig.plan.body is body
+
+
+def test_nothing_is_stored_past_the_last_marker_of_a_caller_in_explicit_mode():
+    rig, system = Rig(CHAT), [{**part(SYSTEM), "prompt_cache_breakpoint": {"mode": "explicit"}}]
+    for _ in range(3):
+        usage = rig.send(gpt(system, text(2_000, "private"), prompt_cache_options={"mode": "explicit"}))
+    assert usage.read >= 2_000 and usage.fresh >= 2_000
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "seconds"), [(MESSAGES, "claude-sonnet-4-6", 300), (CHAT, "gpt-4.1", None)]
+)
+def test_the_warm_part_is_known_until_it_expires(url, model, seconds):
+    rig, request_of = Rig(url), claude if url == MESSAGES else gpt
+    rig.send(request_of(SYSTEM, "Hi", model=model))
+    sent = rig.plan.decision.prefix
+    following = Engine().plan(url, request_of(SYSTEM, "Hi", "Hello.", "Bye", model=model)).decision.prefix
+    warm = rig.engine._planner.warm_part(following, rig.now + 10)
+    assert (warm.size, warm.lifetime) == (sent.size, seconds or sent.seconds())
+    assert rig.engine._planner.warm_part(following, rig.now + warm.lifetime + 1).size == 0
+
+
 @every_api
 def test_a_habit_gives_the_same_requests_as_weighing_each_turn_afresh(url, request_of, monkeypatch):
     def bodies():
