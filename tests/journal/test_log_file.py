@@ -171,3 +171,61 @@ def test_a_reader_forgets_processes_that_have_gone_quiet_but_not_one_that_return
     entries = [decoder.decode(line) for line in path.read_bytes().splitlines()]
     assert not any(found.incomplete for found in entries)
     assert len(decoder._runs) <= 16
+
+
+def test_deleting_an_old_log_is_said_once(path, caplog):
+    converse(Journal(path, rotate_bytes=1, keep=1), "a", range(1, 8))
+    (warning,) = caplog.messages
+    assert warning.startswith(f"Deleted the old log {path.with_suffix('')}.")
+
+
+@posix_only
+def test_an_existing_log_becomes_private_before_it_holds_a_prompt(tmp_path):
+    path = tmp_path / "shared.jsonl"
+    path.touch()
+    path.chmod(0o644)
+    journal = Journal(path)
+    converse(journal, "a", [1])
+    assert path.stat().st_mode & 0o777 == 0o644
+    journal.write(entry(request(), record=True), SECRET)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    return tmp_path / "pipe"
+
+
+@posix_only
+def test_a_pipe_gets_every_line_though_its_reader_comes_late(pipe, tmp_path):
+    journal = Journal(pipe)
+    converse(journal, "a", range(1, 200))  # more than a pipe holds
+    with pipe.open("rb") as reader:
+        (tmp_path / "copy").write_bytes(b"".join(reader.readline() for _ in range(1, 200)))
+    assert_whole(read(tmp_path / "copy"), "a", range(1, 200))
+
+
+@posix_only
+def test_calls_go_on_unlogged_while_nobody_reads_the_pipe(pipe, monkeypatch, caplog):
+    monkeypatch.setattr("warmfront.journal.pipes.BACKLOG_BYTES", 20_000)
+    journal = Journal(pipe)
+    converse(journal, "a", range(1, 100))
+    assert len(caplog.messages) == 1
+    with pipe.open("rb") as reader:
+        written = [reader.readline() for _ in range(99 - journal.dropped)]
+    assert 0 < len(written) < 99 and all(line.endswith(b"\n") for line in written)
+
+
+@posix_only
+def test_a_program_ends_although_the_reader_of_its_log_has_gone(path):
+    code = """
+reading, writing = os.pipe()
+journal = Journal(f"/dev/fd/{writing}")
+converse(journal, "a", [1])
+os.read(reading, 10)
+os.close(reading)
+while not journal.dropped:
+    converse(journal, "a", [2])
+"""
+    assert run(path, code).stderr.count("Calls go on unlogged") == 1

@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from warmfront.accounts.record import CallRecord
 from warmfront.journal import records
+from warmfront.journal.credentials import without_credentials
 from warmfront.journal.keys import Keying
 from warmfront.journal.records import EMPTY_LIST, Facts, PlacedMarker, Record, Shape
 from warmfront.wire import Block, Json, Outline, Segment
@@ -26,8 +27,6 @@ _facts = attrgetter(*Facts.__struct_fields__)
 _WHOLE_VALUE_BYTES = 64  # a shorter value is not worth taking apart
 _ANCHOR = 4 * ATOM  # texts that share this many lines at one end are compared in full
 _NUMBER_BYTES, _LINE_BYTES = 300, 48  # about what a reader holds for each
-# Fields of tools and MCP servers, and of the body at some gateways, that carry a credential.
-_SECRET_FIELDS = frozenset({"api_key", "authorization", "authorization_token", "headers"})
 
 
 class RunEncoder:
@@ -49,22 +48,23 @@ class RunEncoder:
         """About how many bytes it takes to remember this run."""
         return self._last_number * _NUMBER_BYTES + self._content_bytes
 
-    def encode(self, entry: CallRecord, keying: Keying) -> bytes:
+    def encode(self, entry: CallRecord, keying: Keying, rotated: str = "") -> bytes:
         self._serial += 1
         self._define = []
         call = Facts(*_facts(entry))
         call.scope, call.time = keying.scope, entry.time or 0.0
         record = Record(warmfront=records.VERSION, run=self.run, serial=self._serial, call=call)
+        record.rotated = rotated
         record.after, self._after = self._after, ""
         if entry.outline is not None:
             record.request = request = self._shape(entry.outline, keying)
             if entry.body is not None:
-                request.body = self._body(entry.body)
+                request.body = self._body(entry.body, keying)
             if entry.sent is not None and entry.sent is not entry.outline:
                 same_blocks = [*map(_atoms, entry.sent.segments)] == [*map(_atoms, entry.outline.segments)]
                 record.sent = sent = self._shape(entry.sent, keying, request if same_blocks else None)
                 if entry.sent_body is not None and not same_blocks:
-                    sent.body = self._body(entry.sent_body)
+                    sent.body = self._body(entry.sent_body, keying)
         record.define = self._define
         return _encode(record) + b"\n"
 
@@ -160,8 +160,8 @@ class RunEncoder:
             self._last_number += 1
         return self._last_number
 
-    def _body(self, body: Json) -> dict[str, int]:
-        return {name: self._value(field) for name, field in _without_secrets(body).items()}
+    def _body(self, body: Json, keying: Keying) -> dict[str, int]:
+        return {name: self._value(field) for name, field in without_credentials(body, keying.of_text).items()}
 
     def _value(self, value: Any) -> int:
         if isinstance(value, list | tuple) and value:
@@ -196,15 +196,3 @@ def _shared_ends(one: bytes, other: bytes) -> tuple[int, int]:
     ends = int.from_bytes(one[-size:], "little") ^ int.from_bytes(other[-size:], "little")
     first, last = ((8 * size - difference.bit_length()) // bits for difference in (starts, ends))
     return first, min(last, size // ATOM - first)
-
-
-def _without_secrets(body: Json) -> Json:
-    clean = _redacted(body)
-    for name in ("tools", "mcp_servers"):
-        if isinstance(items := body.get(name), list):
-            clean[name] = [_redacted(item) if isinstance(item, dict) else item for item in items]
-    return clean
-
-
-def _redacted(fields: Json) -> Json:
-    return {**fields, **dict.fromkeys(_SECRET_FIELDS.intersection(fields), "[redacted]")}

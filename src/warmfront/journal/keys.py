@@ -30,6 +30,12 @@ class Keying:
             keyed.append(state.digest())
         return b"".join(keyed)
 
+    def of_text(self, text: str) -> str:
+        """A short name for a secret, which shows only whether two are the same."""
+        state = self._hash.copy()
+        state.update(text.encode())
+        return state.hexdigest()[:8]
+
 
 def local_secret() -> bytes:
     """Stands in for a credential that is absent or short enough to be guessed."""

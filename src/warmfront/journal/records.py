@@ -127,6 +127,7 @@ class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
     serial: int
     call: Facts
     after: str = ""  # the run that this one ends
+    rotated: str = ""  # the name that the file before this one was given, just before this line
     request: Shape | None = None
     sent: Shape | None = None  # absent where the request went out as it came
     define: list[AnyDefinition] = []
