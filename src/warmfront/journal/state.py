@@ -5,7 +5,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from warmfront.state.mirror import MirroredStore
+from warmfront.state.shared import SharedStore
 from warmfront.state.store import StateStore
 
 
@@ -20,11 +20,11 @@ def open_state(location: str | os.PathLike[str]) -> StateStore:
     if not separator or scheme == "sqlite":
         from warmfront.state.sqlite import SqliteBackend
 
-        return MirroredStore(SqliteBackend(Path(rest if separator else text).expanduser()))
+        return SharedStore(SqliteBackend(Path(rest if separator else text).expanduser()))
     if scheme not in ("redis", "rediss", "valkey", "valkeys"):
         raise ValueError(f"the state must be a file path or a redis:// or rediss:// URL, not {scheme}://")
     try:
         from warmfront.state.redis import RedisBackend
     except ModuleNotFoundError as error:
         raise ValueError(f"{scheme}:// needs the redis extra: pip install 'warmfront[redis]'") from error
-    return MirroredStore(RedisBackend(f"{scheme.replace('valkey', 'redis')}://{rest}"))
+    return SharedStore(RedisBackend(f"{scheme.replace('valkey', 'redis')}://{rest}"))

@@ -3,18 +3,22 @@
 import errno
 import os
 import sqlite3
+import threading
+import weakref
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
 
-from warmfront.state.mirror import Entry
+from warmfront.state import saved_lines
+from warmfront.state.backend import StateWrite
+from warmfront.state.store import Stored
 
 VERSION = 1
 MAX_BYTES = 2 << 30
 _APPLICATION_ID = int.from_bytes(b"wrmf")
 _BUSY_SECONDS = 0.25
 _SWEEP_SECONDS = 60
-_SWEEP_ROWS = 200  # at a time, so that no request waits for a large deletion
+_SWEEP_ROWS = 1000  # at a time, so that no call waits for a large deletion
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, expiry REAL NOT NULL);
@@ -27,24 +31,35 @@ _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_applicat
 _READ = "SELECT value, expiry FROM state WHERE key = ? AND expiry > ?"
 _WRITE = """
     INSERT INTO state VALUES (?, ?, ?)
-    ON CONFLICT (key) DO UPDATE SET value = excluded.value, expiry = excluded.expiry WHERE ? OR expiry <= ?
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value, expiry = excluded.expiry
 """
 _SWEEP = f"DELETE FROM state WHERE rowid IN (SELECT rowid FROM state WHERE expiry <= ? LIMIT {_SWEEP_ROWS})"
+_SAVED_LINES = "FROM state WHERE key BETWEEN ? AND ? AND holds_saved_lines(value)"
+_OLD_REPAIR_KEYS = (saved_lines.KEY_PREFIX, saved_lines.KEY_PREFIX + b"\xff" * 32)
+
+# SQLite has locks of its own for the whole process, and a connection must not cross a fork. So a fork
+# takes this lock, which every use of SQLite holds, and closes the connections. They reopen when needed.
+_sqlite_lock = threading.RLock()
+_backends: "weakref.WeakSet[SqliteBackend]" = weakref.WeakSet()
 
 
 class SqliteBackend:
+    """One table of keys, values and expiry times, in a file that only its owner can read."""
+
+    is_remote = False
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError, ValueError)
 
     def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
         self.name = str(path)
         self._path = path.absolute()
         self._max_bytes = max_bytes
-        self._lock = Lock()
-        self._connections: dict[int, sqlite3.Connection] = {}  # by process: one must not cross a fork
+        self._connection: sqlite3.Connection | None = None
         self._next_sweep = 0.0
-        self._erased = False
+        self._journal_has_erased_text = False
         try:
-            self._connection()
+            with _sqlite_lock:
+                _backends.add(self)
+                self._connect()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise ValueError(f"cannot keep the state in {path}: {error.strerror}") from error
@@ -53,57 +68,50 @@ class SqliteBackend:
         except sqlite3.DatabaseError as error:
             raise ValueError(f"{path} is not a warmfront state file: {error}") from error
 
-    def read(self, key: bytes, now: float) -> Entry | None:
-        with self._lock:
-            row = self._swept(now).execute(_READ, (key, now)).fetchone()
-        return None if row is None else Entry(*row)
-
-    def write(self, key: bytes, entry: Entry, now: float, replace: bool) -> Entry:
-        with self._lock:
-            connection = self._swept(now)
-            if connection.execute(_WRITE, (key, *entry, replace, now)).rowcount:
-                return entry
-            row = connection.execute(_READ, (key, now)).fetchone()
-        return entry if row is None else Entry(*row)
+    def trip(self, writes: Sequence[StateWrite], keys: Collection[bytes], now: float) -> dict[bytes, Stored]:
+        with _sqlite_lock:
+            connection = self._connection or self._connect()
+            if now >= self._next_sweep:
+                self._sweep(connection, now)
+            with connection:
+                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                for write in writes:
+                    held = None if write.kind == "put" else _read(connection, write.key, now)
+                    if (stored := write.applied_to(held)) and stored is not held:
+                        connection.execute(_WRITE, (write.key, *stored))
+                return {key: found for key in keys if (found := _read(connection, key, now))}
 
     def close(self) -> None:
-        with self._lock:
-            if connection := self._connections.pop(os.getpid(), None):
-                connection.close()
+        with _sqlite_lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
-    def _swept(self, now: float) -> sqlite3.Connection:
-        connection = self._connection()
-        if now >= self._next_sweep:
-            self._next_sweep = now + _SWEEP_SECONDS
-            with suppress(sqlite3.OperationalError):  # a full disk can still be read
-                erased = connection.execute(_SWEEP, (now,)).rowcount
-                self._erased = self._erased or erased > 0
-                if erased == _SWEEP_ROWS:
-                    self._next_sweep = now
-                elif self._erased:
-                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the journal has old copies
-                    self._erased = False
+    def _sweep(self, connection: sqlite3.Connection, now: float) -> None:
+        self._next_sweep = now + _SWEEP_SECONDS
+        with suppress(sqlite3.OperationalError):  # a full disk can still be read
+            if connection.execute(_SWEEP, (now,)).rowcount == _SWEEP_ROWS:
+                self._next_sweep = now
+            self._empty_journal(connection)
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Closing a descriptor of a file that is open elsewhere in this process would drop SQLite's locks.
+        if not self._path.is_file():
+            os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
+        if not os.access(self._path, os.R_OK | os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        connection = sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._prepare(connection)
+            self._erase_saved_lines(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
         return connection
-
-    def _connection(self) -> sqlite3.Connection:
-        process = os.getpid()
-        if process not in self._connections:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Closing a descriptor of a file that is open elsewhere in this process would drop SQLite's locks.
-            if not self._path.is_file():
-                os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
-            if not os.access(self._path, os.R_OK | os.W_OK):
-                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-            connection = sqlite3.connect(
-                self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            try:
-                self._prepare(connection)
-            except BaseException:
-                connection.close()
-                raise
-            self._connections[process] = connection
-        return self._connections[process]
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         application, version, tables = connection.execute(_IDENTITY).fetchone()
@@ -114,8 +122,39 @@ class SqliteBackend:
         self._path.chmod(0o600)  # before the journal files are made, which take the same mode
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")  # with WAL, a killed process loses no write
-        connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # what is deleted is overwritten with zeros
         (page_size,) = connection.execute("PRAGMA page_size").fetchone()
         connection.execute(f"PRAGMA max_page_count = {self._max_bytes // page_size}")
         if not tables:
             connection.executescript(_SCHEMA)
+
+    def _erase_saved_lines(self, connection: sqlite3.Connection) -> None:
+        connection.create_function("holds_saved_lines", 1, saved_lines.holds_saved_lines)
+        if connection.execute(f"SELECT 1 {_SAVED_LINES} LIMIT 1", _OLD_REPAIR_KEYS).fetchone():
+            connection.execute(f"DELETE {_SAVED_LINES}", _OLD_REPAIR_KEYS)
+            self._journal_has_erased_text = True
+            connection.execute("VACUUM")  # rows that once moved between pages may have left copies
+            self._empty_journal(connection)
+
+    def _empty_journal(self, connection: sqlite3.Connection) -> None:
+        """Another process's read can prevent this, in which case each sweep tries again."""
+        if self._journal_has_erased_text:
+            busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            self._journal_has_erased_text = bool(busy)
+
+
+def _read(connection: sqlite3.Connection, key: bytes, now: float) -> Stored | None:
+    row = connection.execute(_READ, (key, now)).fetchone()
+    return None if row is None else Stored(*row)
+
+
+def _before_fork() -> None:
+    _sqlite_lock.acquire()
+    for backend in list(_backends):
+        backend.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_sqlite_lock.release, after_in_child=_sqlite_lock.release
+    )

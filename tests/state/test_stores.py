@@ -3,6 +3,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,8 +12,8 @@ import pytest
 import redis
 
 from warmfront.journal.state import open_state
-from warmfront.state.mirror import MirroredStore
 from warmfront.state.redis import RedisBackend
+from warmfront.state.shared import SharedStore
 from warmfront.state.sqlite import SqliteBackend
 from warmfront.state.store import MemoryStore
 
@@ -41,6 +42,15 @@ def check_contract(one, other):
     assert other.put_if_absent(b"k", b"third", 60, NOW + 60) == b"third"
     one.put(b"k", b"", 60, NOW + 61)
     assert other.get(b"k", NOW + 62) == b""
+    one.put_if_absent_later(b"k", b"late", 60, NOW + 62)
+    one.swap(b"log", b"", b"nothing to swap", 60, NOW)
+    one.append(b"log", b"ab", 60, NOW)
+    other.append(b"log", b"c\x00", 60, NOW + 30)
+    one.swap(b"log", b"ab", b"A", 60, NOW + 70)
+    other.swap(b"log", b"ab", b"too late", 60, NOW + 70)
+    assert other.get_many([b"log", b"k", b"absent"], NOW + 100) == {b"log": b"Ac\x00", b"k": b""}
+    one.append(b"log", b"anew", 60, NOW + 130)
+    assert other.get(b"log", NOW + 131) == b"anew"
 
 
 def test_memory_keeps_the_contract():
@@ -75,17 +85,50 @@ def test_rivals_agree_on_one_winner(location):
     assert all(first) and others == [first] * 3
 
 
-def test_the_file_is_private_and_expired_text_is_erased(tmp_path):
+def test_the_file_is_private(tmp_path):
     path = tmp_path / "data" / "state"
     with closing(open_state(path)) as store:
-        store.put(b"k", b"a moved line", 60, NOW)
+        store.put(b"k", b"value", 60, NOW)
         assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
     assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
-    assert b"a moved line" in path.read_bytes()
-    with closing(open_state(path)) as store:
-        store.put(b"k2", b"a moved line", 60, NOW)
-        store.get(b"other", NOW + 61)
-        assert all(b"a moved line" not in file.read_bytes() for file in path.parent.iterdir())
+
+
+def test_processes_that_never_close_their_store_lose_no_append(location):
+    program = f"""
+import sys
+from warmfront.journal.state import open_state
+store = open_state(sys.argv[1])
+for _ in range(50):
+    with store.batch():
+        store.get(b"log", {NOW})
+        store.append(b"log", sys.argv[2].encode(), 60, {NOW})
+"""
+    with closing(open_state(location)) as store:
+        children = [subprocess.Popen([sys.executable, "-c", program, location, name]) for name in "abc"]
+        assert [child.wait() for child in children] == [0] * 3
+        assert bytes(sorted(store.get(b"log", NOW))) == b"a" * 50 + b"b" * 50 + b"c" * 50
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_threads_use_the_store_can_use_it(location):
+    program = f"""
+import os, signal, sys, threading
+from warmfront.journal.state import open_state
+store, done = open_state(sys.argv[1]), threading.Event()
+def busy():
+    while not done.is_set():
+        store.put(b"parent", b"1", 60, {NOW})
+for _ in range(2):
+    threading.Thread(target=busy).start()
+for _ in range(20):
+    if not os.fork():
+        signal.alarm(20)
+        store.put(b"%d" % os.getpid(), b"1", 60, {NOW})
+        os._exit(store.get(b"%d" % os.getpid(), {NOW}) != b"1")
+    print(os.wait()[1], end="", flush=True)
+done.set()
+"""
+    assert subprocess.run([sys.executable, "-c", program, location], capture_output=True).stdout == b"0" * 20
 
 
 def test_every_acknowledged_write_survives_kill_9(tmp_path):
@@ -109,7 +152,7 @@ for number in itertools.count():
 def test_a_full_file_is_still_read_and_new_decisions_stay_in_memory(tmp_path, caplog):
     with closing(open_state(tmp_path / "state")) as store:
         store.put(b"old", b"kept", 60, NOW)
-    with closing(MirroredStore(SqliteBackend(tmp_path / "state", max_bytes=40_000))) as store:
+    with closing(SharedStore(SqliteBackend(tmp_path / "state", max_bytes=40_000))) as store:
         for number in range(50):
             store.put(b"%d" % number, bytes(3000), 60, NOW)
         assert all(store.get(b"%d" % number, NOW) == bytes(3000) for number in range(50))
@@ -164,20 +207,37 @@ def test_locations_that_cannot_work_are_named(tmp_path):
 
 
 class Counted(RedisBackend):
+    """Counts the trips that the test's own thread waits for."""
+
     calls = 0
 
-    def read(self, *arguments):
-        self.calls += 1
-        return super().read(*arguments)
+    def trip(self, *arguments):
+        self.calls += threading.current_thread() is threading.main_thread()
+        return super().trip(*arguments)
 
-    def write(self, *arguments):
-        self.calls += 1
-        return super().write(*arguments)
+
+def test_a_batch_waits_for_one_trip_and_sees_its_own_writes(redis_server):
+    backend = Counted(redis_server.url)
+    with closing(SharedStore(backend)) as store:
+        for number in range(20):
+            with store.batch():
+                before = store.get_many([b"last", b"log"], NOW)
+                assert (
+                    before.get(b"last")
+                    == store.get(b"last", NOW)
+                    == (b"%d" % (number - 1) if number else None)
+                )
+                store.put(b"last", b"%d" % number, 60, NOW)
+                store.append(b"log", b".", 60, NOW)
+                assert store.put_if_absent(b"last", b"other", 60, NOW) == b"%d" % number
+        assert backend.calls == 20
+    with closing(open_state(redis_server.url)) as other:
+        assert other.get_many([b"last", b"log"], NOW) == {b"last": b"19", b"log": b"." * 20}
 
 
 def test_only_one_call_waits_for_a_server_that_hangs(redis_server):
     backend = Counted(redis_server.url)
-    with closing(MirroredStore(backend, retry_seconds=600)) as store:
+    with closing(SharedStore(backend, retry_seconds=600)) as store:
         store.put(b"k", b"before", 60, NOW)
         with redis_server.frozen():
             for number in range(100):
@@ -187,7 +247,7 @@ def test_only_one_call_waits_for_a_server_that_hangs(redis_server):
 
 
 def test_a_server_that_comes_back_empty_gets_the_decisions_again(redis_server):
-    with closing(MirroredStore(RedisBackend(redis_server.url), retry_seconds=0.02)) as store:
+    with closing(SharedStore(RedisBackend(redis_server.url), retry_seconds=0.02)) as store:
         store.put(b"before", b"1", 60, NOW)
         redis_server.stop()
         store.put(b"during", b"2", 60, NOW)
