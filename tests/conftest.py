@@ -10,14 +10,15 @@ settings.register_profile(
 )  # fmt: skip
 settings.load_profile("quick")
 
-_VENDOR_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "AZURE_", "CLAUDE_", "XDG_")
+_VENDOR_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "AZURE_", "CLAUDE_", "CODEX_")
+_OWN_PREFIXES = ("XDG_", "WARMFRONT_")
 
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):
     """No test may see the machine's own settings or credentials, or reach past loopback."""
     for name in list(os.environ):
-        if name.startswith(_VENDOR_PREFIXES) or name.lower().endswith("_proxy") or name == "WARMFRONT_RULES":
+        if name.startswith(_VENDOR_PREFIXES + _OWN_PREFIXES) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))

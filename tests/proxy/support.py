@@ -92,13 +92,15 @@ def serving(upstream):
 
 
 @asynccontextmanager
-async def proxied(upstream, timeout=PATIENCE, **options):
+async def proxied(upstream, timeout=PATIENCE, access=None, **options):
     """`upstream` is a URL, a FakeProvider or a handler. The options are the interceptor's."""
     completed = []
     async with nullcontext(upstream) if isinstance(upstream, str) else serving(upstream) as upstream_url:
         interceptor = Interceptor(listeners=[completed.append], **options)
         async with (
-            serve(interceptor, Upstreams({"default": upstream_url}), timeout=timeout, grace=0) as url,
+            serve(
+                interceptor, Upstreams({"default": upstream_url}), timeout=timeout, grace=0, access=access
+            ) as url,
             aiohttp.ClientSession(
                 auto_decompress=False,
                 skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
@@ -108,9 +110,9 @@ async def proxied(upstream, timeout=PATIENCE, **options):
             yield Running(url, upstream_url, interceptor, session, completed)
 
 
-def post(url, body):
+def post(url, body, headers=None):
     """Send from a test that has no event loop."""
-    return httpx2.post(url, json=body, headers=HEADERS, timeout=PATIENCE, verify=False)
+    return httpx2.post(url, json=body, headers=HEADERS | (headers or {}), timeout=PATIENCE, verify=False)
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """The proxy's own pages, and who may reach it."""
 
+import asyncio
 import json
+from urllib.parse import urlsplit
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.proxy.support import Upstream, proxied, request
+from warmfront.proxy.guard import Access
 from warmfront.runtime import counters
 from warmfront.testing import Failure, FakeProvider
 
@@ -91,3 +94,32 @@ async def test_programs_and_the_users_own_browser_are_let_in(headers):
     async with proxied(Upstream()) as proxy:
         status, text = await proxy.get("/health", **headers)
     assert (status, json.loads(text)["status"]) == (200, "ok")
+
+
+@pytest.mark.parametrize("signature", [{}, {"Authorization": "AWS4-HMAC-SHA256 Credential=dummy/"}])
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
+async def test_the_relays_token_is_required_and_goes_no_further(path, signature, tmp_path):
+    upstream, log = Upstream(), tmp_path / "calls.jsonl"
+    async with proxied(upstream, access=Access(relay_token="team-secret"), log=log, record=True) as proxy:
+        for token, status in (("", 401), ("team-secre", 401), ("team-secret", 200)):
+            assert (await proxy.call(request(), path, {"X-Warmfront-Token": token} | signature))[0] == status
+        assert (await proxy.get("/health"))[0] == 200
+    [received] = upstream.received
+    assert "team-secret" not in f"{received}{log.read_text()}"
+
+
+async def test_headers_that_are_not_utf8_cross_in_both_directions():
+    heads = []
+
+    async def upstream(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 200 OK\r\nX-Note: \xfcber\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    server = await asyncio.start_server(upstream, "127.0.0.1")
+    async with server, proxied(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as proxy:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(proxy.url).port)
+        writer.write(b"GET /v1/models HTTP/1.1\r\nHost: localhost\r\nX-Title: caf\xe9 \xc3\xa9\r\n\r\n")
+        reply = await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+    assert (b"X-Title: caf\xe9 \xc3\xa9\r\n" in heads[0], b"X-Note: \xfcber\r\n" in reply) == (True, True)

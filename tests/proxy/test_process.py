@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import re
 import shutil
 import signal
 import socket
@@ -10,6 +12,7 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,6 +20,7 @@ import httpx2
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from typer.testing import CliRunner
 
 from tests.proxy.support import (
     HEADERS,
@@ -31,6 +35,7 @@ from tests.proxy.support import (
     until,
 )
 from tests.proxy.test_relay import SSE, answer_to
+from warmfront.cli import build_app
 from warmfront.journal import default_log_path, log_files
 from warmfront.testing import FakeProvider
 from warmfront.testing.server import MockServer
@@ -253,3 +258,73 @@ async def test_an_https_upstream_must_have_a_trusted_certificate(trusted, tmp_pa
         await upstream.close()
     assert (reply.status_code, len(provider.calls)) == ((200, 1) if trusted else (502, 0))
     assert ("message_stop" if trusted else "certificate verify failed") in reply.text
+
+
+def test_every_option_can_come_from_the_environment(tmp_path, monkeypatch):
+    for name in ("proxy", "run"):
+        shown = CliRunner().invoke(build_app((name,)), [name, "--help"], env={"COLUMNS": "400"}).stdout
+        for option in set(re.findall(r"^\W+--([a-z-]+)", shown, re.MULTILINE)) - {"help"}:
+            assert f"WARMFRONT_{option.upper().replace('-', '_')}" in shown
+    provider, log = FakeProvider(), tmp_path / "calls.jsonl"
+    for name, value in {"LOG": log, "RECORD": "true", "OBSERVE_ONLY": "0", "TOKEN": "team"}.items():
+        monkeypatch.setenv(f"WARMFRONT_{name}", str(value))
+    with provider.serve() as upstream, started("proxy", "--upstream", upstream) as (_, url):
+        assert post(f"{url}/v1/messages", request()).status_code == 401
+        assert post(f"{url}/v1/messages", request(), {"x-warmfront-token": "team"}).status_code == 200
+    assert (provider.calls[0].usage.write > 2000, "orders with care" in log.read_text()) == (True, True)
+
+
+def test_the_port_variable_of_a_kubernetes_service_is_not_an_option():
+    arguments = ["proxy", "--upstream", "nowhere"]
+    done = CliRunner().invoke(build_app(("proxy",)), arguments, env={"WARMFRONT_PORT": "tcp://10.0.0.1:8484"})
+    assert "An upstream must be" in done.output
+
+
+def test_the_version():
+    assert (
+        CliRunner().invoke(build_app(("mock",)), ["--version"]).stdout
+        == f"warmfront {version('warmfront')}\n"
+    )
+
+
+def test_beyond_loopback_the_report_needs_the_printed_token():
+    with started("proxy", "--upstream", "http://127.0.0.1:9", "--host", "0.0.0.0") as (process, url):
+        report = url.replace("0.0.0.0", "127.0.0.1") + "/report"
+        token = next(line for line in process.stdout if "/report" in line).split("token=")[1].strip()
+        statuses = [httpx2.get(report, params={"token": shown}).status_code for shown in ("", "é", token)]
+        assert statuses == [401, 401, 200]
+        assert httpx2.get(report, headers={"Authorization": f"Bearer {token}"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"POST /v1/messages HTTP/1.1\r\nHost: localhost\r\nx-api-key: SECRET\r\r\n",
+        b"POST /v1/messages?key=SECRET and more HTTP/1.1\r\n",
+        b"POST /v1/messages HTTP/1.1\r\nAuthorization: SECRET" + b"x" * 70_000 + b"\r\n",
+    ],
+    ids=range(3),
+)
+def test_a_malformed_request_is_not_quoted_on_standard_error(head):
+    with started("proxy", "--upstream", "http://127.0.0.1:9") as (process, url):
+        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
+            connection.sendall(head + b"\r\n")
+            assert b" 400 " in connection.recv(100)
+        process.terminate()
+        assert process.communicate()[1] == ""
+
+
+def test_the_text_of_an_unexpected_error_is_not_printed():
+    program = """if True:
+        import asyncio, logging, os
+        from warmfront.cli.serving import log_to_stderr
+        async def fail():
+            raise ValueError(os.environ["HOME"])
+        async def main():
+            asyncio.create_task(fail())
+            await asyncio.sleep(0)
+        log_to_stderr()
+        asyncio.run(main())
+    """
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert ("in fail" in errors, "ValueError" in errors, os.environ["HOME"] in errors) == (True, True, False)

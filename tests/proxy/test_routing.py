@@ -1,14 +1,16 @@
 """Where requests go, checked without a connection, since the defaults are the vendors' real hosts."""
 
+import json
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from warmfront.proxy.codex import CodexRedirection
 from warmfront.proxy.environment import Redirection
 from warmfront.proxy.forwarder import _outbound_proxy
-from warmfront.proxy.upstreams import NoUpstream, Upstreams, parse_upstreams
+from warmfront.proxy.upstreams import NoUpstream, Upstreams, WrongKey, parse_upstreams
 
 ANTHROPIC, OPENAI = "https://api.anthropic.com", "https://api.openai.com"
 GEMINI = "https://generativelanguage.googleapis.com"
@@ -21,12 +23,12 @@ GEMINI = "https://generativelanguage.googleapis.com"
         ("/v1/models", {"anthropic-version": "2026-10-21"}, ANTHROPIC),
         ("/v1/chat/completions", {"authorization": "Bearer sk-ant-dummy"}, ANTHROPIC),
         ("/api/oauth/usage", {"authorization": "Bearer sk-ant-oat-dummy"}, ANTHROPIC),
-        ("/v1/chat/completions", {"authorization": "Bearer sk-dummy"}, OPENAI),
-        ("/v1/models", {"authorization": "Bearer sk-dummy"}, OPENAI),
+        ("/v1/chat/completions", {"authorization": "Bearer sk-proj-dummy"}, OPENAI),
+        ("/v1/models", {"authorization": "Bearer sk-proj-dummy"}, OPENAI),
         ("/v1beta/models/gemini-4-neon:streamGenerateContent?alt=sse", {}, GEMINI),
-        ("/v1/models/gemini-4-neon:generateContent?key=dummy", {}, GEMINI),
-        ("/v1/models?pageSize=5&key=dummy", {}, GEMINI),
-        ("/v1/models", {"x-goog-api-key": "dummy"}, GEMINI),
+        ("/v1/models/gemini-4-neon:generateContent?key=AIzaDummy", {}, GEMINI),
+        ("/v1/models?pageSize=5&key=AIzaDummy", {}, GEMINI),
+        ("/v1/models", {"x-goog-api-key": "AIzaDummy"}, GEMINI),
     ],
 )
 def test_by_default_a_request_goes_to_its_vendor(target, headers, base):
@@ -66,6 +68,110 @@ def test_what_belongs_to_no_upstream_goes_nowhere(target, headers):
 )
 def test_configured_upstreams(options, target, url):
     assert Upstreams(parse_upstreams(options)).locate(target, {})[1] == url
+
+
+OWNERS = {
+    "sk-ant-api03-dummy": ANTHROPIC,
+    "sk-proj-dummy": OPENAI,
+    "sk-dummyT3BlbkFJdummy": OPENAI,
+    "AIzaDummy": GEMINI,
+    **dict.fromkeys(["sk-or-v1-dummy", "gsk_dummy", "xai-dummy", "sk-" + "0" * 32, "eyJdummy", "EMPTY"]),
+}
+PLACES = ["authorization", "x-api-key", "x-goog-api-key", "api-key", "query"]
+PATHS = ["/v1/messages", "/v1/chat/completions", "/v1beta/models/m:generateContent", "/messages"]
+
+
+@given(
+    st.dictionaries(st.sampled_from(PLACES), st.sampled_from(list(OWNERS)), max_size=3),
+    st.sampled_from(["", "/_to/anthropic", "/_to/openai", "/_to/gemini"]),
+    st.sampled_from(PATHS),
+)
+@settings(max_examples=400)
+def test_a_vendors_address_gets_a_prompt_only_with_that_vendors_keys(keys, mount, path):
+    owners = {OWNERS[key] for key in keys.values()}
+    target = mount + path + (f"?key={keys['query']}" if "query" in keys else "")
+    headers = {place: f"bearer {key}" if place == "authorization" else key for place, key in keys.items()}
+    try:
+        url = Upstreams().locate(target, headers | {"content-length": "9"}).url
+    except NoUpstream as refusal:
+        assert mount or len(owners) != 1 or None in owners
+        assert "--upstream" in str(refusal)
+        assert not any(key in str(refusal) for key in keys.values())
+    else:
+        assert owners == {f"https://{urlsplit(url).hostname}"}
+
+
+@pytest.mark.parametrize(
+    ("options", "key", "host"),
+    [
+        (["openrouter=http://or.test"], "sk-or-dummy", "or.test"),
+        (["mine=https://openrouter.ai/api/v1"], "sk-or-dummy", "openrouter.ai"),
+        (["openai=https://api.groq.com/openai/v1"], "gsk_dummy", "api.groq.com"),
+        (["http://gw.test", "openai=http://o.test"], "gsk_dummy", "gw.test"),
+        (["openai=http://o.test"], "EMPTY", "o.test"),
+        ([f"openai={OPENAI}"], "a-new-form", "api.openai.com"),
+        (["openai=http://o.test"], "gsk_dummy", None),
+        (["openrouter=http://or.test"], "gsk_dummy", None),
+        ([OPENAI], "sk-ant-dummy", None),
+    ],
+)
+def test_a_key_follows_the_upstream_that_was_named_for_it(options, key, host):
+    upstreams, call = (
+        Upstreams(parse_upstreams(options)),
+        ("/v1/responses", {"authorization": f"Bearer {key}"}),
+    )
+    if host is None:
+        with pytest.raises(WrongKey):
+            upstreams.locate(*call)
+    else:
+        assert urlsplit(upstreams.locate(*call).url).hostname == host
+
+
+@pytest.mark.parametrize(
+    ("before", "options", "url"),
+    [
+        ({}, [], f"{ANTHROPIC}/v1/messages"),
+        ({"ANTHROPIC_BASE_URL": ANTHROPIC}, [], f"{ANTHROPIC}/v1/messages"),
+        ({"ANTHROPIC_BASE_URL": f"{ANTHROPIC}/v1"}, [], f"{ANTHROPIC}/v1/messages"),
+        ({"ANTHROPIC_BASE_URL": "http://gw.test"}, [], "http://gw.test/messages"),
+        ({}, ["http://gw.test"], "http://gw.test/v1/messages"),
+        ({}, ["anthropic=http://gw.test/api/v1"], "http://gw.test/api/v1/messages"),
+    ],
+)
+def test_an_sdk_that_expects_the_version_in_its_base_url(before, options, url):
+    redirection = Redirection(before, parse_upstreams(options))
+    target = urlsplit(redirection.environment(1)["ANTHROPIC_BASE_URL"]).path + "/messages"
+    headers = {"anthropic-version": "2023-06-01", "x-api-key": "sk-ant-dummy"}
+    assert Upstreams(redirection.upstreams).locate(target, headers).url == url
+
+
+GATEWAY = 'model_provider = "gw"\n[model_providers.gw]\nbase_url = "https://gw.test/openai"'
+
+
+@pytest.mark.parametrize(
+    ("settings", "headers", "setting", "url"),
+    [
+        ("", {"authorization": "Bearer sk-proj-dummy"}, "openai_base_url", f"{OPENAI}/v1"),
+        ("", {"chatgpt-account-id": "a"}, "openai_base_url", "https://chatgpt.com/backend-api/codex"),
+        ('openai_base_url = "https://eu.test/v1"', {}, "openai_base_url", "https://eu.test/v1"),
+        (GATEWAY, {}, "model_providers.gw.base_url", "https://gw.test/openai"),
+    ],
+)
+@pytest.mark.parametrize("start", [["/bin/codex"], ["npx", "-y", "@openai/codex@0.1.2"]])
+def test_codex_calls_what_it_would_have_called(start, settings, headers, setting, url, scratch_home):
+    (scratch_home / ".codex").mkdir()
+    (scratch_home / ".codex" / "config.toml").write_text(settings)
+    redirection = Redirection({"OPENAI_BASE_URL": "http://unread.test"}, {})
+    *before, flag, added, last = CodexRedirection([*start, "exec"], redirection).command(1)
+    name, value = added.split("=")
+    assert (before, flag, name, last) == (start, "-c", setting, "exec")
+    target = urlsplit(json.loads(value)).path + "/responses"
+    assert Upstreams(redirection.upstreams).locate(target, headers).url == f"{url}/responses"
+
+
+@pytest.mark.parametrize("command", [["ls", "codex"], ["npx"], ["codex", "--profile", "work"]])
+def test_other_commands_keep_their_arguments(command):
+    assert CodexRedirection(command, Redirection({}, {})).command(1) == command
 
 
 PIECES = [
@@ -149,8 +255,10 @@ def test_a_command_keeps_the_upstreams_that_it_had():
 
 def test_a_login_in_a_base_url_stays_with_the_command():
     redirection = Redirection({"OPENAI_BASE_URL": "https://me:secret@gw.test/v1"}, {})
-    assert redirection.upstreams == {"openai": "https://gw.test"}
-    assert redirection.environment(1)["OPENAI_BASE_URL"] == "http://me:secret@127.0.0.1:1/_to/openai/v1"
+    assert redirection.upstreams == {"openai_base_url": "https://gw.test"}
+    assert (
+        redirection.environment(1)["OPENAI_BASE_URL"] == "http://me:secret@127.0.0.1:1/_to/openai_base_url/v1"
+    )
 
 
 @pytest.mark.parametrize(

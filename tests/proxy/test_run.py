@@ -10,6 +10,7 @@ import pytest
 
 from tests.proxy.support import KEY, PATIENCE, WARMFRONT, request
 from tests.proxy.test_process import audited
+from warmfront.journal.files import data_folder
 from warmfront.testing import FakeProvider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -117,3 +118,12 @@ def test_each_signal_reaches_the_command_once(provider, terminal):
         assert (process.stdout.read(), process.wait()) == ("", 42)
     os.close(keyboard)
     os.close(screen)
+
+
+def test_no_earlier_runs_log_is_deleted(provider):
+    folder = data_folder() / "runs"
+    folder.mkdir(parents=True)
+    for number in range(150):
+        (folder / f"run-{number}.jsonl").write_text("\n")
+    run("--no-audit", "--", "true")
+    assert len(list(folder.iterdir())) == 150

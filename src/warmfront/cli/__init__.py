@@ -1,17 +1,43 @@
 """The `warmfront` command. Each subcommand is the function `command` of the module named after it."""
 
+import os
 import sys
 from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 
 COMMANDS = ("demo", "audit", "diff", "cost", "proxy", "run", "mock", "check")
-_SETTINGS = {"run": {"allow_interspersed_args": False}}
+_FROM_ENVIRONMENT = {"auto_envvar_prefix": "WARMFRONT"}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "proxy": _FROM_ENVIRONMENT,
+    "run": {**_FROM_ENVIRONMENT, "allow_interspersed_args": False},
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"warmfront {version('warmfront')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Makes LLM prompt caching work, and proves it."""
+    # Kubernetes sets NAME_PORT=tcp://... in every pod, for each service. Ours is likely named warmfront.
+    if context.invoked_subcommand == "proxy" and os.environ.get("WARMFRONT_PORT", "").startswith("tcp://"):
+        del os.environ["WARMFRONT_PORT"]
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Makes LLM prompt caching work, and proves it.")(lambda: None)
+    app.callback()(_before_any_command)
     for name in names:
         command = import_module(f"warmfront.cli.{name}").command
         app.command(name, context_settings=_SETTINGS.get(name))(command)

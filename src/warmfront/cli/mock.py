@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option, echo
 
 from warmfront.cli import serving
+from warmfront.cli.options import not_negative
 
 _HISTORY = 1000
 
@@ -14,16 +15,16 @@ def command(
     port: serving.Port = 8485,
     host: serving.Host = "127.0.0.1",
     allow_host: serving.AllowedHosts = None,
-    provider: serving.Provider = None,
+    provider: Annotated[
+        str | None, Option(metavar="NAME", help="Whose caching rules it follows, if not the API's vendor's.")
+    ] = None,
     reply: Annotated[str, Option(metavar="TEXT", help="The answer where none is scripted.")] = "OK.",
     latency: Annotated[
-        float, Option(callback=serving.not_negative, metavar="SECONDS", help="The time until a reply starts.")
+        float, Option(callback=not_negative, metavar="SECONDS", help="The time until a reply starts.")
     ] = 0.0,
     duration: Annotated[
         float,
-        Option(
-            callback=serving.not_negative, metavar="SECONDS", help="The time from a reply's start to its end."
-        ),
+        Option(callback=not_negative, metavar="SECONDS", help="The time from a reply's start to its end."),
     ] = 0.0,
     frozen: Annotated[bool, Option("--frozen", help="Stop the clock: only /_mock/advance moves it.")] = False,
 ) -> None:
@@ -35,6 +36,7 @@ def command(
     from warmfront.testing.provider import FakeProvider
     from warmfront.testing.server import MockServer
 
+    serving.log_to_stderr()
     with serving.plain_errors():
         fake = FakeProvider(
             now=time.time() if frozen else None,

@@ -10,59 +10,39 @@ from typing import Annotated
 from typer import Argument, Exit, Option, echo
 
 from warmfront.cli import serving
+from warmfront.cli.options import CallOptions, with_option_groups
 
-_RUNS_KEPT = 100
 
-
+@with_option_groups
 def command(
     program: Annotated[
         list[str], Argument(metavar="COMMAND", help="The command and its arguments, after --.")
     ],
-    upstream: serving.UpstreamOptions = None,
-    provider: serving.Provider = None,
-    log: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Where to log.", show_default="a new file in the data folder"),
-    ] = None,
-    record: serving.Record = False,
-    state: serving.State = None,
+    calls: CallOptions,
     audit: Annotated[bool, Option(help="Print the audit at the end, on standard error.")] = True,
-    observe_only: serving.ObserveOnly = False,
-    repair: serving.Repair = False,
-    keep_alive: serving.KeepAlive = False,
-    override: serving.Override = False,
-    stable: serving.Stable = None,
-    fan_out: serving.FanOut = True,
 ) -> None:
     """Run a command with its LLM calls going through a proxy, then print the audit."""
     import asyncio
 
+    from warmfront.proxy.codex import CodexRedirection
     from warmfront.proxy.command import run_command
     from warmfront.proxy.environment import Redirection
     from warmfront.proxy.server import serve
     from warmfront.proxy.upstreams import Upstreams, parse_upstreams
 
+    serving.log_to_stderr()
     with serving.plain_errors():
-        redirection = Redirection(os.environ, parse_upstreams(upstream or ()))
+        redirection = Redirection(os.environ, parse_upstreams(calls.upstream or ()))
+        codex = CodexRedirection(program, redirection)
         upstreams = Upstreams(redirection.upstreams)
-        path = (log or _new_log()).expanduser().absolute()
-        interceptor = serving.open_interceptor(
-            log=path,
-            record=record,
-            state=state,
-            provider=provider,
-            warn=False,  # the command may be drawing on the terminal, and the audit says the same
-            observe_only=observe_only,
-            repair=repair,
-            keep_alive=keep_alive,
-            override=override,
-            stable=stable,
-            fan_out=fan_out,
-        )
+        path = (calls.log or _new_log()).expanduser().absolute()
+        # No warnings of misses: the command may be drawing on the terminal, and the audit says the same.
+        interceptor = calls.open_interceptor(log=path, warn=False)
 
     async def run() -> int:
         async with serve(interceptor, upstreams, grace=1) as url:
-            return await run_command(program, redirection.environment(int(url.rpartition(":")[2])))
+            port = int(url.rpartition(":")[2])
+            return await run_command(codex.command(port), redirection.environment(port))
 
     try:
         code = asyncio.run(run())
@@ -70,7 +50,7 @@ def command(
         echo(f"warmfront: cannot run {program[0]!r}: {error.strerror}", err=True)
         raise Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
     finally:
-        if log is None and path.exists() and not path.stat().st_size:
+        if calls.log is None and path.exists() and not path.stat().st_size:
             path.unlink()
     if audit:
         _print_audit(path)
@@ -82,10 +62,7 @@ def _new_log() -> Path:
     from warmfront.journal.files import data_folder
 
     data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = data_folder() / "runs"
-    for old in sorted(folder.glob("run-*.jsonl"), reverse=True)[_RUNS_KEPT - 1 :]:
-        old.unlink(missing_ok=True)
-    return folder / f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.jsonl"
+    return data_folder() / "runs" / f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.getpid()}.jsonl"
 
 
 def _print_audit(log: Path) -> None:

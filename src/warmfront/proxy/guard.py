@@ -1,9 +1,35 @@
-"""Keeps web pages away from a local server, which a browser would otherwise let any site call."""
+"""Who may reach a server. A browser would otherwise let any web page call one on this machine."""
 
+import hmac
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
+
+TOKEN_HEADER = "x-warmfront-token"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The domain names by which the proxy may be reached, and the tokens that it asks for, if any."""
+
+    hosts: Collection[str] = ()
+    relay_token: str | None = field(default=None, repr=False)
+    report_token: str | None = field(default=None, repr=False)
+
+
+def admits(token: str | None, shown: str) -> bool:
+    if token is None:
+        return True
+    return hmac.compare_digest(token.encode(errors="surrogateescape"), shown.encode(errors="surrogateescape"))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def refusal(headers: Mapping[str, str], allowed_hosts: Collection[str] = ()) -> str | None:

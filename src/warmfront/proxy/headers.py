@@ -1,14 +1,44 @@
 """Which headers cross the proxy, and the errors that it answers with itself."""
 
 import msgspec
-from aiohttp import web
+from aiohttp import http_writer, web
 from multidict import CIMultiDict, MultiMapping
 
+from warmfront.proxy.guard import TOKEN_HEADER
+
 _HOP_BY_HOP = (
-    "connection", "expect", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
-    "te", "trailer", "transfer-encoding", "upgrade",
-)  # fmt: skip
-_ERROR_TYPES = {403: "permission_error", 404: "not_found_error", 504: "timeout_error"}
+    "connection",
+    "expect",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    TOKEN_HEADER,
+)
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    504: "timeout_error",
+}
+_serialize_as_utf8 = http_writer._serialize_headers
+
+
+def send_header_bytes_exactly() -> None:
+    """aiohttp reads a header's bytes that are not UTF-8, but drops them when it writes, and has no option."""
+    http_writer._serialize_headers = _serialize_exactly
+
+
+def _serialize_exactly(status_line: str, headers: CIMultiDict[str]) -> bytes:
+    checked = _serialize_as_utf8(status_line, headers)  # raises for a line break in a header
+    if status_line.isascii() and "".join(headers.values()).isascii():
+        return checked
+    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode(errors="surrogateescape")
 
 
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:

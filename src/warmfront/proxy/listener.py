@@ -1,15 +1,26 @@
 """Serves one handler over HTTP."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 # Bearer tokens from some identity providers pass aiohttp's default of 8 KB.
 MAX_HEADER_BYTES = 64 * 2**10
+
+
+def _is_own_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets its 400. The error's text quotes the bad header, which is often a key."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_logger = logging.getLogger("warmfront.server")
+_logger.addFilter(_is_own_fault)
 
 
 @asynccontextmanager
@@ -23,6 +34,7 @@ async def listening(handler: Handler, host: str, port: int, grace: float) -> Asy
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
+        logger=_logger,
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from warmfront.runtime.completed import Completed
@@ -26,6 +34,7 @@ _PER_ROUTE: dict[str, tuple[str, Callable[[RouteStats], float | None]]] = {
 
 class Metrics:
     def __init__(self, interceptor: Interceptor) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._interceptor = interceptor
         self._registry = registry = CollectorRegistry()
         self._replies = Counter("warmfront_replies", "Calls by reply status.", ["status"], registry=registry)

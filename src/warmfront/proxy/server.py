@@ -1,14 +1,15 @@
 """The proxy: its own pages, and the way to the relay for everything else."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 
 from warmfront.proxy import DEFAULT_GRACE, DEFAULT_TIMEOUT
+from warmfront.proxy.codex import declines_websocket
 from warmfront.proxy.forwarder import Forwarder
-from warmfront.proxy.guard import refusal
-from warmfront.proxy.headers import own_error
+from warmfront.proxy.guard import TOKEN_HEADER, Access, admits, refusal
+from warmfront.proxy.headers import own_error, send_header_bytes_exactly
 from warmfront.proxy.listener import listening
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.relay import Relay
@@ -19,6 +20,7 @@ from warmfront.runtime.interceptor import Interceptor
 _PRIVATE = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
@@ -31,14 +33,15 @@ async def serve(
     *,
     host: str = "127.0.0.1",
     port: int = 0,
-    allowed_hosts: Collection[str] = (),
+    access: Access | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     grace: float = DEFAULT_GRACE,
 ) -> AsyncIterator[str]:
     """Gives the proxy's URL. On leaving, open calls get `grace` seconds, and the interceptor is closed."""
+    send_header_bytes_exactly()
     forwarder = Forwarder(timeout)
     try:
-        proxy = _Proxy(interceptor, upstreams, forwarder, {host, *allowed_hosts})
+        proxy = _Proxy(interceptor, upstreams, forwarder, access or Access())
         async with listening(proxy.handle, host, port, grace) as url:
             yield url
     finally:
@@ -48,11 +51,12 @@ async def serve(
 
 class _Proxy:
     def __init__(
-        self, interceptor: Interceptor, upstreams: Upstreams, forwarder: Forwarder, hosts: set[str]
+        self, interceptor: Interceptor, upstreams: Upstreams, forwarder: Forwarder, access: Access
     ) -> None:
         self._upstreams = upstreams
         # A request that is signed for an upstream has to name that host.
-        self._hosts = upstreams.hosts | {host.lower() for host in hosts}
+        self._hosts = {host.lower() for host in (*access.hosts, *upstreams.hosts.values())}
+        self._access = access
         self._metrics = Metrics(interceptor)
         interceptor.listeners.append(self._metrics.completed)
         self._relay = Relay(interceptor, forwarder, self._metrics)
@@ -64,31 +68,40 @@ class _Proxy:
         if reason := refusal(request.headers, self._hosts):
             return own_error(403, reason)
         if request.method in ("GET", "HEAD") and (page := self._pages.get(request.path)):
-            response = await page()
+            response = await page(request)
             response.headers.update(_PRIVATE)
             return response
+        if not admits(self._access.relay_token, request.headers.get(TOKEN_HEADER, "")):
+            return own_error(401, f"this proxy needs its token in the header {TOKEN_HEADER}.")
         try:
             upstream, url = self._upstreams.locate(request.raw_path, request.headers)
         except NoUpstream as error:
-            return own_error(404, str(error))
+            return own_error(error.status, str(error))
+        if "Upgrade" in request.headers and declines_websocket(url, request.headers):
+            return own_error(426, "call this API over HTTP, where the proxy can meter it.")
         self._metrics.open_requests += 1
         try:
             return await self._relay.handle(request, upstream, url)
         finally:
             self._metrics.open_requests -= 1
 
-    async def _health(self) -> web.Response:
+    async def _health(self, request: web.BaseRequest) -> web.Response:
         """Healthy as long as it relays: a load balancer should not drop it for a full disk."""
         unlogged = self._journal.dropped if self._journal else 0
         return web.json_response(
             {"status": "ok", "open_requests": self._metrics.open_requests, "unlogged_requests": unlogged}
         )
 
-    async def _scrape(self) -> web.Response:
+    async def _scrape(self, request: web.BaseRequest) -> web.Response:
         content_type = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=self._metrics.render(), headers={"Content-Type": content_type})
 
-    async def _report(self) -> web.Response:
+    async def _report(self, request: web.BaseRequest) -> web.Response:
+        shown = request.query.get("token") or request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if not admits(self._access.report_token, shown):
+            return own_error(
+                401, "the report needs its token. Use the link that the proxy printed at its start."
+            )
         if self._live_report is None:
             return own_error(404, "there is no report, since this proxy keeps no log.")
         try:

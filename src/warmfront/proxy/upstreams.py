@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from warmfront.proxy.keys import Issuer, issuers_of_keys
 
 VENDORS = {
     "anthropic": "https://api.anthropic.com",
@@ -12,43 +15,126 @@ VENDORS = {
 MOUNT = "/_to/"
 DEFAULT = "default"
 
+_CHATGPT = "https://chatgpt.com/backend-api/codex"
+_VENDOR_BY_HOST = {urlsplit(base).hostname: name for name, base in VENDORS.items()}
 _NAMED = re.compile(r"([a-z][a-z0-9_-]*)=(.*)", re.DOTALL)
 _MOUNTED = re.compile(re.escape(MOUNT) + r"([^/?]*)(.*)", re.DOTALL)
 _ANTHROPIC_PATH = re.compile(r"/v1/messages\b")
+_ANTHROPIC_PATH_WITHOUT_VERSION = re.compile(r"/(messages|files|models|skills)\b")
 _GEMINI_PATH = re.compile(r"(/upload)?/v1(alpha|beta)/|/v1/models/[^/?:]+:\w+(Content|Tokens)|/v1/.*[?&]key=")
 
 
 class NoUpstream(LookupError):
     """The request belongs to none of the configured upstreams."""
 
+    status = 404
+
+
+class WrongKey(NoUpstream):
+    """The request would bring a key, or a prompt, to a vendor that it was not meant for."""
+
+    status = 403
+
+
+class Destination(NamedTuple):
+    upstream: str
+    url: str
+
 
 class Upstreams:
     """Base URLs by name. One named "default" takes whatever no other is named for."""
 
     def __init__(self, named: Mapping[str, str] | None = None) -> None:
-        given = {name: base_url(url) for name, url in (named or {}).items()}
-        self.bases = given if DEFAULT in given else VENDORS | given
-        self.hosts = frozenset(urlsplit(base).hostname or "" for base in self.bases.values())
+        self._given = {name: base_url(url) for name, url in (named or {}).items()}
+        self.bases = self._given if DEFAULT in self._given else VENDORS | self._given
+        self.hosts = {name: urlsplit(base).hostname or "" for name, base in self.bases.items()}
 
-    def locate(self, target: str, headers: Mapping[str, str]) -> tuple[str, str]:
-        """The upstream's name and the full URL, for a path with its query. Header names are in lower case."""
+    def locate(self, target: str, headers: Mapping[str, str]) -> Destination:
+        """`target` is a path with its query. Header names are looked up in lower case."""
         if not target.startswith("/"):
             raise NoUpstream("this is a reverse proxy: give it to the SDK as a base URL, not as HTTP_PROXY.")
+        issuers = issuers_of_keys(target, headers)
         if mounted := _MOUNTED.match(target):
             name, target = mounted.groups()
             if name not in self.bases:
                 raise NoUpstream(f"no upstream is named {name!r}. There are: {', '.join(self.bases)}.")
         else:
-            vendor = _vendor(target, headers)
-            name = vendor if vendor in self.bases else DEFAULT
-            if name not in self.bases:
-                raise NoUpstream(
-                    "cannot tell which vendor this request is for. Start the proxy with --upstream URL, or "
-                    f"put {MOUNT}NAME before the path, where NAME is one of: {', '.join(self.bases)}."
+            name = self._choose(target, headers, issuers)
+        self._refuse_foreign_keys(name, issuers)
+        if name not in self._given:
+            if name == "openai" and "chatgpt-account-id" in headers:
+                # Codex on a ChatGPT login would have called this host, had it been given no base URL.
+                return Destination(name, _CHATGPT + target.removeprefix("/v1"))
+            _require_known_key(name, issuers, headers)
+        return Destination(name, self._url(name, target, headers))
+
+    def _choose(self, target: str, headers: Mapping[str, str], issuers: list[Issuer | None]) -> str:
+        """The key counts for more than the path, so that it goes to whoever issued it."""
+        issuer = next(filter(None, issuers), None)
+        if issuer is None:
+            wanted = [_vendor_by_shape(target, headers)]
+        else:
+            wanted = [issuer.name, *(name for name in self.bases if self._belongs_to(name, issuer))]
+        for name in (*wanted, DEFAULT):
+            if name in self.bases:
+                return name
+        if issuer is not None:
+            raise WrongKey(
+                f"this request has a key of {issuer.name}, which is not an upstream, so it was not sent. "
+                f"Start the proxy with --upstream {issuer.name}=URL."
+            )
+        raise NoUpstream(
+            "cannot tell which vendor this request is for. Start the proxy with --upstream URL, or "
+            f"put {MOUNT}NAME before the path, where NAME is one of: {', '.join(self.bases)}."
+        )
+
+    def _belongs_to(self, name: str, issuer: Issuer) -> bool:
+        return f".{self.hosts[name]}".endswith(f".{issuer.domain}")
+
+    def _vendor_of(self, name: str) -> str | None:
+        """The vendor that an upstream is, or is named after and so stands for."""
+        return _VENDOR_BY_HOST.get(self.hosts[name], name if name in VENDORS else None)
+
+    def _refuse_foreign_keys(self, name: str, issuers: list[Issuer | None]) -> None:
+        vendor = self._vendor_of(name)
+        for issuer in filter(None, issuers):
+            if vendor not in (None, issuer.name) and not self._belongs_to(name, issuer):
+                raise WrongKey(
+                    f"this request has a key of {issuer.name}, so it was not sent to {vendor}. "
+                    "Say where it belongs with --upstream URL."
                 )
+
+    def _url(self, name: str, target: str, headers: Mapping[str, str]) -> str:
         base = self.bases[name]
+        # The Vercel AI SDK takes "/v1" to be part of Anthropic's base URL, and Anthropic's own SDK does not.
+        if "anthropic-version" in headers and _ANTHROPIC_PATH_WITHOUT_VERSION.match(target):
+            is_anthropic = name == DEFAULT or self._vendor_of(name) == "anthropic"
+            if is_anthropic and not urlsplit(base).path:
+                return f"{base}/v1{target}"
         # OpenAI-style base URLs end in /v1, so it is often given on both sides.
-        return name, (base.removesuffix("/v1") if target.startswith("/v1/") else base) + target
+        return (base.removesuffix("/v1") if target.startswith("/v1/") else base) + target
+
+
+def _require_known_key(vendor: str, issuers: list[Issuer | None], headers: Mapping[str, str]) -> None:
+    """Nobody chose a built-in address, so only the key can show that a request is meant for it."""
+    has_body = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+    if None in issuers or (has_body and not issuers):
+        problem = f"a key that is not of the form that {vendor} issues" if issuers else "no key"
+        raise WrongKey(
+            f"this request has {problem}, so it was not sent. Say where it belongs with --upstream URL. "
+            f"If it is meant for {vendor}, use --upstream {vendor}={VENDORS[vendor]}."
+        )
+
+
+def _vendor_by_shape(target: str, headers: Mapping[str, str]) -> str:
+    if "anthropic-version" in headers or "x-api-key" in headers:
+        return "anthropic"
+    if "x-goog-api-key" in headers or _GEMINI_PATH.match(target):
+        return "gemini"
+    if _ANTHROPIC_PATH.match(target):
+        return "anthropic"
+    # `api-key` is Azure's header, and Azure has no one host.
+    return "openai" if target.startswith("/v1/") and "api-key" not in headers else ""
 
 
 def parse_upstreams(options: Iterable[str]) -> dict[str, str]:
@@ -77,16 +163,3 @@ def base_url(url: str) -> str:
             "An upstream URL cannot hold a login or a query: the proxy keeps no keys of its own."
         )
     return parts.geturl().rstrip("/")
-
-
-def _vendor(target: str, headers: Mapping[str, str]) -> str:
-    """The credential counts for more than the path, so that a key goes to the vendor that issued it."""
-    authorization = headers.get("authorization", "")
-    if "anthropic-version" in headers or "x-api-key" in headers or authorization.startswith("Bearer sk-ant-"):
-        return "anthropic"
-    if "x-goog-api-key" in headers or authorization.startswith("Bearer AIza") or _GEMINI_PATH.match(target):
-        return "gemini"
-    if _ANTHROPIC_PATH.match(target):
-        return "anthropic"
-    # `api-key` is Azure's header, and Azure has no one host.
-    return "openai" if target.startswith("/v1/") and "api-key" not in headers else ""
