@@ -5,8 +5,8 @@ import pytest
 from tests.prompt.support import BINDING, PLAIN, RULES, TARGETS, TOOL, Line, conversation, extends, text
 from warmfront import Conversation, Prompt, Rulebook
 from warmfront.prompt import SummaryError, serialize
-from warmfront.prompt.cutting import Outlook
-from warmfront.prompt.tokens import Calibration, Size
+from warmfront.prompt.economics import CompactionCosts
+from warmfront.prompt.tokens import Calibration, TextSize
 from warmfront.testing import Reply, ToolCall
 
 BUDGET = 10_000
@@ -100,17 +100,25 @@ def fail(request):
         lambda request: {"content": [{"type": "tool_use", "id": "a", "name": TOOL, "input": {}}]},
     ],
 )
-def test_when_the_summary_fails_nothing_is_lost_and_it_is_tried_again(summarize, caplog):
-    line, working = Line(), []
-    chat = conversation(budget=BUDGET, summarize=lambda request: "Gist." if working else summarize(request))
+def test_a_failing_summary_is_asked_for_three_times_and_the_history_stays_near_its_budget(summarize, caplog):
+    line, asked = Line(), []
+    chat = conversation(budget=BUDGET, summarize=lambda request: asked.append(1) or summarize(request))
     with caplog.at_level(logging.WARNING, "warmfront"):
-        calls = talk(line, chat, 20)
+        calls = talk(line, chat, 22)
     assert calls[-1].usage.input > BUDGET and extends(calls[-1], calls[0]) and not chat.cut
-    assert "summary failed" in caplog.text and "secret" not in caplog.text
+    assert len(asked) == 2 and "summary failed" in caplog.text and "secret" not in caplog.text
+    calls = talk(line, chat, 8)
+    assert len(asked) == 3 and max(call.usage.input for call in calls) <= 1.2 * BUDGET
+    assert chat.compactions == 1 and "Q0." in serialize(chat.cut)
     with pytest.raises((SummaryError, ConnectionError)):
         chat.compact(now=line.clock())
-    working.append(True)
-    assert line.say(chat, "Next").usage.input < 0.65 * BUDGET
+
+
+def test_a_summary_that_failed_once_is_tried_again_on_the_next_request():
+    line, answers = Line(), iter([None, "Gist."])
+    chat = conversation(budget=BUDGET, summarize=lambda request: next(answers))
+    calls = talk(line, chat, 22)
+    assert sum(call.usage.input > BUDGET for call in calls) == 1 and "Gist." in serialize(chat.messages)
 
 
 async def test_an_async_summarizer_needs_the_async_call():
@@ -170,7 +178,7 @@ def test_a_pause_that_the_cache_has_survived_before_is_not_taken_for_cold():
 
 
 def test_the_depth_and_the_moment_follow_the_prices():
-    cheap_reads = Outlook(40_000, 3_000, 36_000, growth=1_000, read=0.025, write=2, output=None)
+    cheap_reads = CompactionCosts(40_000, 3_000, 36_000, growth=1_000, read=0.025, write=2, output=None)
     dear_reads = cheap_reads._replace(read=0.5, write=1)
     assert cheap_reads.kept < dear_reads.kept <= 37_000 / 2
     assert cheap_reads.is_due(cold=True) and not cheap_reads.is_due(cold=False)
@@ -182,7 +190,7 @@ def test_the_depth_and_the_moment_follow_the_prices():
 
 
 def test_a_summary_lets_the_cut_go_deeper_but_leaves_the_newest_turns():
-    plain = Outlook(100_000, 10_000, 101_000, growth=1_500, read=0.1, write=1.25, output=None)
+    plain = CompactionCosts(100_000, 10_000, 101_000, growth=1_500, read=0.1, write=1.25, output=None)
     summarized = plain._replace(output=5)
     assert 9_000 <= summarized.kept - summarized.summary < plain.kept / 2
 
@@ -222,7 +230,11 @@ def test_estimates_learn_a_script_from_reported_usage(word, per_letter):
 
 def test_a_wild_count_leaves_the_rates_sane():
     calibration = Calibration()
-    for size, tokens in ((Size(40_000, 0), 3), (Size(10, 10), 900_000), (Size(50_000, 0), 12_000)):
+    for size, tokens in (
+        (TextSize(40_000, 0), 3),
+        (TextSize(10, 10), 900_000),
+        (TextSize(50_000, 0), 12_000),
+    ):
         calibration.learn(size, tokens)
-        assert calibration.text(Size(1_000, 1_000)) > 0
-    assert calibration.request(Size(50_000, 0)) == 12_000
+        assert calibration.text(TextSize(1_000, 1_000)) > 0
+    assert calibration.request(TextSize(50_000, 0)) == 12_000

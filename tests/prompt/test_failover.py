@@ -7,10 +7,10 @@ import pytest
 from tests.prompt.support import BINDING, RULES, TARGETS, TOOL, TOOLS, Line, conversation, marked, text
 from warmfront import Conversation, Engine, Prompt, Rulebook, strip
 from warmfront.prompt import serialize
-from warmfront.prompt.dialects import DIALECTS
-from warmfront.prompt.dialects.base import Media
 from warmfront.testing import Reply, ToolCall
 from warmfront.wire import detect_format
+from warmfront.wire.content import Media
+from warmfront.wire.dialects import DIALECTS
 
 FORMATS = {
     "binding": "anthropic",

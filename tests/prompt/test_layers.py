@@ -160,12 +160,12 @@ for model in ("claude-sonnet-5-5", "gpt-5"):
 
 
 def test_serialize_takes_the_usual_types_and_keeps_scripts_readable():
-    class Size(StrEnum):
+    class TextSize(StrEnum):
         LARGE = "L"
 
     @dataclass
     class Item:
-        size: Size
+        size: TextSize
         price: Decimal
 
     class Order(pydantic.BaseModel):
@@ -173,7 +173,7 @@ def test_serialize_takes_the_usual_types_and_keeps_scripts_readable():
         day: date
 
     value = {
-        "z": Item(Size.LARGE, Decimal("1.50")),
+        "z": Item(TextSize.LARGE, Decimal("1.50")),
         2: Order(tags={"b", "a"}, day=date(2027, 1, 4)),
         "이름": (1, None),
     }

@@ -10,9 +10,9 @@ from google import genai
 import warmfront
 from tests.prompt.support import BINDING, RULES, TOOL, Line, conversation, extends, marked, text
 from warmfront.prompt import serialize
-from warmfront.prompt.dialects import DIALECTS
-from warmfront.prompt.dialects.base import Media
 from warmfront.testing import Reply, ToolCall
+from warmfront.wire.content import Media
+from warmfront.wire.dialects import DIALECTS
 
 IMAGE = b64encode(b"\x89PNG\xfb\xff\xfe").decode()
 FORMATS = {"binding": "anthropic", "early chat": "chat"}

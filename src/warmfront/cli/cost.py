@@ -9,20 +9,24 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from warmfront.prompt.forecast import multiples, options
-from warmfront.prompt.target import aim
-from warmfront.rules import Rulebook, break_even, break_even_reuses
+from warmfront.prompt.forecast import CachingOption, multiples, options
+from warmfront.prompt.target import find_target
+from warmfront.rules import Prices, Rulebook, Rules, break_even, break_even_reuses
 
 _MONTH = 30 * 86_400
 _LARGEST_PREFIX, _LARGEST_COUNT = 100_000_000, 1e12
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+)?(\.\d+)?\s*([km]?)", re.IGNORECASE)
 _SECONDS = {
-    "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3_600, "hr": 3_600,
-    "hour": 3_600, "d": 86_400, "day": 86_400, "week": 604_800, "month": _MONTH,
-}  # fmt: skip
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("m", "min", "minute"), 60),
+    **dict.fromkeys(("h", "hr", "hour"), 3_600),
+    **dict.fromkeys(("d", "day"), 86_400),
+    "week": 604_800,
+    "month": _MONTH,
+}
 # Within this share of the least cost, the simpler option counts as the cheapest.
 _TIE = 1.005
-_SLACK = 0.95
+_SLACK = 0.95  # of a lifetime: a longer gap leaves no room for a late request
 
 
 def command(
@@ -53,32 +57,19 @@ def estimate(
     model: str, tokens: int, gap: float, regular: bool, provider: str | None, format: str | None
 ) -> dict[str, Any]:
     book = Rulebook.from_environment()
-    rules = aim(book, model, format, "", provider).rules
+    rules = find_target(book, model, format, "", provider).rules
     if format is None and rules.style == "breakpoints":
-        rules = aim(book, model, "responses", "", provider).rules  # Chat lacks the long lifetime
+        rules = find_target(book, model, "responses", "", provider).rules  # Chat lacks the long lifetime
     prices = book.prices(rules, tokens)
     prices = prices if prices and prices.input else None
     monthly = _MONTH / gap
     found = options(rules, prices, tokens, gap, regular)
     least = min(option.share for option in found)
-    rates = {life.name: multiples(rules, prices, life) for life in rules.lifetimes if rules.style != "none"}
-    notes = {
-        "This model caches nothing here.": rules.style == "none",
-        f"Nothing under {rules.minimum:,} tokens is cached.": rules.style != "none"
-        and tokens < rules.minimum,
-        "This model is not known, so these are cautious rules. WARMFRONT_RULES can add it.": not rules.known,
-        "Keep-alive here never stops. warmfront's stops where a return has become unlikely.": any(
-            option.pings for option in found
-        ),
-        "Its price is not known.": prices is None,
-        f"This cache is best effort: it is taken to last {rules.lifetimes[0].seconds / 60:g} minutes, "
-        "and may miss when it is warm.": rules.best_effort and rules.style != "none",
-        "The schedule leaves almost no slack in a lifetime: a late request misses.": regular
-        and any(
-            _SLACK * life.seconds < gap <= life.seconds for life in rules.lifetimes if life.name in rates
-        ),
-        "The prefix is larger than the model's window.": tokens > (book.context_window(rules) or math.inf),
-    }
+    notes = _notes(rules, prices, tokens, found)
+    if regular and _leaves_no_slack(rules, gap):
+        notes.append("The schedule leaves almost no slack in a lifetime: a late request misses.")
+    if tokens > (book.context_window(rules) or math.inf):
+        notes.append("The prefix is larger than the model's window.")
     return {
         "version": 1,
         "model": model,
@@ -98,18 +89,46 @@ def estimate(
             for option in found
         ],
         "cheapest": next(option.name for option in found if option.share <= least * _TIE),
-        "break_even": {
-            name: {
-                "write": write,
-                "read": read,
-                "uses": break_even(write, read),
-                "reuses": break_even_reuses(write, read),
-            }
-            for name, (write, read) in rates.items()
-            if read < 1
-        },
-        "notes": [note for note, applies in notes.items() if applies],
+        "break_even": _break_even(rules, prices),
+        "notes": notes,
     }
+
+
+def _break_even(rules: Rules, prices: Prices | None) -> dict[str, dict[str, float]]:
+    found = {}
+    for lifetime in rules.lifetimes if rules.style != "none" else ():
+        write, read = multiples(rules, prices, lifetime)
+        if read < 1:
+            uses, reuses = break_even(write, read), break_even_reuses(write, read)
+            found[lifetime.name] = {"write": write, "read": read, "uses": uses, "reuses": reuses}
+    return found
+
+
+def _leaves_no_slack(rules: Rules, gap: float) -> bool:
+    return rules.style != "none" and any(
+        _SLACK * life.seconds < gap <= life.seconds for life in rules.lifetimes
+    )
+
+
+def _notes(rules: Rules, prices: Prices | None, tokens: int, found: list[CachingOption]) -> list[str]:
+    caches, notes = rules.style != "none", []
+    if not caches:
+        notes.append("This model caches nothing here.")
+    elif tokens < rules.minimum:
+        notes.append(f"Nothing under {rules.minimum:,} tokens is cached.")
+    if not rules.known:
+        notes.append("This model is not known, so these are cautious rules. WARMFRONT_RULES can add it.")
+    if any(option.pings for option in found):
+        notes.append("Keep-alive here never stops. warmfront's stops where a return has become unlikely.")
+    if prices is None:
+        notes.append("Its price is not known.")
+    if caches and rules.best_effort:
+        minutes = rules.lifetimes[0].seconds / 60
+        notes.append(
+            f"This cache is best effort: it is taken to last {minutes:g} minutes, "
+            "and may miss when it is warm."
+        )
+    return notes
 
 
 def _show(figures: dict[str, Any]) -> None:

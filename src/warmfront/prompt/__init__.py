@@ -2,8 +2,7 @@
 
 from warmfront.prompt.compaction import SummaryError
 from warmfront.prompt.conversation import Conversation
-from warmfront.prompt.history import ToolCall
 from warmfront.prompt.layers import Prompt
 from warmfront.prompt.serializer import serialize
 
-__all__ = ["Conversation", "Prompt", "SummaryError", "ToolCall", "serialize"]
+__all__ = ["Conversation", "Prompt", "SummaryError", "serialize"]

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from warmfront.prompt.cutting import Outlook
-from warmfront.prompt.history import State, last_reply
+from warmfront.prompt.economics import CompactionCosts
+from warmfront.prompt.history import ConversationState, last_reply
 from warmfront.prompt.rendering import Rendered, Renderer, Round, shared_length
 from warmfront.prompt.target import Target
-from warmfront.prompt.tokens import Size, size_of_json
+from warmfront.prompt.tokens import TextSize, size_of_json
 from warmfront.rules import Rulebook
 from warmfront.wire import SegmentMemo, Usage
 
@@ -19,30 +19,32 @@ _USUAL_OUTPUT_PRICE = 5.0
 _MEMO_BYTES = 4_000_000
 
 
-class Gauge:
+class TokenBudget:
+    """Measures a conversation's request in tokens, and knows how large it may grow."""
+
     def __init__(self, target: Target, book: Rulebook, renderer: Renderer) -> None:
         self._target, self._book, self._renderer = target, book, renderer
         self._memo = SegmentMemo(_MEMO_BYTES)
         self._rounds: list[Round] = []
-        self._totals = [Size(0, 0)]  # of the first so many of those rounds
+        self._totals = [TextSize(0, 0)]  # of the first so many of those rounds
 
-    def budget(self, state: State) -> int:
+    def limit(self, state: ConversationState) -> int:
         if state.budget is not None:
             return state.budget
         window = self._book.context_window(self._target.rules)
         return int(window * _SHARE_OF_WINDOW) if window else _BUDGET_OF_UNKNOWN_MODEL
 
-    def check(self, state: State) -> None:
+    def check(self, state: ConversationState) -> None:
         if state.budget is not None and (head := self.head(state)) >= state.budget:
             raise ValueError(
                 f"the system prompt and the tools take about {head:,} tokens, "
                 f"which leaves nothing of the budget of {state.budget:,}"
             )
 
-    def result_limit(self, state: State) -> int:
-        return state.result_limit or min(self.budget(state) // 4, _LONGEST_RESULT)
+    def result_limit(self, state: ConversationState) -> int:
+        return state.result_limit or min(self.limit(state) // 4, _LONGEST_RESULT)
 
-    def _size(self, rendered: Rendered) -> tuple[Size, bool]:
+    def _size(self, rendered: Rendered) -> tuple[TextSize, bool]:
         """Also whether the request has server tools. Rounds that were measured before are not read again."""
         format, rounds, head = self._target.dialect.format, rendered.rounds, rendered.head
         same = shared_length(self._rounds, rounds)
@@ -58,13 +60,13 @@ class Gauge:
         outline = format.outline(rest, self._memo, self._target.url)
         return self._totals[len(rounds)].plus(size_of_json(rest, outline.size)), outline.server_tools
 
-    def tokens(self, state: State) -> int:
+    def tokens(self, state: ConversationState) -> int:
         return state.calibration.request(self._size(self._renderer.render(state))[0])
 
-    def head(self, state: State) -> int:
+    def head(self, state: ConversationState) -> int:
         return self.tokens(replace(state, entries=[]))
 
-    def outlook(self, state: State, now: float, summarized: bool) -> Outlook:
+    def costs(self, state: ConversationState, now: float, summarized: bool) -> CompactionCosts:
         rules, rendered = self._target.rules, self._renderer.render(state)
         size, head = state.calibration.request(self._size(rendered)[0]), self.head(state)
         held = _last_call(state)[1]
@@ -73,9 +75,11 @@ class Gauge:
         output = prices.output / prices.input if prices and prices.input else _USUAL_OUTPUT_PRICE
         read, write = (1.0, 1.0) if rules.style == "none" else (rules.read, lifetime.write)
         growth = max(size - head, 1) / (len(rendered.rounds) + 1)
-        return Outlook(self.budget(state), head, size, growth, read, write, output if summarized else None)
+        return CompactionCosts(
+            self.limit(state), head, size, growth, read, write, output if summarized else None
+        )
 
-    def learn(self, state: State, usage: Usage) -> None:
+    def learn(self, state: ConversationState, usage: Usage) -> None:
         """From the reply to the request that the state now gives."""
         size, server_tools = self._size(self._renderer.render(state))
         # With server tools, the count includes results that the request never held.
@@ -94,12 +98,12 @@ def token_count(name: str, given: object) -> int | None:
     return int(given)
 
 
-def is_cold(state: State, now: float) -> bool:
+def is_cold(state: ConversationState, now: float) -> bool:
     """Keep-alives, or a provider that holds entries longer than it promises, show as pauses survived."""
     time, lifetime = _last_call(state)
     return now - time > max(lifetime, state.survived)
 
 
-def _last_call(state: State) -> tuple[float, float]:
+def _last_call(state: ConversationState) -> tuple[float, float]:
     sent = last_reply(state.entries).sent
     return (sent.time, sent.lifetime) if sent else (0.0, float("inf"))

@@ -1,4 +1,4 @@
-"""Cutting a history: where it can be cut, what stays, and the request for its summary."""
+"""Compacting a history: where it can be parted, what stays, and the request for its summary."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -6,19 +6,15 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from warmfront.prompt.cutting import Outlook
-from warmfront.prompt.dialects.base import texts_of
+from warmfront.prompt.economics import CompactionCosts
 from warmfront.prompt.history import (
-    Entry,
+    ConversationState,
+    HistorySummary,
+    Item,
     Material,
+    ModelReply,
     Notice,
-    Reply,
-    Result,
-    State,
-    Summary,
-    ToolCall,
-    ToolChange,
-    User,
+    UserMessage,
     open_turn,
     replies,
 )
@@ -27,6 +23,7 @@ from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
 from warmfront.prompt.turns import rebuilt
 from warmfront.wire import Json
+from warmfront.wire.content import ToolChange, ToolResult, ToolUse, texts_of
 
 _ASK = (
     "The older messages of this conversation are about to be removed. Write the summary that will stand "
@@ -43,71 +40,77 @@ class SummaryError(RuntimeError):
     """The summarizer gave no usable summary. The history is as it was."""
 
 
-def choose_cut(state: State, outlook: Outlook, tokens_from: Callable[[int], int]) -> int | None:
-    """The index of the first entry that stays, or None where no cut is worth making."""
+def first_kept(
+    state: ConversationState, costs: CompactionCosts, tokens_from: Callable[[int], int]
+) -> int | None:
+    """The index of the first entry that stays, or None where compacting is not worth it."""
     entries = state.entries
     places = _places(entries)
     if not places:
         return None
-    goal = outlook.head + outlook.kept - outlook.summary
+    goal = costs.head + costs.kept - costs.summary
     found = min(bisect_left(places, True, key=lambda place: tokens_from(place) <= goal), len(places) - 1)
     place = places[found]
-    whole = [later for later in places[found:] if not isinstance(entries[later], Reply)]
+    whole = [later for later in places[found:] if not isinstance(entries[later], ModelReply)]
     if whole and replies(entries[whole[0] :]):
         place = whole[0]
     elif (
         found
         and not replies(entries[place:])
-        and tokens_from(places[found - 1]) <= outlook.head + outlook.room / 2
+        and tokens_from(places[found - 1]) <= costs.head + costs.room / 2
     ):
         place = places[found - 1]  # the newest exchange is what the next question is about
     left = tokens_from(place)
-    # Where the newest turn alone overflows, cutting on every call would be a sliding window.
-    return None if left > outlook.budget and outlook.size - left < outlook.room / 4 else place
+    # Where the newest turn alone overflows, compacting on every call would be a sliding window.
+    return None if left > costs.budget and costs.size - left < costs.room / 4 else place
 
 
-def _places(entries: list[Entry]) -> list[int]:
+def _places(entries: list[Item]) -> list[int]:
     """Before a user's turn, or before a reply to tool results. Neither parts a call from its result."""
     places = []
     for index, (before, entry) in enumerate(pairwise(entries), 1):
-        if isinstance(entry, Reply):
-            if isinstance(entries[open_turn(entries, index)], Result):
+        if isinstance(entry, ModelReply):
+            if isinstance(entries[open_turn(entries, index)], ToolResult):
                 places.append(index)
-        elif isinstance(before, Reply) and not before.calls and not before.paused:
+        elif isinstance(before, ModelReply) and not before.calls and not before.paused:
             places.append(index)
     return places
 
 
-def shortened(state: State, target: Target, place: int, summary: str | None, system: list[str]) -> State:
-    """The state after a cut. A cut in the middle of a task keeps the message that set the task."""
+def shortened(
+    state: ConversationState, target: Target, place: int, summary: str | None, system: list[str]
+) -> ConversationState:
+    """The state after compaction. In the middle of a task, the message that set the task stays."""
     gone, kept = state.entries[:place], state.entries[place:]
-    opening: list[Entry] = [entry for entry in gone if isinstance(entry, Summary)]
-    task: list[Entry] = []
-    if isinstance(kept[0], Reply):
-        opening = opening or [Summary(_STEPS_REMOVED)]
-        asked = max((index for index, entry in enumerate(gone) if isinstance(entry, User)), default=0)
+    opening: list[Item] = [entry for entry in gone if isinstance(entry, HistorySummary)]
+    task: list[Item] = []
+    if isinstance(kept[0], ModelReply):
+        opening = opening or [HistorySummary(_STEPS_REMOVED)]
+        asked = max((index for index, entry in enumerate(gone) if isinstance(entry, UserMessage)), default=0)
         for entry in gone[open_turn(gone, asked) :]:
-            if isinstance(entry, Reply):
+            if isinstance(entry, ModelReply):
                 break
-            task += [entry] if isinstance(entry, User | Material) else []
+            task += [entry] if isinstance(entry, UserMessage | Material) else []
     else:
-        opening = [entry for entry in opening if entry != Summary(_STEPS_REMOVED)]
+        opening = [entry for entry in opening if entry != HistorySummary(_STEPS_REMOVED)]
     standing = [
         e for e in gone if isinstance(e, ToolChange) or (isinstance(e, Notice) and e.lasts == "always")
     ]
-    entries = [*([Summary(summary)] if summary else opening), *task, *standing, *kept]
+    entries = [*([HistorySummary(summary)] if summary else opening), *task, *standing, *kept]
     return rebuilt(replace(state, entries=entries), target, system)
 
 
-def summary_request(state: State, target: Target, place: int, outlook: Outlook, cold: bool) -> Rendered:
+def summary_request(
+    state: ConversationState, target: Target, place: int, costs: CompactionCosts, cold: bool
+) -> Rendered:
     """The usual request with an instruction appended, so that it reads the warm prefix and writes nothing.
 
     A cold cache has nothing to read, so then only the part that goes is sent.
     """
     end = open_turn(state.entries)
-    results = [entry for entry in state.entries[end:] if isinstance(entry, Result)]
+    results = [entry for entry in state.entries[end:] if isinstance(entry, ToolResult)]
     entries = state.entries[:place] if cold else [*state.entries[:end], *results]
-    ask = Material([_ASK.format(words=max(round(outlook.summary * _WORDS_PER_TOKEN), 20))], once=True)
+    ask = Material([_ASK.format(words=max(round(costs.summary * _WORDS_PER_TOKEN), 20))], once=True)
     asking = replace(state, entries=[*entries, ask], options=_plain(state.options, target))
     rendered = Renderer(target).render(asking)
     messages = target.dialect.format.messages(rendered.body)
@@ -136,7 +139,7 @@ def summary_in(answer: object, target: Target) -> str:
             raise SummaryError("the summary was cut short or refused")
         pieces = [p for m in target.dialect.read_reply(found) or () for p in target.dialect.pieces(m)]
         found = "".join(texts_of(pieces))
-        if any(isinstance(piece, ToolCall) for piece in pieces):
+        if any(isinstance(piece, ToolUse) for piece in pieces):
             raise SummaryError("the model called a tool instead of summarizing")
     if not isinstance(found, str) or not found.strip():
         raise SummaryError("the summarizer returned no text")

@@ -9,23 +9,23 @@ from msgspec.structs import replace
 from warmfront.engine import Engine
 from warmfront.prompt import failover, history, inputs, turns
 from warmfront.prompt.budget import token_count
-from warmfront.prompt.dialects.base import texts_of
-from warmfront.prompt.history import Notice, Result, State, ToolCall
+from warmfront.prompt.history import ConversationState, Notice
 from warmfront.prompt.layers import Prompt
 from warmfront.prompt.material import as_text
 from warmfront.prompt.rendering import messages_of, offered_tools
 from warmfront.prompt.requester import Requester, Summarize
 from warmfront.prompt.serializer import copied, from_sdk
-from warmfront.prompt.target import aim
+from warmfront.prompt.target import find_target
 from warmfront.prompt.tools import in_order
 from warmfront.rules import Rulebook
 from warmfront.wire import Json
+from warmfront.wire.content import ToolUse, texts_of
 
 
 class Conversation:
     """An append-only history under a frozen system prompt. It sends nothing itself. Not thread-safe.
 
-    budget:       tokens of prompt at which the history is cut; by default 70% of the model's window.
+    budget:       tokens of prompt at which the history is compacted; by default 70% of the model's window.
     summarize:    takes the request for a summary, and returns the response or its text. May be async.
     format:       "anthropic", "chat", "responses", "converse" or "gemini"; by default the model's own.
     url:          the client's base URL or endpoint, where the host matters; `provider` overrides it.
@@ -51,14 +51,20 @@ class Conversation:
     ) -> None:
         _check_prompt(prompt)
         book, system = _rulebook(rules), prompt.render()
-        state = State(
-            model=model, format=aim(book, model, format, str(url), provider).dialect.name, url=str(url),
-            provider=provider, budget=token_count("budget", budget), options=inputs.read_options(options),
-            result_limit=token_count("result_limit", result_limit), system=system, told=system,
+        state = ConversationState(
+            model=model,
+            format=find_target(book, model, format, str(url), provider).dialect.name,
+            url=str(url),
+            provider=provider,
+            budget=token_count("budget", budget),
+            options=inputs.read_options(options),
+            result_limit=token_count("result_limit", result_limit),
+            system=system,
+            told=system,
             tools=prompt.tools,
-        )  # fmt: skip
+        )
         self._core = Requester(state, prompt, summarize, engine, book)
-        self._core.gauge.check(state)
+        self._core.budget.check(state)
 
     def user(
         self,
@@ -74,7 +80,7 @@ class Conversation:
         """Append text or content parts. `stable` declares prefixes of the text that other calls share."""
         core = self._core
         material = inputs.call_entries(core.target, documents, notes, instruction, prefill, keep)
-        turns.add_user(core.state, core.target, content, core.gauge.result_limit(core.state), stable)
+        turns.add_user(core.state, core.target, content, core.budget.result_limit(core.state), stable)
         core.state.entries += material
 
     def attach(
@@ -91,7 +97,7 @@ class Conversation:
         core.state.entries += inputs.call_entries(core.target, documents, notes, instruction, prefill, keep)
 
     def notice(self, text: str, *, standing: bool = False) -> None:
-        """Tell the model something new without touching the system prompt. A standing one outlives cuts."""
+        """Tell the model something without touching the system prompt. Compaction keeps a standing one."""
         if not isinstance(text, str) or not text.strip():
             raise ValueError("a notice needs some text")
         notice = Notice(as_text(text), "always" if standing else "history")
@@ -109,13 +115,13 @@ class Conversation:
             ) from None
         self._core.add(given)
 
-    def result(self, call: ToolCall | str, content: object, *, error: bool = False) -> None:
+    def result(self, call: ToolUse | str, content: object, *, error: bool = False) -> None:
         """Answer a tool call with text, content parts or any data. A long result is capped now."""
         core = self._core
-        result = Result(getattr(call, "id", str(call)), "", inputs.result_parts(content, core.target), error)
-        turns.add_results(core.state, [result], core.gauge.result_limit(core.state))
+        result = inputs.read_result(getattr(call, "id", str(call)), content, error, core.target)
+        turns.add_results(core.state, [result], core.budget.result_limit(core.state))
 
-    def full_result(self, call: ToolCall | str) -> Any:
+    def full_result(self, call: ToolUse | str) -> Any:
         """A tool result as it was before it was capped."""
         parts = history.full_result(self._core.state, call)
         return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else copied(parts)
@@ -126,27 +132,27 @@ class Conversation:
         return turns.change_tools(self._core.state, self._core.target, in_order(add), names)
 
     def request(self, *, now: float | None = None, **options: Any) -> Json:
-        """The next request, as keyword arguments of the vendor's SDK. Makes a cut first if one is due."""
-        self._core.cut(_time(now))
+        """The next request, as keyword arguments of the vendor's SDK. Compacts first if that is due."""
+        self._core.compact(_time(now))
         return self._core.arguments(self._core.plan(_time(now), options))
 
     async def arequest(self, *, now: float | None = None, **options: Any) -> Json:
         """`request`, for an async `summarize`."""
-        await self._core.acut(_time(now))
+        await self._core.acompact(_time(now))
         return self._core.arguments(self._core.plan(_time(now), options))
 
     def http_request(self, *, now: float | None = None, **options: Any) -> tuple[str, dict[str, str], Json]:
         """`request` without an SDK: the URL, the headers to add and the JSON body."""
-        self._core.cut(_time(now))
+        self._core.compact(_time(now))
         plan = self._core.plan(_time(now), options)
         return plan.url, self._core.headers(plan), copied(plan.body)
 
     def compact(self, *, now: float | None = None) -> bool:
-        """Cut now. False if there is nothing to cut. Raises if the summary fails."""
-        return self._core.cut(_time(now), forced=True)
+        """Shorten the history now. False if nothing can go. Raises if the summary fails."""
+        return self._core.compact(_time(now), forced=True)
 
     async def acompact(self, *, now: float | None = None) -> bool:
-        return await self._core.acut(_time(now), forced=True)
+        return await self._core.acompact(_time(now), forced=True)
 
     def refresh(self) -> None:
         """Render the system prompt again, at the price of a miss if it has changed."""
@@ -167,7 +173,7 @@ class Conversation:
     ) -> list[str]:
         """Go on with another model or provider, by its rules. Returns what could not be carried over."""
         core = self._core
-        target = aim(core.book, model, format, str(url), provider)
+        target = find_target(core.book, model, format, str(url), provider)
         state, lost = failover.carry_over(core.state, core.target, target, model)
         state = replace(
             state, url=str(url), provider=provider, options=state.options | inputs.read_options(options)
@@ -186,7 +192,7 @@ class Conversation:
         return "".join(texts_of([piece for message in messages for piece in dialect.pieces(message)]))
 
     @property
-    def tool_calls(self) -> list[ToolCall]:
+    def tool_calls(self) -> list[ToolUse]:
         """The calls of the last reply that still wait for a result."""
         return [replace(c, input=copied(c.input)) for c in history.unanswered(self._core.state.entries)]
 
@@ -197,7 +203,7 @@ class Conversation:
 
     @property
     def cut(self) -> list[Json]:
-        """The messages that cuts have removed, oldest first. They are saved until the list is cleared."""
+        """The messages that compaction has removed, oldest first. Saved until the list is cleared."""
         return self._core.state.cut
 
     @property
@@ -212,11 +218,11 @@ class Conversation:
     @property
     def tokens(self) -> int:
         """An estimate of the prompt's size as it stands."""
-        return self._core.gauge.tokens(self._core.state)
+        return self._core.budget.tokens(self._core.state)
 
     @property
     def budget(self) -> int:
-        return self._core.gauge.budget(self._core.state)
+        return self._core.budget.limit(self._core.state)
 
     @property
     def compactions(self) -> int:
@@ -269,7 +275,7 @@ class Conversation:
         core = chat._core
         core.state.options = found.options | core.state.options
         failover.add_history(
-            core.state, core.target, found.messages, core.gauge.result_limit(core.state), prefixes
+            core.state, core.target, found.messages, core.budget.result_limit(core.state), prefixes
         )
         return chat
 

@@ -9,27 +9,28 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warmfront.engine import strip
-from warmfront.prompt.dialects import DIALECTS
-from warmfront.prompt.dialects.base import texts_of
-from warmfront.prompt.history import Entry, Material, Part, Reply, Result, State, ToolCall, User
+from warmfront.prompt.history import ConversationState, Item, Material, ModelReply, UserMessage
 from warmfront.prompt.rendering import offered_tools
 from warmfront.prompt.target import Target
 from warmfront.prompt.tokens import Calibration
-from warmfront.prompt.tools import as_function, name_of
-from warmfront.prompt.turns import add_message, add_reply, after_edit, unthinking
+from warmfront.prompt.turns import add_message, add_reply, after_edit, without_its_thinking
 from warmfront.wire import FORMATS, Json, SegmentMemo, detect_format, guess_format
+from warmfront.wire.content import Part, ToolResult, ToolUse, texts_of
+from warmfront.wire.definitions import as_function, name_of
+from warmfront.wire.dialects import DIALECTS
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _PORTABLE_OPTIONS = ("max_tokens",)
-_CACHE_OPTIONS = ("prompt_cache_options",)  # planned anew
 _LEFT_OUT = "[An attachment was left out here.]"
 _THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoningContent")
 
 
-def carry_over(state: State, source: Target, target: Target, model: str) -> tuple[State, list[str]]:
+def carry_over(
+    state: ConversationState, source: Target, target: Target, model: str
+) -> tuple[ConversationState, list[str]]:
     """The state for another target, and one line for each kind of thing that could not come along."""
-    move = _Move(source, target)
+    move = _Translator(source, target)
     tools, options = offered_tools(state.tools, state.entries), state.options
     if source.dialect is not target.dialect:
         tools = [tool for tool in tools if move.keeps_tool(tool)]
@@ -38,13 +39,22 @@ def carry_over(state: State, source: Target, target: Target, model: str) -> tupl
     entries = after_edit([move.entry(entry) for entry in state.entries], target)
     same_tokens = (source.rules.model, source.dialect) == (target.rules.model, target.dialect)
     moved = replace(
-        state, model=model, format=target.dialect.name, options=options, tools=tools, entries=entries,
-        sent=None, survived=0, calibration=state.calibration if same_tokens else Calibration(),
-    )  # fmt: skip
+        state,
+        model=model,
+        format=target.dialect.name,
+        options=options,
+        tools=tools,
+        entries=entries,
+        sent=None,
+        survived=0,
+        calibration=state.calibration if same_tokens else Calibration(),
+    )
     return moved, [what if count == 1 else f"{what} ({count} times)" for what, count in move.lost.items()]
 
 
-class _Move:
+class _Translator:
+    """Rewrites a history's entries for another target, and counts what it has to leave behind."""
+
     def __init__(self, source: Target, target: Target) -> None:
         self.source, self.target = source, target
         self.lost: Counter[str] = Counter()
@@ -61,34 +71,38 @@ class _Move:
         self.lost.update(f"the tool field {name}" for name in dropped)
         return True
 
-    def entry(self, entry: Entry) -> Entry:
-        if isinstance(entry, Reply):
+    def entry(self, entry: Item) -> Item:
+        if isinstance(entry, ModelReply):
             return self._reply(entry)
         if self.source.dialect is self.target.dialect:
             return entry
-        if isinstance(entry, Result):
+        if isinstance(entry, ToolResult):
             return replace(entry, id=self._ids[entry.id], parts=self._parts(entry.parts), fields={})
-        return replace(entry, parts=self._parts(entry.parts)) if isinstance(entry, User | Material) else entry
+        return (
+            replace(entry, parts=self._parts(entry.parts))
+            if isinstance(entry, UserMessage | Material)
+            else entry
+        )
 
-    def _reply(self, reply: Reply) -> Reply:
+    def _reply(self, reply: ModelReply) -> ModelReply:
         source, target = self.source, self.target
         if source.dialect is target.dialect:
             # Thinking is signed for one model and one account.
-            bare = unthinking(reply, source)
+            bare = without_its_thinking(reply, source)
             self.lost.update(["thinking"] if bare is not reply else [])
             return bare
         pieces = [piece for message in reply.messages for piece in source.dialect.pieces(message)]
         self.lost.update(_kind(piece) for piece in pieces if isinstance(piece, dict) and _kind(piece))
-        self.lost.update("the provider's own tool calls" for piece in pieces if isinstance(piece, Result))
+        self.lost.update("the provider's own tool calls" for piece in pieces if isinstance(piece, ToolResult))
         self._ids = {call.id: self._portable(call.id) for call in reply.calls}
         calls = [
             # Only OpenAI's formats can hold arguments that are not an object.
-            ToolCall(self._ids[c.id], c.name, c.input if isinstance(c.input, dict) else {"input": c.input})
+            ToolUse(self._ids[c.id], c.name, c.input if isinstance(c.input, dict) else {"input": c.input})
             for c in reply.calls
         ]
         text = "".join(texts_of(pieces))
         text = text if text.strip() else "" if calls else "(no text)"
-        return Reply(target.dialect.assistant(text, calls), calls, reply.sent)
+        return ModelReply(target.dialect.assistant(text, calls), calls, reply.sent)
 
     def _portable(self, given: str) -> str:
         found, number = given, len(self._used)
@@ -120,7 +134,7 @@ def _kind(part: Json) -> str:
     return f"a part of type {kind}"
 
 
-class Pieces(NamedTuple):
+class RequestParts(NamedTuple):
     system: list[str]
     tools: list[Json]
     messages: list[Json]
@@ -128,7 +142,7 @@ class Pieces(NamedTuple):
     options: Json
 
 
-def take_apart(body: Json, stable: list[str], settings: Json) -> Pieces:
+def take_apart(body: Json, stable: list[str], settings: Json) -> RequestParts:
     format = FORMATS.get(settings.get("format", "")) or detect_format(str(settings.get("url", "")))
     format = format or guess_format(body)
     if format is None or format.name not in DIALECTS:
@@ -136,39 +150,22 @@ def take_apart(body: Json, stable: list[str], settings: Json) -> Pieces:
     outline = format.outline(body, SegmentMemo(), str(settings.get("url", "")))
     if outline.partial:
         raise ValueError("the provider holds part of this request's prompt, so it cannot be taken over")
-    # A Converse body on the wire names no model, and that is how `strip` tells its format.
-    dialect, body = (
-        DIALECTS[format.name],
-        strip({"modelId": "", **body} if format.name == "converse" else body, stable),
-    )
+    dialect = DIALECTS[format.name]
+    # `strip` tells the format by the body, and on the wire a body may leave its model to the URL.
+    body = strip({dialect.model_field: "", **body}, stable)
     messages, head = format.messages(body), outline.head - FIRST_MESSAGE
     system = [*format.parts(body, SYSTEM), *(piece for m in messages[:head] for piece in dialect.pieces(m))]
-    structural = (
-        "model",
-        "modelId",
-        "tools",
-        "system_instruction",
-        format.system_field,
-        format.messages_field,
-        *_CACHE_OPTIONS,
-    )
-    options = {name: value for name, value in body.items() if name not in structural and value is not None}
-    if "tools" in options.get("toolConfig", {}):
-        options["toolConfig"] = {name: v for name, v in options["toolConfig"].items() if name != "tools"}
-    for limit in ("max_completion_tokens", "max_output_tokens"):
-        if limit in options:
-            options["max_tokens"] = options.pop(limit)
-    options = {name: value for name, value in options.items() if value != {}}
     settings = {"model": outline.model, **settings, "format": format.name}
-    return Pieces(texts_of(system), format.tools(body), messages[head:], settings, options)
+    options = dialect.read_options(body)
+    return RequestParts(texts_of(system), format.tools(body), messages[head:], settings, options)
 
 
 def add_history(
-    state: State, target: Target, messages: list[Json], limit: int, stable: Iterable[str]
+    state: ConversationState, target: Target, messages: list[Json], limit: int, stable: Iterable[str]
 ) -> None:
     for replied, group in groupby(messages, lambda message: target.dialect.role(message) == "assistant"):
         if replied:
-            add_reply(state, target, Reply(list(group)))
+            add_reply(state, target, ModelReply(list(group)))
         else:
             for message in group:
                 add_message(state, target, message, limit, stable)

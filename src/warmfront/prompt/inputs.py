@@ -2,20 +2,15 @@
 
 from collections.abc import Iterable
 
-from warmfront.prompt.history import (
-    Entry,
-    Material,
-    Notice,
-    Part,
-    Prefill,
-    User,
-)
+from warmfront.prompt.attachments import is_mcp_result, native_part
+from warmfront.prompt.history import Item, Material, Notice, Prefill, UserMessage
 from warmfront.prompt.material import as_text, document, listed
 from warmfront.prompt.serializer import from_sdk
 from warmfront.prompt.target import Target
 from warmfront.rewrite.declared import checked_prefixes, longest_prefix
 from warmfront.wire import Json, SegmentMemo, UnreadableRequest
 from warmfront.wire.blocks import unmarked
+from warmfront.wire.content import Part, ToolResult
 
 _NO_OPTIONS = {
     **dict.fromkeys(
@@ -39,41 +34,43 @@ def read_options(options: Json) -> Json:
     return fields
 
 
-def user_entry(parts: list[Part], stable: str | Iterable[str]) -> User:
+def user_entry(parts: list[Part], stable: str | Iterable[str]) -> UserMessage:
     if not parts:
         raise ValueError("a user message needs some text or another content part")
     prefixes = checked_prefixes([stable] if isinstance(stable, str) else stable)
     first = parts[0]
-    return User(parts, (longest_prefix(first, prefixes) or "") if isinstance(first, str) else "")
+    return UserMessage(parts, (longest_prefix(first, prefixes) or "") if isinstance(first, str) else "")
 
 
-def given_parts(content: object) -> list[Part]:
-    parts = []
+def given_parts(content: object, target: Target) -> list[Part]:
+    parts: list[Part] = []
     for given in listed(content):
-        parts.append(part := from_sdk(given))
+        part = from_sdk(given)
         if isinstance(given, bytes) or not isinstance(part, str | dict):
             raise TypeError(f"content must be text or a list of content parts, not {type(given).__name__}")
         if isinstance(part, dict) and "role" in part:
             raise TypeError("this is a whole message: give it to chat.add(...), or give only its content")
+        parts.append(native_part(part, target.dialect) or part)
     return parts
 
 
 def _read_parts(content: object, target: Target) -> list[Part]:
     """Checked, and without markers."""
-    [message] = checked([target.dialect.user([*given_parts(content), ""])], target)
+    [message] = checked([target.dialect.user([*given_parts(content, target), ""])], target)
     parts = [target.dialect.read_part(part) for part in target.dialect.format.message_parts(message)]
     return [part for part in parts if not isinstance(part, str) or part.strip()]
 
 
-def result_parts(content: object, target: Target) -> list[Part]:
-    """A list of content parts stays one. Any other data becomes JSON text."""
-    dialect = target.dialect
+def read_result(call_id: str, content: object, error: bool, target: Target) -> ToolResult:
+    """Content parts stay content parts. Any other data becomes JSON text."""
     given = from_sdk(content)
-    if isinstance(given, list) and any(isinstance(p, dict) for p in given):
-        parts = [dialect.read_part(unmarked(p)) if isinstance(p, dict) else p for p in given]
-        if all(isinstance(p, str) or (isinstance(p, dict) and dialect.is_attachment(p)) for p in parts):
-            return _read_parts(parts, target)
-    return [as_text("" if content is None else content)]
+    if is_mcp_result(given):
+        given, error = given["content"], error or bool(given.get("isError"))
+    items = given if isinstance(given, list) else [given]
+    parts = [native_part(unmarked(p) if isinstance(p, dict) else p, target.dialect) for p in items]
+    if None not in parts and any(isinstance(item, dict) for item in items):
+        return ToolResult(call_id, "", _read_parts(parts, target), error)
+    return ToolResult(call_id, "", [as_text("" if content is None else content)], error)
 
 
 def read_reply(given: object, target: Target) -> list[Json] | None:
@@ -107,14 +104,14 @@ def checked(messages: list[Json], target: Target) -> list[Json]:
 
 def call_entries(
     target: Target, documents: object, notes: object, instruction: str | None, prefill: str | None, keep: bool
-) -> list[Entry]:
+) -> list[Item]:
     for name, text in (("instruction", instruction), ("prefill", prefill)):
         if not isinstance(text, str | None):
             raise TypeError(f"{name} must be text, not {type(text).__name__}")
     parts = [part for given in listed(documents) for part in _document_parts(given, target)]
     texts = [as_text(note) for note in listed(notes) if note is not None]
     parts += [text for text in texts if text.strip()]
-    entries: list[Entry] = [Material(parts, once=not keep)] if parts else []
+    entries: list[Item] = [Material(parts, once=not keep)] if parts else []
     if instruction and instruction.strip():
         entries.append(Notice(as_text(instruction), "history" if keep else "once"))
     if prefill and prefill.strip():
@@ -128,6 +125,6 @@ def _document_parts(given: object, target: Target) -> list[Part]:
         raise TypeError("a document must be text, data or a content part, not bytes")
     if given is None or (isinstance(given, str) and not given.strip()):
         return []
-    if isinstance(given, dict) and target.dialect.is_attachment(from_sdk(given)):
-        return _read_parts(given, target)
+    if not isinstance(given, str) and isinstance(native_part(from_sdk(given), target.dialect), dict):
+        return _read_parts([given], target)
     return [document(given)]

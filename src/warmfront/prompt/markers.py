@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from warmfront.engine import Engine, Plan
-from warmfront.prompt.history import Reply
+from warmfront.prompt.history import ModelReply
 from warmfront.prompt.rendering import Rendered
 from warmfront.prompt.target import Target
 from warmfront.rules import Rulebook
@@ -12,7 +12,7 @@ from warmfront.wire import Json
 _ROUTE = "conversation"
 
 
-class _Request(NamedTuple):
+class _Rehearsal(NamedTuple):
     time: float
     body: Json
     declared: list[str]
@@ -20,7 +20,7 @@ class _Request(NamedTuple):
     after: list[float]  # the times of the calls that the engine had seen
 
 
-class Marking:
+class MarkerSource:
     """Without a `shared` engine, each request is planned by one that has seen just the remembered calls.
 
     Its markers so depend on the saved state alone, and are the same in any process.
@@ -32,7 +32,7 @@ class Marking:
         known = shared and shared.rules.resolve(target.url, rules.format, rules.price_name, shared.provider)
         self._shared = shared if known and known.provider == rules.provider else None
         self._target, self._book = target, book
-        self._last: tuple[Engine, _Request, Plan] | None = None
+        self._last: tuple[Engine, _Rehearsal, Plan] | None = None
 
     def plan(self, rendered: Rendered, now: float) -> Plan:
         calls = [
@@ -40,7 +40,7 @@ class Marking:
         ]
         times = [time for _, time, _ in calls]
         engine = self._shared or self._rehearsed(rendered, calls, times)
-        request = _Request(now, rendered.body, rendered.declared, rendered.transient, times)
+        request = _Rehearsal(now, rendered.body, rendered.declared, rendered.transient, times)
         self._last = engine, request, self._plan(engine, request)
         return self._last[2]
 
@@ -58,13 +58,13 @@ class Marking:
         return marks[-1][1] if marks else decision.prefix.seconds()
 
     def _rehearsed(
-        self, rendered: Rendered, calls: list[tuple[int, float, Reply]], times: list[float]
+        self, rendered: Rendered, calls: list[tuple[int, float, ModelReply]], times: list[float]
     ) -> Engine:
         field = self._target.dialect.format.messages_field
 
-        def request(number: int) -> _Request:
+        def request(number: int) -> _Rehearsal:
             body = {**rendered.body, field: rendered.body[field][: calls[number][0]]}
-            return _Request(times[number], body, rendered.declared, 0, times[:number])
+            return _Rehearsal(times[number], body, rendered.declared, 0, times[:number])
 
         # Mostly, the last engine is one reply short of what a rehearsal would give.
         if calls and self._last and self._last[1] == request(len(calls) - 1):
@@ -76,11 +76,15 @@ class Marking:
             self._observe(engine, self._plan(engine, request(number)), reply)
         return engine
 
-    def _plan(self, engine: Engine, request: _Request) -> Plan:
+    def _plan(self, engine: Engine, request: _Rehearsal) -> Plan:
         return engine.plan(
-            self._target.url, request.body, request.time, route=None if self._shared else _ROUTE,
-            stable=request.declared, transient=request.transient,
-        )  # fmt: skip
+            self._target.url,
+            request.body,
+            request.time,
+            route=None if self._shared else _ROUTE,
+            stable=request.declared,
+            transient=request.transient,
+        )
 
-    def _observe(self, engine: Engine, plan: Plan, reply: Reply) -> None:
+    def _observe(self, engine: Engine, plan: Plan, reply: ModelReply) -> None:
         engine.observe(plan, reply.usage and {self._target.dialect.usage_field: reply.usage})

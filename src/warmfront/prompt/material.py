@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from html import escape
 
-from warmfront.prompt.history import Part
 from warmfront.prompt.serializer import as_json, serialize
 from warmfront.prompt.tokens import Calibration, size_of_text
+from warmfront.wire.content import Part
 
 _NOT_A_NAME = re.compile(r"[^\w-]")
 _HEAD_SHARE = 0.7  # a result's end holds its errors and totals, so some of that is kept as well

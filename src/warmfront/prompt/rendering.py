@@ -6,35 +6,35 @@ extends the one before.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count, repeat
-from operator import attrgetter, is_not
+from itertools import chain, compress, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from warmfront.prompt.history import (
-    Entry,
+    ConversationState,
+    HistorySummary,
+    Item,
     Material,
+    ModelReply,
     Notice,
-    Part,
     Prefill,
-    Reply,
-    Result,
-    State,
-    Summary,
-    ToolChange,
-    User,
+    UserMessage,
     is_for_one_call,
     open_turn,
 )
 from warmfront.prompt.material import tagged
 from warmfront.prompt.target import Target
-from warmfront.prompt.tools import name_of
 from warmfront.rewrite.declared import longest_prefix
 from warmfront.wire import Json
+from warmfront.wire.content import Part, ToolChange, ToolResult
+from warmfront.wire.definitions import name_of
 
 
 class Rendered(NamedTuple):
+    """A whole request, with what the engine needs to know to mark it."""
+
     body: Json  # shares objects with the state
     transient: int  # blocks at the end that will not be sent again
     declared: list[str]  # the texts whose ends other conversations share
@@ -42,7 +42,7 @@ class Rendered(NamedTuple):
     rounds: list["Round"]  # those that have their reply
 
 
-class Turn(NamedTuple):
+class RenderedTurn(NamedTuple):
     """What stands between two replies."""
 
     messages: list[Json]
@@ -53,7 +53,7 @@ class Turn(NamedTuple):
 class Round(NamedTuple):
     """A turn and its reply, whose messages never change again."""
 
-    reply: Reply
+    reply: ModelReply
     messages: list[Json]
     length: int  # of the history up to its end, in messages
     end: int  # the index of the entry after the reply
@@ -74,10 +74,10 @@ class Renderer:
         self._target = target
         self._tools: list[Json] = []
         self._spelled: list[Json] = []
-        self._entries: list[Entry] = []
+        self._entries: list[Item] = []
         self._rounds: list[Round] = []
 
-    def render(self, state: State) -> Rendered:
+    def render(self, state: ConversationState) -> Rendered:
         target, dialect = self._target, self._target.dialect
         if state.tools is not self._tools:
             self._tools, self._spelled = state.tools, [target.tool(tool) for tool in state.tools]
@@ -106,7 +106,7 @@ class Renderer:
         head = len(dialect.format.messages(body)) - len(messages)
         return Rendered(dialect.with_model(body, state.model), last.transient, declared, head, rounds)
 
-    def _rounds_in(self, state: State) -> list[Round]:
+    def _rounds_in(self, state: ConversationState) -> list[Round]:
         entries, end = state.entries, open_turn(state.entries)
         same = shared_length(self._entries, entries)
         rounds = self._rounds[: bisect_right(self._rounds, same, key=attrgetter("end"))]
@@ -115,7 +115,7 @@ class Renderer:
             return rounds
         known = _defined(state, _each("changes", rounds))
         for index in range(start, end):
-            if isinstance(reply := entries[index], Reply):
+            if isinstance(reply := entries[index], ModelReply):
                 turn, start = entries[start:index], index + 1
                 messages = render_turn(turn, self._target, known).messages + reply.messages
                 length += len(messages)
@@ -125,82 +125,118 @@ class Renderer:
         return rounds
 
 
-def _defined(state: State, changes: Iterable[ToolChange]) -> set[str]:
+def _defined(state: ConversationState, changes: Iterable[ToolChange]) -> set[str]:
     return {name_of(tool) for tool in chain(state.tools, _each("added", changes))}
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """For how long two lists hold the very same objects."""
-    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
+    differences = (
+        index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one is not other
+    )
+    return next(differences, min(len(first), len(second)))
 
 
 def _each(field: str, items: Iterable[object]) -> Iterable[Any]:
     return chain.from_iterable(map(attrgetter(field), items))
 
 
-def messages_of(entries: Sequence[Entry], state: State, target: Target) -> list[Json]:
+def messages_of(entries: Sequence[Item], state: ConversationState, target: Target) -> list[Json]:
     """Entries as the user gave them: without the system prompt, and with no split."""
-    whole = [User(entry.parts) if isinstance(entry, User) else entry for entry in entries]
+    whole = [UserMessage(entry.parts) if isinstance(entry, UserMessage) else entry for entry in entries]
     rendered = Renderer(target).render(replace(state, entries=whole))
     return target.dialect.format.messages(rendered.body)[rendered.head :]
 
 
-def render_turn(entries: Sequence[Entry], target: Target, known: set[str]) -> Turn:
-    """Tool results, the user's part, what is for one call, a system message, a prefill. Adds to `known`."""
-    dialect, rules = target.dialect, target.rules
-    # Some models ignore a system message that comes straight after a tool result.
-    as_system = dialect.takes_system_messages(rules) and any(isinstance(e, User) for e in entries)
-    results: list[Json] = []
-    lasting: list[Part] = []
-    once: list[Part] = []
-    notices: list[str] = []
-    reminders: list[str] = []
-    changes: list[Json] = []
-    prefill: list[Json] = []
+def render_turn(entries: Sequence[Item], target: Target, known: set[str]) -> RenderedTurn:
+    """`known` names the tools that are defined so far, and gains those that this turn adds."""
+    turn = _TurnBuilder(target, has_user=any(isinstance(entry, UserMessage) for entry in entries))
     for entry in entries:
-        match entry:
-            case Result():
-                results.append(dialect.result(entry))
-                if not dialect.results_hold_media:
-                    lasting += [part for part in entry.parts if not isinstance(part, str)]
-            case User():
-                lasting += _split(entry) if rules.marker_field else entry.parts
-            case Material():
-                (once if entry.once else lasting).extend(entry.parts)
-            case Summary():
-                lasting.append(tagged("earlier-conversation", entry.text))
-            case Prefill() if prefills(target):
-                prefill = dialect.assistant(entry.text, ())
-            case Prefill():
-                reminders.append(f"Begin your reply with exactly this text:\n{entry.text}")
-            case Notice() if is_for_one_call(entry):
-                reminders.append(entry.text)
-            case Notice() if as_system:
-                notices.append(entry.text)
-            case Notice():
-                lasting.append(tagged("system-notice", entry.text))
-            case ToolChange():
-                added = [target.tool(tool) for tool in entry.added]
-                changes += dialect.tool_change(ToolChange(added, entry.removed), known)
-                known.update(map(name_of, added))
+        if isinstance(entry, ToolChange):
+            turn.add_tool_change(entry, known)
+        else:
+            turn.add(entry)
+    return turn.finish()
 
-    # Only one system message may stand between two turns.
-    system = dialect.system_message(rules, notices, changes) if notices or changes else []
-    clearing = (
-        dialect.reminder(rules, reminders) if reminders and rules.binds_thinking and not system else None
-    )
-    if clearing and (results or lasting or once):
-        after = [clearing]
-    else:
-        once += [tagged("system-notice", text) for text in reminders]
-        after, clearing = system, None
-    if dialect.one_user_message:
-        spoken = [*results, *lasting, *once]
-        messages = [dialect.user(spoken)] if spoken else []
-    else:
-        messages = results + [dialect.user(parts) for parts in (lasting, once) if parts]
-    transient = len(once) + len(prefill) + (count_blocks(after, target) if once or clearing else 0)
-    return Turn(messages + after + prefill, transient, bool(clearing) and not once)
+
+class _TurnBuilder:
+    """Sorts a turn's entries into the order in which they are sent, which is that of the lists below."""
+
+    def __init__(self, target: Target, has_user: bool) -> None:
+        self._target = target
+        # Some models ignore a system message that comes straight after a tool result.
+        self._notices_as_system = has_user and target.dialect.takes_system_messages(target.rules)
+        self._results: list[Json] = []
+        self._lasting: list[Part] = []
+        self._once: list[Part] = []  # for this call only
+        self._reminders: list[str] = []  # instructions for this call only
+        self._notices: list[str] = []
+        self._tool_changes: list[Json] = []
+        self._prefill: list[Json] = []
+
+    def add(self, entry: Item) -> None:
+        dialect = self._target.dialect
+        match entry:
+            case ToolResult():
+                self._results.append(dialect.result(entry))
+                if not dialect.results_hold_media:
+                    self._lasting += [part for part in entry.parts if not isinstance(part, str)]
+            case UserMessage():
+                self._lasting += _split(entry) if self._target.rules.marker_field else entry.parts
+            case Material():
+                (self._once if entry.once else self._lasting).extend(entry.parts)
+            case HistorySummary():
+                self._lasting.append(tagged("earlier-conversation", entry.text))
+            case Prefill() if prefills(self._target):
+                self._prefill = dialect.assistant(entry.text, ())
+            case Prefill():
+                self._reminders.append(f"Begin your reply with exactly this text:\n{entry.text}")
+            case Notice():
+                self._add_notice(entry)
+
+    def _add_notice(self, notice: Notice) -> None:
+        if is_for_one_call(notice):
+            self._reminders.append(notice.text)
+        elif self._notices_as_system:
+            self._notices.append(notice.text)
+        else:
+            self._lasting.append(tagged("system-notice", notice.text))
+
+    def add_tool_change(self, change: ToolChange, known: set[str]) -> None:
+        added = [self._target.tool(tool) for tool in change.added]
+        self._tool_changes += self._target.dialect.tool_change(ToolChange(added, change.removed), known)
+        known.update(map(name_of, added))
+
+    def finish(self) -> RenderedTurn:
+        dialect, rules = self._target.dialect, self._target.rules
+        after: list[Json] = []
+        clearing = None
+        # Only one system message may stand between two turns.
+        if self._notices or self._tool_changes:
+            after = dialect.system_message(rules, self._notices, self._tool_changes)
+        if not after and (clearing := self._self_clearing_reminder()):
+            after = [clearing]
+        else:
+            self._once += [tagged("system-notice", text) for text in self._reminders]
+        transient = len(self._once) + len(self._prefill)
+        if self._once or clearing:
+            transient += count_blocks(after, self._target)
+        messages = self._spoken_messages() + after + self._prefill
+        return RenderedTurn(messages, transient, self_clearing=bool(clearing) and not self._once)
+
+    def _self_clearing_reminder(self) -> Json | None:
+        """Bound thinking forbids taking a reminder out again, but the provider can hide it."""
+        follows_something = self._results or self._lasting or self._once
+        if self._reminders and self._target.rules.binds_thinking and follows_something:
+            return self._target.dialect.reminder(self._target.rules, self._reminders)
+        return None
+
+    def _spoken_messages(self) -> list[Json]:
+        dialect = self._target.dialect
+        if dialect.one_user_message:
+            spoken = [*self._results, *self._lasting, *self._once]
+            return [dialect.user(spoken)] if spoken else []
+        return self._results + [dialect.user(parts) for parts in (self._lasting, self._once) if parts]
 
 
 def prefills(target: Target) -> bool:
@@ -212,7 +248,7 @@ def count_blocks(messages: Iterable[Json], target: Target) -> int:
     return sum(len(target.dialect.format.message_parts(message)) for message in messages)
 
 
-def offered_tools(defined: list[Json], entries: Iterable[Entry]) -> list[Json]:
+def offered_tools(defined: list[Json], entries: Iterable[Item]) -> list[Json]:
     """The tools that the model may call after `entries`, sorted by name."""
     tools = {name_of(tool): tool for tool in defined}
     for entry in entries:
@@ -222,21 +258,21 @@ def offered_tools(defined: list[Json], entries: Iterable[Entry]) -> list[Json]:
     return [tools[name] for name in sorted(tools)]
 
 
-def _split(user: User) -> list[Part]:
+def _split(user: UserMessage) -> list[Part]:
     first, *rest = user.parts
     if user.stable and isinstance(first, str) and first != user.stable:
         return [user.stable, first[len(user.stable) :], *rest]
     return user.parts
 
 
-def _spoken(turn: Sequence[Entry]) -> tuple[list[str], list[str]]:
-    users = [entry for entry in turn if isinstance(entry, User)]
+def _spoken(turn: Sequence[Item]) -> tuple[list[str], list[str]]:
+    users = [entry for entry in turn if isinstance(entry, UserMessage)]
     texts = [part for user in users for part in _split(user) if isinstance(part, str)]
     return texts, [user.stable for user in users if user.stable]
 
 
 def _declared(prefixes: list[str], texts: list[str]) -> list[str]:
-    """The engine cuts every text that starts with a declared one, which must not happen to a sent text."""
+    """The engine splits every text that starts with a declared one, which must not happen to a sent text."""
     shared = dict.fromkeys(filter(None, prefixes))
     for text in compress(texts, map(str.startswith, texts, repeat(tuple(shared)))):
         while text not in shared and (prefix := longest_prefix(text, list(shared))):

@@ -1,4 +1,4 @@
-"""The cycle of a conversation: look at the prompt, cut if that is due, plan the request, take the reply."""
+"""The cycle of a conversation: look at the prompt, compact, plan the request, take the reply."""
 
 import inspect
 import logging
@@ -11,36 +11,43 @@ from msgspec.structs import replace
 
 from warmfront.engine import Engine, Plan
 from warmfront.prompt import compaction, inputs, turns
-from warmfront.prompt.budget import Gauge, is_cold
+from warmfront.prompt.budget import TokenBudget, is_cold
 from warmfront.prompt.compaction import SummaryError
-from warmfront.prompt.cutting import Outlook
-from warmfront.prompt.history import Notice, Reply, Result, Sent, State
+from warmfront.prompt.economics import CompactionCosts
+from warmfront.prompt.history import ConversationState, ModelReply, Notice, Sent
 from warmfront.prompt.layers import Prompt, describe_change
-from warmfront.prompt.markers import Marking
+from warmfront.prompt.markers import MarkerSource
 from warmfront.prompt.rendering import Renderer, messages_of
 from warmfront.prompt.serializer import copied
-from warmfront.prompt.target import aim
+from warmfront.prompt.target import find_target
 from warmfront.prompt.tokens import size_of_text
 from warmfront.rules import Rulebook
 from warmfront.wire import Json
+from warmfront.wire.content import ToolResult
 
 Summarize = Callable[[Json], object]
 _log = logging.getLogger("warmfront")
 _FEWEST_CALLS = 3  # in one budget, below which the history is in effect a sliding window
+# How far past its budget a history may grow while summaries fail. The default budget is 70% of the window.
+_MOST_OVERRUN = 1.2
 
 
-class _Cut(NamedTuple):
-    place: int
-    outlook: Outlook
+class _Compaction(NamedTuple):
+    """A compaction that is due, and waits only for its summary."""
+
+    place: int  # the first entry that stays
+    costs: CompactionCosts
     system: list[str]
     request: Json  # for the summary; empty where there is no summarizer
     forced: bool
 
 
 class Requester:
+    """The working parts behind a `Conversation`, for one model and API format."""
+
     def __init__(
         self,
-        state: State,
+        state: ConversationState,
         prompt: Prompt | None,
         summarize: Summarize | None,
         engine: Engine | None,
@@ -50,10 +57,10 @@ class Requester:
             _check_summarizer(summarize)
         self.state, self.prompt, self.summarize = state, prompt, summarize
         self.engine, self.book = engine, book
-        self.target = aim(book, state.model, state.format, state.url, state.provider)
+        self.target = find_target(book, state.model, state.format, state.url, state.provider)
         self._renderer = Renderer(self.target)
-        self.gauge = Gauge(self.target, book, self._renderer)
-        self._marking = Marking(self.target, book, engine)
+        self.budget = TokenBudget(self.target, book, self._renderer)
+        self._marking = MarkerSource(self.target, book, engine)
 
     def current_system(self) -> list[str]:
         return self.prompt.render() if self.prompt else self.state.told
@@ -84,96 +91,109 @@ class Requester:
         for item in given if isinstance(given, list) else [given]:
             messages = inputs.read_reply(item, target)
             if messages is None:
-                turns.add_message(state, target, item, self.gauge.result_limit(state))
+                turns.add_message(state, target, item, self.budget.result_limit(state))
                 continue
             usage = target.dialect.format.usage(item)
-            if usage and state.entries and not isinstance(state.entries[-1], Reply):
-                self.gauge.learn(state, usage)
+            if usage and state.entries and not isinstance(state.entries[-1], ModelReply):
+                self.budget.learn(state, usage)
             counts = item.get(target.dialect.usage_field) if usage else None
             turns.add_reply(
-                state, target, Reply(messages, [], state.sent, counts, target.dialect.is_paused(item))
+                state, target, ModelReply(messages, [], state.sent, counts, target.dialect.is_paused(item))
             )
             self._marking.answered(item)
         self.state = state
 
-    def cut(self, now: float, forced: bool = False) -> bool:
-        cut = self._prepare(now, forced)
-        if cut is None or self.summarize is None:
-            return self._finish(cut, None)
+    def compact(self, now: float, forced: bool = False) -> bool:
+        due = self._prepare(now, forced)
+        if due is None or self.summarize is None:
+            return self._finish(due, None)
         try:
-            answer = self.summarize(cut.request)
+            answer = self.summarize(due.request)
             if not inspect.isawaitable(answer):
-                return self._finish(cut, self._summary(answer, cut))
+                return self._finish(due, self._summary(answer, due))
         except Exception as error:
-            return _failed(error, forced)
+            return self._failed(due, error)
         if inspect.iscoroutine(answer):
             answer.close()
         raise TypeError("summarize is async: use `await chat.arequest()` or `await chat.acompact()`")
 
-    async def acut(self, now: float, forced: bool = False) -> bool:
-        cut = self._prepare(now, forced)
-        if cut is None or self.summarize is None:
-            return self._finish(cut, None)
+    async def acompact(self, now: float, forced: bool = False) -> bool:
+        due = self._prepare(now, forced)
+        if due is None or self.summarize is None:
+            return self._finish(due, None)
         try:
-            answer = self.summarize(cut.request)
-            return self._finish(
-                cut, self._summary(await answer if inspect.isawaitable(answer) else answer, cut)
-            )
+            answer = self.summarize(due.request)
+            answer = await answer if inspect.isawaitable(answer) else answer
+            return self._finish(due, self._summary(answer, due))
         except Exception as error:
-            return _failed(error, forced)
+            return self._failed(due, error)
 
-    def _prepare(self, now: float, forced: bool) -> _Cut | None:
+    def _failed(self, due: _Compaction, error: Exception) -> bool:
+        if due.forced:
+            raise error
+        self.state.failed_summaries += 1
+        if self.state.failed_summaries > 1 and due.costs.size > due.costs.budget * _MOST_OVERRUN:
+            _log.warning("the history was compacted without a summary, as that failed (%s)", _reason(error))
+            return self._finish(due, None)
+        _log.warning("the history stays whole for now, as its summary failed (%s)", _reason(error))
+        return False
+
+    def _waits_to_retry(self, costs: CompactionCosts) -> bool:
+        """A failed summary is tried again at once. After that, only when the history can wait no longer."""
+        return self.state.failed_summaries > 1 and costs.size <= costs.budget * _MOST_OVERRUN
+
+    def _prepare(self, now: float, forced: bool) -> _Compaction | None:
         state, target = self.state, self.target
         turns.check_ready(state, needs_input=not forced)
         cold = is_cold(state, now)
-        outlook = self.gauge.outlook(state, now, self.summarize is not None)
+        costs = self.budget.costs(state, now, self.summarize is not None)
         if forced:
-            outlook = outlook._replace(budget=min(outlook.budget, outlook.size))
-        elif not outlook.is_due(cold):
+            costs = costs._replace(budget=min(costs.budget, costs.size))
+        elif not costs.is_due(cold) or self._waits_to_retry(costs):
             return None
-        place = compaction.choose_cut(
+        place = compaction.first_kept(
             state,
-            outlook,
-            lambda at: self.gauge.tokens(compaction.shortened(state, target, at, None, state.system)),
+            costs,
+            lambda at: self.budget.tokens(compaction.shortened(state, target, at, None, state.system)),
         )
         if place is None:
             return None
         request = {}
         if self.summarize:
-            plan = self._marking.plan(compaction.summary_request(state, target, place, outlook, cold), now)
+            plan = self._marking.plan(compaction.summary_request(state, target, place, costs, cold), now)
             request = self.arguments(plan)
-        return _Cut(place, outlook, self.current_system(), request, forced)
+        return _Compaction(place, costs, self.current_system(), request, forced)
 
-    def _summary(self, answer: object, cut: _Cut) -> str:
+    def _summary(self, answer: object, due: _Compaction) -> str:
         summary = compaction.summary_in(answer, self.target)
         tokens = self.state.calibration.text(size_of_text(summary))
-        if tokens > (self.gauge.budget(self.state) - cut.outlook.head) / 2:
+        if tokens > (self.budget.limit(self.state) - due.costs.head) / 2:
             raise SummaryError(f"a summary of about {tokens:,.0f} tokens would leave too little room")
         return summary
 
-    def _finish(self, cut: _Cut | None, summary: str | None) -> bool:
-        if cut is None:
+    def _finish(self, due: _Compaction | None, summary: str | None) -> bool:
+        if due is None:
             return False
         before = self.state
-        self.state = compaction.shortened(before, self.target, cut.place, summary, cut.system)
+        self.state = compaction.shortened(before, self.target, due.place, summary, due.system)
         staying = {id(entry) for entry in self.state.entries}
-        gone = [entry for entry in before.entries[: cut.place] if id(entry) not in staying]
-        if not before.cut:  # the caller has cleared it, and so let go of the results that were cut
-            held = [entry.whole for entry in before.entries if isinstance(entry, Result) and entry.whole]
+        gone = [entry for entry in before.entries[: due.place] if id(entry) not in staying]
+        if not before.cut:  # the caller has cleared it, and so let go of the results that were removed
+            held = [entry.whole for entry in before.entries if isinstance(entry, ToolResult) and entry.whole]
             self.state.full_results = {key: before.full_results[key] for key in held}
-        if not cut.forced and cut.outlook.room < _FEWEST_CALLS * cut.outlook.growth:
+        if not due.forced and due.costs.room < _FEWEST_CALLS * due.costs.growth:
             _log.warning(
-                "a budget of %d tokens holds only a few calls, so cuts keep the cache cold",
-                cut.outlook.budget,
+                "a budget of %d tokens holds only a few calls, so compaction keeps the cache cold",
+                due.costs.budget,
             )
         self.state.cut += copied(messages_of(gone, before, self.target))
         self.state.compactions += 1
-        self.state.checked = True
+        self.state.checked, self.state.failed_summaries = True, 0
         return True
 
 
 def _check_summarizer(summarize: Summarize) -> None:
-    """Now, since the first cut may be hours away."""
+    """Now, since the first compaction may be hours away."""
     try:
         with suppress(ValueError):  # some built-in functions state no signature
             inspect.signature(summarize).bind({})
@@ -184,12 +204,9 @@ def _check_summarizer(summarize: Summarize) -> None:
         ) from None
 
 
-def _failed(error: Exception, forced: bool) -> bool:
-    if forced:
-        raise error
-    # Another's error can quote the prompt, which no log may hold.
+def _reason(error: Exception) -> str:
+    """Another's error can quote the prompt, which no log may hold."""
+    if isinstance(error, SummaryError):
+        return str(error)
     raised = extract_tb(error.__traceback__)[-1]
-    place = f"{type(error).__name__} at {raised.filename}:{raised.lineno}; chat.compact() raises it"
-    reason = str(error) if isinstance(error, SummaryError) else place
-    _log.warning("the history stays whole for now, as its summary failed (%s)", reason)
-    return False
+    return f"{type(error).__name__} at {raised.filename}:{raised.lineno}; chat.compact() raises it"

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
-from warmfront.prompt.dialects import DIALECTS, Dialect
-from warmfront.prompt.tools import as_function
 from warmfront.rules import Rulebook, Rules, check_provider
 from warmfront.wire import Json, detect_format
+from warmfront.wire.definitions import as_function
+from warmfront.wire.dialect import Dialect
+from warmfront.wire.dialects import DIALECTS
 
 _FORMAT_BY_PROVIDER = {"bedrock": "converse", "openrouter": "chat"}
 _FORMAT_BY_FAMILY = {"claude": "anthropic", "gemini": "gemini"}
@@ -22,7 +23,7 @@ class Target(NamedTuple):
         return self.dialect.function(function) if function else tool
 
 
-def aim(book: Rulebook, model: str, format: str | None, url: str, provider: str | None) -> Target:
+def find_target(book: Rulebook, model: str, format: str | None, url: str, provider: str | None) -> Target:
     """`url` is an endpoint, a base URL or empty. With no format, the endpoint decides, or else the model."""
     if not isinstance(model, str) or not model.strip():
         raise ValueError(f"model must be a model's name, not {model!r}")

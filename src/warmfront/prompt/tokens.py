@@ -22,24 +22,24 @@ _THREE = Meta(min_length=3, max_length=3)
 _Vector = Annotated[list[float], _THREE]
 
 
-class Size(NamedTuple):
+class TextSize(NamedTuple):
     ascii: int
     other: int
 
-    def plus(self, more: "Size") -> "Size":
-        return Size(self.ascii + more.ascii, self.other + more.other)
+    def plus(self, more: "TextSize") -> "TextSize":
+        return TextSize(self.ascii + more.ascii, self.other + more.other)
 
 
-def size_of_text(text: str) -> Size:
+def size_of_text(text: str) -> TextSize:
     data = text.encode()
     other = len(data.translate(None, _ASCII))
-    return Size(len(data) - other, other)
+    return TextSize(len(data) - other, other)
 
 
-def size_of_json(value: object, size: int) -> Size:
+def size_of_json(value: object, size: int) -> TextSize:
     """`size` is the outline's, which counts media by what they are billed as, not by their encoded length."""
     other = min(len(encode(value).translate(None, _ASCII)), size)
-    return Size(size - other, other)
+    return TextSize(size - other, other)
 
 
 def _diagonal(spreads: tuple[float, ...]) -> list[list[float]]:
@@ -50,14 +50,14 @@ class Calibration(Struct):
     weights: _Vector = field(default_factory=lambda: list(_PRIOR))
     covariance: Annotated[list[_Vector], _THREE] = field(default_factory=lambda: _diagonal(_PRIOR_SPREAD))
 
-    def text(self, size: Size) -> float:
+    def text(self, size: TextSize) -> float:
         return self.weights[0] * size.ascii + self.weights[1] * size.other
 
-    def request(self, size: Size) -> int:
+    def request(self, size: TextSize) -> int:
         # The constant also absorbs errors in the rates, so it must not outweigh a much smaller prompt.
         return round(max(self.text(size) + self.weights[2], self.text(size) / 2))
 
-    def learn(self, size: Size, tokens: int) -> None:
+    def learn(self, size: TextSize, tokens: int) -> None:
         """Afterwards the estimate for this very request is `tokens`."""
         inputs, drift = (size.ascii, size.other, 1), _diagonal(_DRIFT)
         spread = [[self.covariance[i][j] + drift[i][j] for j in range(3)] for i in range(3)]

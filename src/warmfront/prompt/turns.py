@@ -6,15 +6,12 @@ from itertools import chain, count
 from msgspec.structs import replace
 
 from warmfront.prompt.history import (
-    Entry,
+    ConversationState,
+    Item,
+    ModelReply,
     Notice,
     Prefill,
-    Reply,
-    Result,
-    State,
-    ToolCall,
-    ToolChange,
-    User,
+    UserMessage,
     is_for_one_call,
     last_reply,
     open_turn,
@@ -25,9 +22,10 @@ from warmfront.prompt.inputs import checked, given_parts, user_entry
 from warmfront.prompt.material import capped
 from warmfront.prompt.rendering import offered_tools, prefills, render_turn
 from warmfront.prompt.target import Target
-from warmfront.prompt.tools import name_of
 from warmfront.rewrite.repair.thinking import without_thinking
 from warmfront.wire import Json
+from warmfront.wire.content import ToolChange, ToolResult, ToolUse
+from warmfront.wire.definitions import name_of
 
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
 _REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
@@ -35,23 +33,29 @@ _REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
 _NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
 
 
-def check_ready(state: State, needs_input: bool = True) -> None:
+def check_ready(state: ConversationState, needs_input: bool = True) -> None:
     """Raises where the provider would refuse the request."""
     if waiting := unanswered(state.entries):
         listed_calls = ", ".join(f"{call.name} ({call.id})" for call in waiting)
         raise ValueError(f"these tool calls need chat.result(call, ...) first: {listed_calls}")
     start = open_turn(state.entries)
     paused = last_reply(state.entries).paused
-    if needs_input and not paused and not any(isinstance(e, User | Result) for e in state.entries[start:]):
+    if (
+        needs_input
+        and not paused
+        and not any(isinstance(e, UserMessage | ToolResult) for e in state.entries[start:])
+    ):
         raise ValueError("there is nothing to answer: call chat.user(...) first")
 
 
-def add_user(state: State, target: Target, content: object, limit: int, stable: str | Iterable[str]) -> None:
+def add_user(
+    state: ConversationState, target: Target, content: object, limit: int, stable: str | Iterable[str]
+) -> None:
     """Text, or content parts of the conversation's format, tool results among them."""
-    add_message(state, target, target.dialect.user([*given_parts(content), ""]), limit, stable)
+    add_message(state, target, target.dialect.user([*given_parts(content, target), ""]), limit, stable)
 
 
-def add_results(state: State, results: Sequence[Result], limit: int) -> None:
+def add_results(state: ConversationState, results: Sequence[ToolResult], limit: int) -> None:
     waiting = {call.id: call for call in unanswered(state.entries)}
     names = ", ".join(waiting) or "none"
     calls = [waiting.pop(result.id, None) for result in results]
@@ -69,27 +73,27 @@ def add_results(state: State, results: Sequence[Result], limit: int) -> None:
         if whole:
             state.full_results[whole] = parts
         state.entries.append(
-            Result(call.id, call.name, shown, result.error, call.echo | result.fields, whole)
+            ToolResult(call.id, call.name, shown, result.error, call.echo | result.fields, whole)
         )
     if results:
         # Tools that run in parallel finish in any order, and some APIs match results to calls by position.
         order = {call.id: place for place, call in enumerate(last_reply(state.entries).calls)}
         state.entries[start:] = sorted(
-            state.entries[start:], key=lambda e: order[e.id] if isinstance(e, Result) else len(order)
+            state.entries[start:], key=lambda e: order[e.id] if isinstance(e, ToolResult) else len(order)
         )
 
 
 def add_message(
-    state: State, target: Target, message: Json, limit: int, stable: str | Iterable[str] = ()
+    state: ConversationState, target: Target, message: Json, limit: int, stable: str | Iterable[str] = ()
 ) -> None:
     """A user's, a tool's or a system message, as the conversation's API spells it."""
     dialect = target.dialect
     [bare] = checked([message], target)
     pieces = list(dialect.pieces(bare))
     parts = [p for p in pieces if isinstance(p, dict) or (isinstance(p, str) and p.strip())]
-    results = [piece for piece in pieces if isinstance(piece, Result)]
+    results = [piece for piece in pieces if isinstance(piece, ToolResult)]
     role = dialect.role(bare)
-    entries: list[Entry] = []
+    entries: list[Item] = []
     if role in ("system", "developer") and all(isinstance(part, str) for part in parts):
         lasts_once = bare.get("clear_at") == "next_user_message"
         entries += [Notice(str(part), "once" if lasts_once else "history") for part in parts]
@@ -101,47 +105,61 @@ def add_message(
     state.entries += entries
 
 
-def add_reply(state: State, target: Target, reply: Reply) -> None:
+def add_reply(state: ConversationState, target: Target, reply: ModelReply) -> None:
     """Settle what was for this call only, and append the reply."""
-    dialect, start = target.dialect, open_turn(state.entries)
-    turn, last = state.entries[start:], state.entries[-1] if state.entries else None
-    if isinstance(last, Reply) and not last.paused and not reply.usage:
+    turn = state.entries[open_turn(state.entries) :]
+    last = state.entries[-1] if state.entries else None
+    if isinstance(last, ModelReply) and not last.paused and not reply.usage:
         # The items of one reply, given one at a time.
         state.entries.pop()
         reply = replace(last, messages=last.messages + reply.messages)
     else:
         check_ready(state, needs_input=bool(reply.usage))  # a scripted greeting needs no question
+    reply = _completed(reply, turn, target)
+    state.entries[len(state.entries) - len(turn) :] = _settled(state, turn, reply, target)
+    state.sent, state.checked = None, False
+    _forget_oldest_times(state.entries)
+
+
+def _completed(reply: ModelReply, turn: list[Item], target: Target) -> ModelReply:
+    """The reply with its prefill in front, and with the tool calls that the application must answer."""
+    dialect = target.dialect
     messages = reply.messages or dialect.assistant(_NO_REPLY, ())
     begun = [entry.text for entry in turn if isinstance(entry, Prefill)]
     if begun and prefills(target):
         messages = _continuing(begun[-1], reply.messages, target)
     pieces = [piece for message in messages for piece in dialect.pieces(message)]
-    served = {piece.id for piece in pieces if isinstance(piece, Result)}  # by the provider itself
-    calls = [piece for piece in pieces if isinstance(piece, ToolCall) and piece.id not in served]
-    reply = replace(reply, messages=messages, calls=calls)
+    served = {piece.id for piece in pieces if isinstance(piece, ToolResult)}  # by the provider itself
+    calls = [piece for piece in pieces if isinstance(piece, ToolUse) and piece.id not in served]
+    return replace(reply, messages=messages, calls=calls)
 
+
+def _settled(state: ConversationState, turn: list[Item], reply: ModelReply, target: Target) -> list[Item]:
+    """The turn and its reply as they stay in the history."""
     lasting = [entry for entry in turn if not is_for_one_call(entry)]
-    if len(lasting) < len(turn):
-        unbound = unthinking(reply, target) if target.rules.binds_thinking else reply
-        if unbound is not reply and _must_stay(state, turn, reply, target):
-            lasting = turn
-        else:
-            reply = replace(unbound, usage=None)  # the usage counted what now goes
-    state.entries[len(state.entries) - len(turn) :] = [*lasting, reply]
-    state.sent, state.checked = None, False
-    remembered = [i for i, entry in enumerate(state.entries) if isinstance(entry, Reply) and entry.sent]
-    for index in remembered[:_FORGOTTEN_AT_ONCE] if len(remembered) > _REMEMBERED_CALLS else ():
-        state.entries[index] = replace(state.entries[index], sent=None, usage=None)
+    if len(lasting) == len(turn):
+        return [*turn, reply]
+    unbound = without_its_thinking(reply, target) if target.rules.binds_thinking else reply
+    if unbound is not reply and _must_stay(state, turn, reply, target):
+        return [*turn, reply]
+    return [*lasting, replace(unbound, usage=None)]  # the usage counted what now goes
 
 
-def _must_stay(state: State, turn: list[Entry], reply: Reply, target: Target) -> bool:
+def _forget_oldest_times(entries: list[Item]) -> None:
+    timed = [index for index, entry in enumerate(entries) if isinstance(entry, ModelReply) and entry.sent]
+    if len(timed) > _REMEMBERED_CALLS:
+        for index in timed[:_FORGOTTEN_AT_ONCE]:
+            entries[index] = replace(entries[index], sent=None, usage=None)
+
+
+def _must_stay(state: ConversationState, turn: list[Item], reply: ModelReply, target: Target) -> bool:
     """The reply's thinking is bound to all that was sent, so the two go or stay together.
 
     The oldest thinking may be left out, but none from the middle, nor from under a tool call.
     """
     if reply.calls or reply.paused or render_turn(turn, target, set()).self_clearing:
         return True
-    return any(unthinking(earlier, target) is not earlier for earlier in replies(state.entries))
+    return any(without_its_thinking(earlier, target) is not earlier for earlier in replies(state.entries))
 
 
 def _continuing(begun: str, messages: list[Json], target: Target) -> list[Json]:
@@ -152,7 +170,7 @@ def _continuing(begun: str, messages: list[Json], target: Target) -> list[Json]:
     return [{"role": "assistant", "content": dialect.parts([begun, *parts])}]
 
 
-def unthinking(reply: Reply, target: Target) -> Reply:
+def without_its_thinking(reply: ModelReply, target: Target) -> ModelReply:
     """The reply itself if it holds no thinking."""
     format = target.dialect.format
     body = {format.messages_field: reply.messages}
@@ -163,22 +181,22 @@ def unthinking(reply: Reply, target: Target) -> Reply:
     return replace(reply, messages=messages or target.dialect.assistant(_NO_REPLY, ()))
 
 
-def after_edit(entries: Iterable[Entry], target: Target) -> list[Entry]:
+def after_edit(entries: Iterable[Item], target: Target) -> list[Item]:
     """The entries that can follow a prefix which has changed, with its tool changes folded in."""
-    kept: list[Entry] = []
+    kept: list[Item] = []
     for entry in entries:
-        if isinstance(entry, Reply):
+        if isinstance(entry, ModelReply):
             # What was for one call stayed only for the sake of bound thinking.
             start = open_turn(kept)
             kept[start:] = [e for e in kept[start:] if not is_for_one_call(e)]
-            reply = unthinking(entry, target) if target.rules.binds_thinking else entry
+            reply = without_its_thinking(entry, target) if target.rules.binds_thinking else entry
             kept.append(replace(reply, usage=None))
         elif not isinstance(entry, ToolChange):
             kept.append(entry)
     return kept
 
 
-def rebuilt(state: State, target: Target, system: list[str]) -> State:
+def rebuilt(state: ConversationState, target: Target, system: list[str]) -> ConversationState:
     """The state under a new system prompt, which has the updates that were appended until now."""
     entries = [e for e in state.entries if not (isinstance(e, Notice) and e.lasts == "update")]
     return replace(
@@ -190,7 +208,7 @@ def rebuilt(state: State, target: Target, system: list[str]) -> State:
     )
 
 
-def change_tools(state: State, target: Target, added: list[Json], removed: list[str]) -> bool:
+def change_tools(state: ConversationState, target: Target, added: list[Json], removed: list[str]) -> bool:
     """True if the prefix was kept."""
     offered = offered_tools(state.tools, state.entries)
     if missing := sorted(set(removed) - set(map(name_of, offered))):

@@ -2,31 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Protocol
 
-from warmfront.prompt.history import Part, Result, ToolCall, ToolChange
-from warmfront.prompt.tools import Function
-from warmfront.rules import Rules
 from warmfront.wire import FORMATS, Format, Json
+from warmfront.wire.content import Media, Part, Piece, ToolChange, ToolResult, ToolUse
+from warmfront.wire.definitions import FunctionTool
 
 
-class Media(NamedTuple):
-    """An image or a PDF, as base64 or at a URL."""
-
-    type: str  # "image/png"; for a URL, perhaps only "image/"
-    data: str = ""
-    url: str = ""
+class HostRules(Protocol):
+    """What a dialect needs to know of the host and the model. `warmfront.rules.Rules` fits it."""
 
     @property
-    def is_image(self) -> bool:
-        return self.type.startswith("image/")
-
-
-PDF = "application/pdf"
-Piece = Part | ToolCall | Result
+    def provider(self) -> str: ...
+    @property
+    def style(self) -> str: ...
+    @property
+    def marker_field(self) -> str: ...
+    @property
+    def system_messages(self) -> bool: ...
 
 
 class Dialect(ABC):
+    """Writes a `Conversation`'s requests in one API format, and reads the replies."""
+
     name: ClassVar[str]
     path: ClassVar[str]
     # One user message holds the tool results and all that follows them.
@@ -35,6 +33,7 @@ class Dialect(ABC):
     results_hold_media: ClassVar[bool] = True
     # The options, as dotted paths, that would keep a summary from being plain text in one piece.
     shaping_options: ClassVar[tuple[str, ...]]
+    model_field: ClassVar[str] = "model"
     usage_field: ClassVar[str] = "usage"
     assistant_role: ClassVar[str] = "assistant"
 
@@ -43,22 +42,22 @@ class Dialect(ABC):
         return FORMATS[self.name]
 
     @abstractmethod
-    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+    def body(self, rules: HostRules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
         """A request without its model and options."""
 
     @abstractmethod
-    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+    def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         """`options` with an output limit, where one is given or the API demands one."""
 
     @abstractmethod
-    def function(self, function: Function) -> Json: ...
+    def function(self, function: FunctionTool) -> Json: ...
 
     @abstractmethod
-    def result(self, result: Result) -> Json:
+    def result(self, result: ToolResult) -> Json:
         """A part of the user's message, or else a message of its own."""
 
     @abstractmethod
-    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]: ...
+    def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]: ...
 
     @abstractmethod
     def media(self, media: Media) -> Json | None:
@@ -74,6 +73,11 @@ class Dialect(ABC):
     @abstractmethod
     def pieces(self, message: Json) -> Iterator[Piece]:
         """A message's texts, tool calls and tool results, with every other part as it is."""
+
+    def read_options(self, body: Json) -> Json:
+        """The fields of a request that are neither its prompt nor its model. The inverse of `limit`."""
+        prompt = ("model", self.model_field, "tools", self.format.system_field, self.format.messages_field)
+        return {name: value for name, value in body.items() if name not in prompt and value not in (None, {})}
 
     def owns(self, tool: Json) -> bool:
         """Whether a function is in this API's spelling already, and so goes out with all its fields."""
@@ -103,18 +107,18 @@ class Dialect(ABC):
     def user(self, parts: Sequence[Part]) -> Json:
         return {"role": "user", "content": self.content(parts)}
 
-    def system_message(self, rules: Rules, texts: Sequence[str], changes: Sequence[Json]) -> list[Json]:
+    def system_message(self, rules: HostRules, texts: Sequence[str], changes: Sequence[Json]) -> list[Json]:
         """For a model that takes them in mid-conversation. `changes` come from `tool_change`."""
         return [{"role": "system", "content": self.content([*texts, *changes])}]
 
-    def takes_system_messages(self, rules: Rules) -> bool:
+    def takes_system_messages(self, rules: HostRules) -> bool:
         return False
 
-    def reminder(self, rules: Rules, texts: Sequence[str]) -> Json | None:
+    def reminder(self, rules: HostRules, texts: Sequence[str]) -> Json | None:
         """A message that stays in the history but is shown for one turn, if the API has one."""
         return None
 
-    def appends(self, rules: Rules, change: ToolChange) -> bool:
+    def appends(self, rules: HostRules, change: ToolChange) -> bool:
         """Whether the change can be made without touching the tool list."""
         return False
 
@@ -143,14 +147,3 @@ class Dialect(ABC):
         if headers:
             body = {**body, "extra_headers": {**headers, **body.get("extra_headers", {})}}
         return body
-
-
-def texts_of(pieces: Sequence[Piece]) -> list[str]:
-    """Cited and annotated text counts. Gemini's thoughts, which are also held as `text`, do not."""
-    found = [p.get("text") if isinstance(p, dict) and not p.get("thought") else p for p in pieces]
-    return [text for text in found if isinstance(text, str)]
-
-
-def text_and_rest(parts: Sequence[Part]) -> tuple[str, list[Json]]:
-    """For an API whose tool results hold only text."""
-    return "\n".join(p for p in parts if isinstance(p, str)), [p for p in parts if not isinstance(p, str)]

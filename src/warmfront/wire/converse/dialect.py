@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse."""
+"""How a conversation is written in Amazon Bedrock's Converse."""
 
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
@@ -6,37 +6,51 @@ from typing import Any
 
 from xxhash import xxh32_hexdigest
 
-from warmfront.prompt.dialects.base import PDF, Dialect, Media, Piece
-from warmfront.prompt.history import Part, Result, ToolCall
-from warmfront.prompt.serializer import serialize
-from warmfront.prompt.tools import Function
-from warmfront.rules import Rules
-from warmfront.wire import Json
+from warmfront.wire.content import (
+    PDF,
+    Media,
+    Part,
+    Piece,
+    ToolResult,
+    ToolUse,
+    json_text,
+)
+from warmfront.wire.definitions import FunctionTool
+from warmfront.wire.dialect import Dialect, HostRules
+from warmfront.wire.outline import Json
 
 _BLOBS = ("bytes", "redactedContent")
 _DATA = ("input", "json")  # the model's and the tools' own, where those names mean nothing
 
 
-class Converse(Dialect):
+class ConverseDialect(Dialect):
     name = "converse"
     path = "/model/{model}/converse"
     takes_prefill = True
+    model_field = "modelId"
     shaping_options = (
-        "outputConfig", "toolConfig.toolChoice", "inferenceConfig.maxTokens", "inferenceConfig.stopSequences",
-    )  # fmt: skip
+        "outputConfig",
+        "toolConfig.toolChoice",
+        "inferenceConfig.maxTokens",
+        "inferenceConfig.stopSequences",
+    )
 
-    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+    def body(self, rules: HostRules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
         head = {"toolConfig": tools and {"tools": tools}, "system": self.parts(system)}
         return {**{field: value for field, value in head.items() if value}, "messages": messages}
 
-    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+    def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         if tokens is None:
             return options
         return {**options, "inferenceConfig": {"maxTokens": tokens, **options.get("inferenceConfig", {})}}
 
-    def function(self, function: Function) -> Json:
+    def function(self, function: FunctionTool) -> Json:
         wrapped = function._replace(schema={"json": function.schema})
         return {"toolSpec": wrapped.spelled("inputSchema", ["strict"])}
+
+    def read_options(self, body: Json) -> Json:
+        config = {name: value for name, value in (body.get("toolConfig") or {}).items() if name != "tools"}
+        return super().read_options({**body, "toolConfig": config})
 
     def owns(self, tool: Json) -> bool:
         return "toolSpec" in tool
@@ -44,11 +58,11 @@ class Converse(Dialect):
     def content(self, parts: Sequence[Part]) -> Any:
         return self.parts(parts)
 
-    def result(self, result: Result) -> Json:
+    def result(self, result: ToolResult) -> Json:
         block = {"toolUseId": result.id, "content": self.parts(result.parts)}
         return {"toolResult": {**block, "status": "error"} if result.error else block}
 
-    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
+    def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]:
         uses = [{"toolUse": {"toolUseId": c.id, "name": c.name, "input": c.input}} for c in calls]
         return [{"role": "assistant", "content": self.parts([text] if text else []) + uses}]
 
@@ -61,7 +75,8 @@ class Converse(Dialect):
 
     def read_media(self, part: Json) -> Media | None:
         block = part.get("image") or part.get("document") or {}
-        data = (block.get("source") or {}).get("bytes")
+        source = block.get("source") if isinstance(block, dict) else None
+        data = source.get("bytes") if isinstance(source, dict) else None
         if data and "image" in part:
             return Media(f"image/{block['format']}", data)
         return Media(PDF, data) if data and block.get("format") == "pdf" else None
@@ -78,12 +93,12 @@ class Converse(Dialect):
     def pieces(self, message: Json) -> Iterator[Piece]:
         for part in self.format.message_parts(message):
             if (use := part.get("toolUse")) and use.get("type") != "server_tool_use":
-                yield ToolCall(use["toolUseId"], use["name"], use["input"])
+                yield ToolUse(use["toolUseId"], use["name"], use["input"])
             elif (result := part.get("toolResult")) and message["role"] == "user":
                 inner = [
-                    serialize(p["json"]) if "json" in p else self.read_part(p) for p in result["content"]
+                    json_text(p["json"]) if "json" in p else self.read_part(p) for p in result["content"]
                 ]
-                yield Result(result["toolUseId"], "", inner, result.get("status") == "error")
+                yield ToolResult(result["toolUseId"], "", inner, result.get("status") == "error")
             else:
                 yield self.read_part(part)
 

@@ -1,17 +1,19 @@
-"""When to cut a history, and how deeply, from the prices. Costs are in ordinary input tokens."""
+"""When to compact a history, and how deeply, from the prices. Costs are in ordinary input tokens."""
 
 from typing import NamedTuple
 
 _KEPT_SHARES = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1)
-# The deepest cut is nearly always the cheapest, but the newest turns are worth this much more. They
+# The deepest compaction is nearly always the cheapest, but the newest turns are worth this much more. They
 # are worth less where a summary stands in for them.
 _TOLERANCE, _TOLERANCE_WITH_SUMMARY = 1.05, 1.01
 _LONGEST_SUMMARY = 2_000
 
 
-class Outlook(NamedTuple):
+class CompactionCosts(NamedTuple):
+    """The sizes and prices that decide one conversation's next compaction."""
+
     budget: int
-    head: int  # the tools and the system prompt, which no cut touches
+    head: int  # the tools and the system prompt, which compaction leaves alone
     size: int
     growth: float  # tokens a call
     read: float
@@ -28,7 +30,7 @@ class Outlook(NamedTuple):
 
     @property
     def kept(self) -> int:
-        """The most history, summary included, that a cut can leave at nearly the least price of context."""
+        """The most history and summary that compaction can leave at nearly the least price of context."""
         least = min(_KEPT_SHARES) * self.room + self.summary
         sizes = {max(share * self.room, least) for share in _KEPT_SHARES}
         prices = {kept: self._price_of_context(kept) for kept in sizes}
@@ -36,23 +38,23 @@ class Outlook(NamedTuple):
         return round(max(kept for kept, price in prices.items() if price <= affordable))
 
     def is_due(self, cold: bool) -> bool:
-        """A cold history is cut early if that saves more than the calls until the cut would gain."""
+        """A cold history is compacted early if that saves more than its remaining calls would gain."""
         if self.size > self.budget or not cold or self.write <= self.read:
             return self.size > self.budget
         left, kept = self.budget - self.size, self.kept
         saved = (self.write - self.read) * (self.size - self.head)  # the history is written once, not twice
         if self.output is not None:  # the summary's request pays in full for what goes, and reads nothing
             saved -= self.size - self.head - kept - self.read * self.budget
-        # The last calls before a cut get their context below its mean price.
+        # The last calls before a compaction get their context below its mean price.
         context = (self.size + self.budget) / 2
         gain = (self._price_of_context(kept) - self.read) * context - self.write * self.growth
         return saved > gain * left / self.growth and 2 * left < self.room - kept
 
     def _price_of_context(self, kept: float) -> float:
         context = self.head + (kept + self.room) / 2
-        cut = (self.write - self.read) * kept
+        compaction = (self.write - self.read) * kept
         if self.output is not None:
-            cut += self.read * self.budget + self.output * self.summary
+            compaction += self.read * self.budget + self.output * self.summary
         return (
-            self.read * context + self.write * self.growth + cut * self.growth / (self.room - kept)
+            self.read * context + self.write * self.growth + compaction * self.growth / (self.room - kept)
         ) / context

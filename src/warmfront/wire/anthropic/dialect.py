@@ -1,12 +1,18 @@
-"""Anthropic Messages."""
+"""How a conversation is written in Anthropic Messages."""
 
 from collections.abc import Iterator, Sequence
 
-from warmfront.prompt.dialects.base import PDF, Dialect, Media, Piece
-from warmfront.prompt.history import Result, ToolCall, ToolChange
-from warmfront.prompt.tools import Function, name_of
-from warmfront.rules import Rules
-from warmfront.wire import Json
+from warmfront.wire.content import (
+    PDF,
+    Media,
+    Piece,
+    ToolChange,
+    ToolResult,
+    ToolUse,
+)
+from warmfront.wire.definitions import FunctionTool, name_of
+from warmfront.wire.dialect import Dialect, HostRules
+from warmfront.wire.outline import Json
 
 _DEFAULT_LIMIT = 8192  # the API has no default of its own
 _TOOL_EXTRAS = ("allowed_callers", "defer_loading", "eager_input_streaming", "input_examples", "strict")
@@ -17,31 +23,31 @@ _TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
 _INLINE_TOOLS = "inline-tools-2026-09-15"
 
 
-class Messages(Dialect):
+class AnthropicDialect(Dialect):
     name = "anthropic"
     path = "/v1/messages"
     takes_prefill = True
     shaping_options = ("stream", "stop_sequences", "output_format", "output_config.format")
 
-    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+    def body(self, rules: HostRules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
         head = {"tools": tools, "system": self.content(system)}
         return {**{field: value for field, value in head.items() if value}, "messages": messages}
 
-    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+    def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         thinking = (options.get("thinking") or {}).get("budget_tokens", 0)
         return {"max_tokens": _DEFAULT_LIMIT + thinking if tokens is None else tokens, **options}
 
-    def function(self, function: Function) -> Json:
+    def function(self, function: FunctionTool) -> Json:
         return function.spelled("input_schema", _TOOL_EXTRAS)
 
     def owns(self, tool: Json) -> bool:
         return "input_schema" in tool
 
-    def result(self, result: Result) -> Json:
+    def result(self, result: ToolResult) -> Json:
         part = {"type": "tool_result", "tool_use_id": result.id, "content": self.content(result.parts)}
         return part | ({"is_error": True} if result.error else {}) | result.fields
 
-    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
+    def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]:
         uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.input} for c in calls]
         return [{"role": "assistant", "content": self.parts([text] if text else []) + uses}]
 
@@ -54,9 +60,9 @@ class Messages(Dialect):
 
     def read_media(self, part: Json) -> Media | None:
         source = part.get("source") if part.get("type") in ("image", "document") else None
-        if source and source.get("type") == "base64":
+        if isinstance(source, dict) and source.get("type") == "base64":
             return Media(source["media_type"], source["data"])
-        if source and source.get("type") == "url":
+        if isinstance(source, dict) and source.get("type") == "url":
             return Media("image/" if part["type"] == "image" else PDF, url=source["url"])
         return None
 
@@ -78,23 +84,23 @@ class Messages(Dialect):
         for part in self.format.message_parts(message):
             if part.get("type") == "tool_use":
                 echo = {"toolset_name": part["toolset_name"]} if part.get("toolset_name") else {}
-                yield ToolCall(part["id"], part["name"], part["input"], echo)
+                yield ToolUse(part["id"], part["name"], part["input"], echo)
             elif part.get("type") == "tool_result":
                 inner = [self.read_part(nested) for nested in self.format.message_parts(part)]
                 fields = {name: value for name, value in part.items() if name not in _RESULT_FIELDS}
-                yield Result(part["tool_use_id"], "", inner, bool(part.get("is_error")), fields)
+                yield ToolResult(part["tool_use_id"], "", inner, bool(part.get("is_error")), fields)
             else:
                 yield self.read_part(part)
 
-    def takes_system_messages(self, rules: Rules) -> bool:
+    def takes_system_messages(self, rules: HostRules) -> bool:
         return rules.system_messages
 
-    def reminder(self, rules: Rules, texts: Sequence[str]) -> Json | None:
+    def reminder(self, rules: HostRules, texts: Sequence[str]) -> Json | None:
         if not _takes_betas(rules):
             return None
         return {"role": "system", "content": self.content(texts), "clear_at": "next_user_message"}
 
-    def appends(self, rules: Rules, change: ToolChange) -> bool:
+    def appends(self, rules: HostRules, change: ToolChange) -> bool:
         return _takes_betas(rules)
 
     def tool_change(self, change: ToolChange, known: set[str]) -> list[Json]:
@@ -132,7 +138,7 @@ class Messages(Dialect):
         return arguments
 
 
-def _takes_betas(rules: Rules) -> bool:
+def _takes_betas(rules: HostRules) -> bool:
     """The append-only forms are documented for Anthropic's own API only."""
     return rules.system_messages and rules.provider == "anthropic"
 

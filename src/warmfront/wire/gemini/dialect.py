@@ -1,14 +1,21 @@
-"""Gemini's generateContent."""
+"""How a conversation is written in Gemini's generateContent."""
 
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
-from warmfront.prompt.dialects.base import PDF, Dialect, Media, Piece, text_and_rest
-from warmfront.prompt.history import Part, Result, ToolCall
-from warmfront.prompt.serializer import serialize
-from warmfront.prompt.tools import Function
-from warmfront.rules import Rules
-from warmfront.wire import Json
+from warmfront.wire.content import (
+    PDF,
+    Media,
+    Part,
+    Piece,
+    ToolResult,
+    ToolUse,
+    joined_text,
+    json_text,
+)
+from warmfront.wire.definitions import FunctionTool
+from warmfront.wire.dialect import Dialect, HostRules
+from warmfront.wire.outline import Json
 
 # Stands for the id of a call that came without one, and is never sent.
 _NO_ID = "unnamed-call-"
@@ -16,19 +23,22 @@ _NO_ID = "unnamed-call-"
 _UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
 
 
-class Gemini(Dialect):
+class GeminiDialect(Dialect):
     name = "gemini"
     path = "/v1beta/models/{model}:generateContent"
     results_hold_media = False
     shaping_options = (
-        "toolConfig", "generationConfig.maxOutputTokens", "generationConfig.stopSequences",
-        "generationConfig.responseMimeType", "generationConfig.responseSchema",
+        "toolConfig",
+        "generationConfig.maxOutputTokens",
+        "generationConfig.stopSequences",
+        "generationConfig.responseMimeType",
+        "generationConfig.responseSchema",
         "generationConfig.responseJsonSchema",
-    )  # fmt: skip
+    )
     usage_field = "usageMetadata"
     assistant_role = "model"
 
-    def body(self, rules: Rules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
+    def body(self, rules: HostRules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
         functions = [tool for tool in tools if "name" in tool]
         declared = [{"functionDeclarations": functions}] if functions else []
         head = {
@@ -37,26 +47,29 @@ class Gemini(Dialect):
         }
         return {**{field: value for field, value in head.items() if value}, "contents": messages}
 
-    def limit(self, rules: Rules, options: Json, tokens: int | None) -> Json:
+    def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         if tokens is None:
             return options
         config = {"maxOutputTokens": tokens, **options.get("generationConfig", {})}
         return {**options, "generationConfig": config}
 
-    def function(self, function: Function) -> Json:
+    def function(self, function: FunctionTool) -> Json:
         return function.spelled("parametersJsonSchema", ["behavior", "response", "responseJsonSchema"])
+
+    def read_options(self, body: Json) -> Json:
+        return super().read_options({**body, "system_instruction": None})  # the field's other spelling
 
     def user(self, parts: Sequence[Part]) -> Json:
         return {"role": "user", "parts": self.parts(parts)}
 
-    def result(self, result: Result) -> Json:
-        text, _ = text_and_rest(result.parts)
+    def result(self, result: ToolResult) -> Json:
+        text = joined_text(result.parts)
         response = {"name": result.name, "response": {"error" if result.error else "output": text}}
         return {
             "functionResponse": response if result.id.startswith(_NO_ID) else {"id": result.id, **response}
         }
 
-    def assistant(self, text: str, calls: Sequence[ToolCall]) -> list[Json]:
+    def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]:
         uses: list[Json] = [{"functionCall": {"id": c.id, "name": c.name, "args": c.input}} for c in calls]
         if uses:
             uses[0]["thoughtSignature"] = _UNSIGNED
@@ -89,12 +102,12 @@ class Gemini(Dialect):
         unnamed = (f"{_NO_ID}{number}" for number in range(1, len(message["parts"]) + 1))
         for part in message["parts"]:
             if call := part.get("functionCall"):
-                yield ToolCall(call.get("id") or next(unnamed), call["name"], call.get("args") or {})
+                yield ToolUse(call.get("id") or next(unnamed), call["name"], call.get("args") or {})
             elif answer := part.get("functionResponse"):
                 data = answer.get("response") or {}
                 only = data.get("output", data.get("error")) if len(data) == 1 else None
-                text = only if isinstance(only, str) else serialize(data)
-                yield Result(answer.get("id") or next(unnamed), "", [text], text == data.get("error"))
+                text = only if isinstance(only, str) else json_text(data)
+                yield ToolResult(answer.get("id") or next(unnamed), "", [text], text == data.get("error"))
             else:
                 yield self.read_part(part)
 
