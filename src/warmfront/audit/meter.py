@@ -1,19 +1,64 @@
-"""Adds up what calls used and cost, by route."""
+"""Adds up what calls used and cost."""
 
 from statistics import quantiles
 from typing import TypeVar
 
 from warmfront.accounts.record import CallRecord
+from warmfront.accounts.totals import Totals
 from warmfront.audit.diagnosis.examiner import Assessment
-from warmfront.audit.report import Latency, Totals
+from warmfront.audit.report import Latency, MeterReading, Tokens
 from warmfront.rules import Cost, Rules
 
-_SAMPLES = 4_096
-Reading = TypeVar("Reading", bound=Totals)
+_TIMINGS_KEPT = 4_096
+_PROCESSES_COUNTED = 10_000
+Reading = TypeVar("Reading", bound=MeterReading)
+
+
+class Meter:
+    """Totals in which a call with no usage counts with the tokens that the cache model predicts."""
+
+    __slots__ = ("predicted", "predicted_tokens", "totals")
+
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self.predicted = 0
+        self.predicted_tokens = Tokens()
+
+    def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
+        self.totals.count(record)
+        if (usage := found.usage) is None:
+            return
+        self.totals.charge(cost, is_ping=record.is_ping)
+        if found.predicted:
+            self.predicted += 1
+            self.predicted_tokens += Tokens(usage.read, usage.write, usage.fresh)
+
+    def merge(self, other: "Meter") -> None:
+        self.totals += other.totals
+        self.predicted += other.predicted
+        self.predicted_tokens += other.predicted_tokens
+
+    def read(self, reading: Reading) -> Reading:
+        """Fill in the figures of a route or of a report."""
+        totals, predicted = self.totals, self.predicted_tokens
+        reading.requests, reading.failed, reading.pings = totals.requests, totals.failed, totals.pings
+        reading.no_usage, reading.no_cache_counts = totals.no_usage, totals.no_cache_counts
+        reading.unpriced, reading.predicted = totals.unpriced, self.predicted
+        reading.tokens, reading.predicted_tokens = Tokens(totals.read, totals.write, totals.fresh), predicted
+        reading.output_tokens = totals.output
+        if self.predicted:
+            reading.basis = "mixed" if totals.input else "predicted"
+        if counted := totals.counted + predicted.total:
+            reading.hit_rate = (totals.read + predicted.read) / counted
+        reading.input_usd, reading.uncached_usd = totals.input_usd, totals.uncached_usd
+        reading.saved_usd = totals.saved_usd
+        if reading.basis != "predicted":  # nothing predicts a reply's length
+            reading.output_usd, reading.total_usd = totals.output_usd, totals.total_usd
+        return reading
 
 
 class Timings:
-    """Keeps every value, then every second one, and so on, to stay small."""
+    """An even sample of times to the first token: all of them, then every second one, and so on."""
 
     def __init__(self) -> None:
         self._count, self._stride = 0, 1
@@ -22,87 +67,79 @@ class Timings:
     def add(self, seconds: float) -> None:
         if self._count % self._stride == 0:
             self._kept.append(seconds)
-            if len(self._kept) > _SAMPLES:
-                self._kept, self._stride = self._kept[::2], self._stride * 2
+            self._thin()
         self._count += 1
+
+    def merge(self, other: "Timings") -> None:
+        stride = max(self._stride, other._stride)
+        self._kept = self._kept[:: stride // self._stride] + other._kept[:: stride // other._stride]
+        self._count, self._stride = self._count + other._count, stride
+        self._thin()
+
+    def _thin(self) -> None:
+        if len(self._kept) > _TIMINGS_KEPT:
+            self._kept, self._stride = self._kept[::2], self._stride * 2
 
     def latency(self) -> Latency | None:
         if not self._kept:
             return None
-        tenths = quantiles(self._kept * (1 if len(self._kept) > 1 else 2), n=10, method="inclusive")
-        return Latency(self._count, tenths[0], tenths[4], tenths[8])
+        sample = self._kept if len(self._kept) > 1 else 2 * self._kept  # quantiles need two values
+        tenths = quantiles(sample, n=10, method="inclusive")
+        return Latency(self._count, p10=tenths[0], median=tenths[4], p90=tenths[8])
 
 
-class Meter:
+class RouteMeter:
+    """A meter, and what else the report says about a route: its models, its timings and who called it."""
+
     def __init__(self) -> None:
-        self.totals = Totals()
+        self.meter = Meter()
         self.rules: dict[Rules, str] = {}  # with the model as the log spells it
-        self.conversations = self.with_prompt = self.estimated = self.partial = self.untimed = 0
-        self._uncounted = self._priced = 0
-        self._input = self._uncached = self._output = 0.0
+        self.conversations = 0
+        self.with_prompt = 0
+        self.partial_prompts = 0  # calls that left part of their prompt on the server
+        self.untimed = 0  # calls with a prompt and no time
+        self.processes: set[str] = set()
+        self.written_by = self.options = ""  # as of the latest call
+        self._latest = 0.0
         self._hits, self._misses = Timings(), Timings()
 
-    def add(self, exchange: CallRecord, found: Assessment, cost: Cost | None) -> None:
-        totals, usage, call = self.totals, found.usage, found.call
-        totals.requests += 1
-        totals.pings += exchange.is_ping
-        self.rules[call.rules] = exchange.model
-        if not exchange.succeeded:
-            totals.failed += 1
-        elif exchange.usage is None:
-            totals.no_usage += 1
-        if outline := exchange.outline:
-            self.partial += outline.partial and not exchange.is_ping
+    def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
+        self.meter.add(record, found, cost)
+        self.rules[found.call.rules] = record.model
+        if record.is_ping:
+            return
+        self._add_caller(record)
+        if outline := record.sent:
+            self.partial_prompts += outline.partial
             self.with_prompt += not outline.partial
-            self.untimed += exchange.time is None
-        if usage is None:
-            return
-        self.conversations += bool(call.conversation) and not call.turn and not exchange.is_ping
-        tokens = totals.predicted_tokens if found.predicted else totals.tokens
-        totals.predicted += found.predicted
-        tokens.read += usage.read
-        tokens.write += usage.write
-        tokens.fresh += usage.fresh
-        totals.output_tokens += usage.output
-        if not usage.cache_reported:
-            totals.no_cache_counts += 1
-            self._uncounted += usage.fresh
-        elif exchange.ttft is not None and not exchange.is_ping and not found.predicted:
-            (self._hits if 2 * usage.read >= usage.input else self._misses).add(exchange.ttft)
-        if cost is None:
-            totals.unpriced += 1
-            return
-        self._priced += 1
-        self.estimated += cost.estimated
-        self._input += cost.input_usd
-        self._output += cost.output_usd
-        if not exchange.is_ping:
-            self._uncached += cost.uncached_usd
+            self.untimed += record.time is None
+        if found.usage and found.call.conversation and found.call.turn == 0:
+            self.conversations += 1
+        usage = record.usage
+        if usage and usage.cache_reported and record.ttft is not None:
+            timings = self._hits if usage.read >= usage.input / 2 else self._misses
+            timings.add(record.ttft)
 
-    def absorb(self, other: "Meter") -> None:
-        """Add the calls of another route."""
-        for part, more in (
-            (self, other), (self.totals, other.totals), (self.totals.tokens, other.totals.tokens),
-            (self.totals.predicted_tokens, other.totals.predicted_tokens),
-        ):  # fmt: skip
-            for name in getattr(part, "__struct_fields__", None) or vars(part):
-                if isinstance(getattr(part, name), int | float):
-                    setattr(part, name, getattr(part, name) + getattr(more, name))
+    def _add_caller(self, record: CallRecord) -> None:
+        self._latest = record.time or self._latest
+        self.written_by = record.clues.get("written_by") or record.kind
+        self.options = record.clues.get("options", "")
+        if "process" in record.clues and len(self.processes) < _PROCESSES_COUNTED:
+            self.processes.add(record.clues["process"])
+
+    def merge(self, other: "RouteMeter") -> None:
+        self.meter.merge(other.meter)
         self.rules |= other.rules
+        self.conversations += other.conversations
+        self.with_prompt += other.with_prompt
+        self.partial_prompts += other.partial_prompts
+        self.untimed += other.untimed
+        self.processes |= other.processes
+        if other.written_by and other._latest >= self._latest:
+            self._latest, self.written_by, self.options = other._latest, other.written_by, other.options
+        self._hits.merge(other._hits)
+        self._misses.merge(other._misses)
 
     def read(self, reading: Reading) -> Reading:
-        """Fill in a route's or a report's totals."""
-        totals = self.totals
-        for name in Totals.__struct_fields__:
-            setattr(reading, name, getattr(totals, name))
-        if totals.predicted:
-            reported = totals.requests - totals.failed - totals.no_usage
-            reading.basis = "mixed" if reported else "predicted"
-        counted = totals.tokens.total + totals.predicted_tokens.total - self._uncounted
-        reading.hit_rate = (totals.tokens.read + totals.predicted_tokens.read) / counted if counted else None
-        if self._priced:
-            reading.input_usd, reading.uncached_usd = self._input, self._uncached
-            reading.saved_usd = self._uncached - self._input
-            reading.output_usd = None if reading.basis == "predicted" else self._output
         reading.ttft_hit, reading.ttft_miss = self._hits.latency(), self._misses.latency()
-        return reading
+        return self.meter.read(reading)

@@ -8,8 +8,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from warmfront.audit.intake import Intake
+from warmfront.audit.units import DAY, MONTH
 
 REPORT_VERSION = 1
+_SHORTEST_FOR_A_RATE = 3 * DAY
 
 Cause = Literal[
     "timestamp", "personalization", "tool-order", "tools-changed", "serialization",
@@ -25,9 +27,12 @@ Grade = Literal["confirmed", "likely", "unknown"]
 Remedy = Literal["switch", "application", "none"]
 # resolved: the fault stopped before the log ends, while its route went on being called.
 FindingStatus = Literal["ongoing", "resolved"]
+RouteStatus = Literal["healthy", "fine", "losing", "unknown"]
 
 
 class Tokens(Struct):
+    """Input tokens: read from the cache, written to it, and neither."""
+
     read: int = 0
     write: int = 0
     fresh: int = 0
@@ -35,6 +40,9 @@ class Tokens(Struct):
     @property
     def total(self) -> int:
         return self.read + self.write + self.fresh
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(self.read + other.read, self.write + other.write, self.fresh + other.fresh)
 
 
 class Latency(Struct):
@@ -46,8 +54,8 @@ class Latency(Struct):
     p90: float
 
 
-class Totals(Struct, kw_only=True):
-    """The meter's reading, for a route or for the whole log."""
+class MeterReading(Struct, kw_only=True):
+    """What the calls of a route, or of the whole log, used and cost."""
 
     requests: int = 0  # failed ones and pings included
     failed: int = 0
@@ -67,20 +75,46 @@ class Totals(Struct, kw_only=True):
     uncached_usd: float | None = None  # the same input with no caching, and so with no pings
     saved_usd: float | None = None  # net of write premiums and pings; negative where caching costs more
     output_usd: float | None = None
-    lost_usd: float | None = None  # the sum of the findings
+    total_usd: float | None = None  # input and output
+    lost_usd: float | None = None  # the sum of the findings, resolved ones included
     ttft_hit: Latency | None = None  # a hit reads at least half of its prompt
     ttft_miss: Latency | None = None
 
+    @property
+    def all_tokens(self) -> Tokens:
+        """The reported and the predicted ones together."""
+        return self.tokens + self.predicted_tokens
 
-class Route(Totals, kw_only=True):
+
+class Route(MeterReading, kw_only=True):
+    """The calls of one use, such as a support chat."""
+
     route: str
     models: list[str] = []
     conversations: int = 0
     self_hosted: bool = False
     # healthy: a hit rate of 0.8 or more, and nothing to recover. fine: a lower one, and nothing to
     # recover. losing: it has findings. unknown: the log does not hold enough to tell.
-    status: Literal["healthy", "fine", "losing", "unknown"] = "unknown"
+    status: RouteStatus = "unknown"
     verdict: str = ""  # the status, as one line for the user
+    # What wrote its latest call to the log: "wrap", "proxy", or a kind of log such as "claude-code".
+    written_by: str = ""
+    options: list[str] = []  # warmfront's switches that were on for that call
+    processes: int = 0  # that made its calls; 0 where the log does not say
+
+
+class SpendGroup(Struct, kw_only=True):
+    """The calls that have one value of `--by`, such as one day or one tenant."""
+
+    name: str
+    requests: int
+    tokens: Tokens
+    output_tokens: int
+    hit_rate: float | None
+    input_usd: float | None
+    output_usd: float | None
+    total_usd: float | None
+    unpriced: int  # requests that are in no dollar figure
 
 
 class PauseBand(Struct, kw_only=True):
@@ -107,6 +141,8 @@ class Finding(Struct, kw_only=True):
     grade: Grade = "likely"
     remedy: Remedy = "application"
     switch: str = ""  # the option of `wrap` that does it, such as 'repair=True'; 'defaults' for none
+    how: str = ""  # the argument, flag or setting that does it, for whoever wrote this log
+    detail: str = ""  # what kind of case of the cause it is
     was: str = ""  # empty where the log has no text
     now: str = ""
     example: str = ""  # "file:line" of a request that shows it
@@ -148,7 +184,45 @@ class Bill(Struct, kw_only=True):
     since_resolved: dict[str, float] = {}
 
 
-class Period(Struct):
+class NextStep(Struct, kw_only=True):
+    """Something that the reader can do, and what it would have saved on this log."""
+
+    action: str
+    why: str
+    how: str = ""  # the argument, flag or setting
+    caveat: str = ""  # what to know first
+    saved_usd: float | None = None  # net of what the action itself costs
+    monthly_usd: float | None = None  # that saving over 30 days, where the log is long enough
+    # replayed: the calls were simulated with the change. estimated: the most that it can save.
+    basis: Literal["replayed", "estimated"] = "replayed"
+    scope: str = ""  # why the saving is not the whole saving of its bill, where it is not
+    bill: str = ""  # the name of the simulated bill behind it
+    cause: Cause | None = None  # the largest ongoing one that it acts on
+    switch: str = ""  # as in a finding
+    routes: list[str] = []
+
+
+class Step(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One call in a chart. It has a `cause` if it read less from the cache than it could have."""
+
+    time: float | None
+    read: int
+    write: int
+    fresh: int
+    cause: Cause | None
+    where: str
+    number: int = 0  # in its conversation, from 1
+    # The rest is given only for a miss.
+    route: str = ""
+    lost_usd: float | None = None
+    source: str = ""  # "file:line"
+    previous: str = ""  # of the call that it was compared with
+    pause: float = 0.0  # seconds since that call, if its entry had expired
+    was: str = ""  # the dearest misses quote what changed
+    now: str = ""
+
+
+class Period(Struct, kw_only=True):
     """The calls of one stretch of time. A report has at most 240, and leaves out empty ones."""
 
     start: float  # epoch seconds
@@ -158,36 +232,41 @@ class Period(Struct):
     hit_rate: float | None
     input_usd: float | None
     uncached_usd: float | None
-
-
-class Step(Struct, gc=False):
-    """One call in a strip."""
-
-    time: float | None
-    read: int
-    write: int
-    fresh: int
-    cause: Cause | None = None  # why it read less than it could have
-    where: str = ""
+    output_usd: float | None = None
+    lost_usd: float | None = None  # the part of `input_usd` that went to misses
+    dearest_miss: Step | None = None
 
 
 class Strip(Struct, kw_only=True):
-    """One conversation. A report has the 40 that lost or cost most, each with its first 200 calls."""
+    """One conversation. A report has the 40 that cost or lost most, the dearest first."""
 
     conversation: str
     route: str
     requests: int
     input_usd: float | None
     lost_usd: float | None
+    # At most 500, from its start to its end. A step of a longer one is the dearest miss, or else the
+    # largest prompt, of the calls around it.
     steps: list[Step]
+    title: str = ""
+    total_usd: float | None = None
+    peak_tokens: int = 0  # its largest prompt
+    misses: int = 0
 
 
-class Report(Totals, kw_only=True):
+class Report(MeterReading, kw_only=True):
+    """The whole audit. Fields have only been added since its first release, so it is still version 1."""
+
     version: int = REPORT_VERSION
     skipped: int = 0
     intake: Intake = field(default_factory=Intake)
     start: float | None = None  # epoch seconds of the first and last call
     end: float | None = None
+    monthly_usd: float | None = None  # `total_usd` over 30 days, where the log spans three or more
+    next_step: NextStep | None = None  # None: nothing that was tried would save money
+    other_steps: list[NextStep] = []  # the next best; their savings overlap, so they do not add up
+    by: str = ""  # what `groups` are grouped by
+    groups: list[SpendGroup] = []  # dearest first; days in their order
     routes: list[Route] = []  # dearest first
     findings: list[Finding] = []  # by `lost_usd`, largest first
     minor_usd: float = 0.0  # losses too small and scattered to be findings
@@ -196,6 +275,16 @@ class Report(Totals, kw_only=True):
     notes: list[str] = []  # what the figures rest on, and how to learn more
     periods: list[Period] = []
     strips: list[Strip] = []
+
+    @property
+    def quotes_prompts(self) -> bool:
+        quoted = any(finding.was or finding.now for finding in self.findings)
+        return quoted or any(strip.title for strip in self.strips)
+
+    def per_month(self, usd: float | None) -> float | None:
+        """What an amount over the whole log comes to in 30 days. None for a log too short to tell."""
+        seconds = (self.end or 0) - (self.start or 0)
+        return usd * MONTH / seconds if usd is not None and seconds >= _SHORTEST_FOR_A_RATE else None
 
 
 class CallRow(Struct, kw_only=True, gc=False):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from warmfront.audit.advising import add_advice
 from warmfront.audit.readers import Inputs, open_logs
 from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
 from warmfront.audit.survey import rows, survey
 from warmfront.audit.termination import unwinding_on_termination
+from warmfront.audit.window import When, Window
 from warmfront.audit.workers import workers
 from warmfront.rules import Rulebook
 
@@ -15,6 +17,9 @@ def audit(
     logs: Inputs,
     *,
     model: str | None = None,
+    since: When = None,
+    until: When = None,
+    by: str | None = None,
     replay: bool = True,
     rules: Rulebook | None = None,
     scheduler: str | None = None,
@@ -25,16 +30,22 @@ def audit(
 
     `model` replaces the model of every call. `scheduler` is the address of a Dask cluster that reads
     the logs. `progress` gets the bytes read and their total, and `on_call` a row for each call.
+    `since` and `until` take a date, a time, epoch seconds or a text such as "7d". `by` groups the spend by
+    "route", "model", "day", "conversation" or the name of a tag.
     Raises `UnreadableLog` where there is nothing to audit.
     """
     rulebook = rules or Rulebook.from_environment()
+    window = Window(since, until)
     with unwinding_on_termination(), open_logs(logs, model) as opened:
         with workers(len(opened.chunks), scheduler) as spread:
-            timeline = opened.timeline(spread, progress)
-        report, learned = survey(opened.exchanges(), opened.bodies, rulebook)
+            timeline = window.select(opened.timeline(spread, progress))
+        calls = window.select(opened.exchanges())
+        report, learned = survey(calls, opened.bodies, rulebook, by)
+        report.notes += window.notes
         report.intake, report.skipped = opened.intake, opened.intake.skipped
         if replay:
             add_bills(report, timeline, learned, rulebook)
+        add_advice(report)
         if on_call:
             for row in rows(timeline, learned.names, rulebook):
                 on_call(row)

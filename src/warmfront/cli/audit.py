@@ -1,26 +1,24 @@
-"""`warmfront audit`: from logs to hit rates, causes, dollars and simulated fixes."""
+"""`warmfront audit`: from logs to what was spent, why the cache missed, and what to do next."""
 
 import atexit
 import gc
 import io
-import os
-import stat
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
 from warmfront.audit.report import Cause, Report
 from warmfront.audit.reports import data, gates
+from warmfront.audit.reports.files import make_output_private, private_draft
 from warmfront.audit.reports.progress import progress_bar
 from warmfront.audit.reports.wording import printable
 from warmfront.audit.termination import unwinding_on_termination
 
 UNUSABLE, UNDER_RATE, CAUSE_FOUND, WORSE = 1, 3, 4, 5  # exit codes; 2 is a wrong command line
-_OUTPUT, _CI = "Output", "Checks for CI"
+_INPUT, _OUTPUT, _CI = "What to audit", "Output", "Checks for CI"
 
 
 def _rate(text: str) -> float:
@@ -42,6 +40,22 @@ def _causes(given: list[str] | None) -> list[str]:
     return causes
 
 
+def _time(text: str) -> str:
+    from warmfront.audit.window import read_time
+
+    try:
+        read_time(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+def _option(panel: str, declared: str, help: str, **settings: Any) -> Any:
+    """`declared` is the option as --help shows it, such as '--html FILE'."""
+    flag, _, metavar = declared.partition(" ")
+    return typer.Option(flag, metavar=metavar or None, help=help, rich_help_panel=panel, **settings)
+
+
 def command(
     paths: Annotated[
         list[str] | None,
@@ -50,96 +64,79 @@ def command(
             help="Log files, folders, globs, URLs, or - for standard input. Without any: the proxy's log.",
         ),
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Read every call as one to this model.")
+    since: Annotated[
+        str | None,
+        _option(_INPUT, "--since WHEN", "Start here: 2027-01-04, yesterday or 7d. In UTC.", parser=_time),
     ] = None,
+    until: Annotated[
+        str | None, _option(_INPUT, "--until WHEN", "End here. A date includes that day.", parser=_time)
+    ] = None,
+    model: Annotated[str | None, _option(_INPUT, "--model NAME", "Treat every call as this model's.")] = None,
     rules: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="TOML file of models, aliases and prices.")
+        Path | None, _option(_INPUT, "--rules FILE", "Add your own models and prices from a TOML file.")
     ] = None,
-    no_replay: Annotated[
-        bool, typer.Option("--no-replay", help="Leave out the simulated bills, which is faster.")
-    ] = False,
     scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Read the logs on this Dask cluster.")
+        str | None, _option(_INPUT, "--scheduler ADDRESS", "Read the logs on this Dask cluster.")
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the report as JSON.", rich_help_panel=_OUTPUT)
-    ] = False,
+    by: Annotated[
+        str | None,
+        _option(_OUTPUT, "--by NAME", "Break the spend down by route, model, day, conversation or a tag."),
+    ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Print every route, finding and skip.", rich_help_panel=_OUTPUT)
+        bool, _option(_OUTPUT, "--all", "Print every route, cause and simulated bill.")
     ] = False,
+    as_json: Annotated[bool, _option(_OUTPUT, "--json", "Print the report as JSON.")] = False,
     html: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Also write the report as one page.", rich_help_panel=_OUTPUT),
+        Path | None, _option(_OUTPUT, "--html FILE", "Also write a page to explore in a browser.")
     ] = None,
     export: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Also write one row per call, as .csv or .parquet.", rich_help_panel=_OUTPUT
-        ),
+        Path | None, _option(_OUTPUT, "--export FILE", "Also write one row per call, as .csv or .parquet.")
     ] = None,
+    no_replay: Annotated[
+        bool, _option(_OUTPUT, "--no-replay", "Do not simulate what each fix would save. Faster.")
+    ] = False,
     fail_under: Annotated[
         float | None,
-        typer.Option(
-            metavar="RATE", parser=_rate, help="Exit with 3 if the hit rate is lower.", rich_help_panel=_CI
+        _option(
+            _CI,
+            "--fail-under RATE",
+            "Exit with 3 if a smaller share of the input was read from the cache.",
+            parser=_rate,
         ),
     ] = None,
     fail_on: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="CAUSE",
-            callback=_causes,
-            help="Exit with 4 if this cause, or 'any', is found. May be repeated.",
-            rich_help_panel=_CI,
-        ),
+        _option(_CI, "--fail-on CAUSE", "Exit with 4 if this cause, or 'any', is found.", callback=_causes),
     ] = None,
     baseline: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Exit with 5 if a hit rate fell or a cause is new since this --json report.",
-            rich_help_panel=_CI,
-        ),
+        _option(_CI, "--baseline FILE", "Exit with 5 if caching got worse since this --json report."),
     ] = None,
 ) -> None:
-    """Show why the prompt cache misses, what that costs, and what a fix would save."""
+    """Show what your LLM calls cost, and the one change that would save most.
+
+    Providers charge far less for the start of a prompt that they saw a moment ago.
+    The audit reads your logs and finds where you paid in full instead, and why. It sends nothing anywhere.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    selection = {"since": since, "until": until, "by": by}
+    options = {"model": model, "replay": not no_replay, "scheduler": scheduler}
     try:
         earlier = gates.read_baseline(baseline) if baseline else None
-        report = _run(paths or _default_paths(), model, rules, not no_replay, scheduler, html, export)
+        report = _run(paths or _default_paths(), rules, html, export, **selection, **options)
     except (ValueError, OSError) as error:
         for line in str(error).split("\n"):
             _complain(line)
         raise typer.Exit(UNUSABLE) from None
-
-    if as_json:
-        print(data.to_json(report))
-    else:
-        from warmfront.audit.reports.terminal import print_report
-
-        print_report(report, everything=everything)
+    _show(report, as_json, everything)
     for written in filter(None, (html, export)):
         print(printable(f"Wrote {written}"), file=sys.stderr)
-    checks = (
-        (UNDER_RATE, "--fail-under", [] if fail_under is None else gates.below(report, fail_under)),
-        (CAUSE_FOUND, "--fail-on", gates.found(report, fail_on or ())),
-        (WORSE, "--baseline", gates.worse(report, earlier) if earlier else []),
-    )
-    for _, option, failures in checks:
-        for failure in failures:
-            _complain(f"{option}: {failure}")
-    raise typer.Exit(next((code for code, _, failures in checks if failures), 0))
+    raise typer.Exit(_check(report, fail_under, fail_on or [], earlier))
 
 
 def _run(
-    paths: list[str],
-    model: str | None,
-    rules: Path | None,
-    replay: bool,
-    scheduler: str | None,
-    html: Path | None,
-    export: Path | None,
+    logs: list[str], rules: Path | None, html: Path | None, export: Path | None, **options: Any
 ) -> Report:
     # An audit and its imports make millions of objects and hardly any cycles, even at the exit.
     gc.set_threshold(200_000)
@@ -151,16 +148,13 @@ def _run(
     rulebook = Rulebook.from_file(rules) if rules else Rulebook.from_environment()
     # Both files are opened first, so that a long run cannot end at a path that cannot be written.
     with unwinding_on_termination(), ExitStack() as stack:
-        page = stack.enter_context(_replacing(html, paths)) if html else None
+        page = stack.enter_context(private_draft(html, logs)) if html else None
         on_call = None
         if export:
             write = data.exporter(str(export))
-            on_call = stack.enter_context(write(stack.enter_context(_replacing(export, paths))))
+            on_call = stack.enter_context(write(stack.enter_context(private_draft(export, logs))))
         progress = stack.enter_context(progress_bar())
-        report = audit(
-            paths, model=model, replay=replay, rules=rulebook, scheduler=scheduler,
-            progress=progress, on_call=on_call,
-        )  # fmt: skip
+        report = audit(logs, rules=rulebook, progress=progress, on_call=on_call, **options)
         if page:
             from warmfront.audit.reports.html import to_html
 
@@ -181,30 +175,30 @@ def _default_paths() -> list[str]:
     )
 
 
-@contextmanager
-def _replacing(path: Path, logs: list[str]) -> Iterator[Path]:
-    """Where to write, so that `path` is replaced only by a complete file."""
-    if path.exists():
-        # `--html a.jsonl b.jsonl` is an easy slip, and would cost the user a log.
-        is_named = any(os.path.exists(log) and path.samefile(log) for log in logs)
-        if is_named or path.suffix.lower() in (".jsonl", ".ndjson", ".json", ".har", ".gz", ".xz", ".zst"):
-            raise ValueError(f"will not write over {path}, which looks like a log")
-        if path.is_dir():
-            raise ValueError(f"cannot write {path}: it is a folder")
-        if not stat.S_ISREG(path.stat().st_mode):
-            yield path
-            return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        draft.touch()
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def _show(report: Report, as_json: bool, everything: bool) -> None:
+    if report.quotes_prompts:
+        make_output_private()
+    if as_json:
+        print(data.to_json(report))
+    else:
+        from warmfront.audit.reports.terminal import print_report
+
+        print_report(report, everything=everything)
+
+
+def _check(
+    report: Report, fail_under: float | None, fail_on: list[str], earlier: gates.Baseline | None
+) -> int:
+    """Prints each check that fails. Returns the exit code."""
+    checks = (
+        (UNDER_RATE, "--fail-under", [] if fail_under is None else gates.below(report, fail_under)),
+        (CAUSE_FOUND, "--fail-on", gates.found(report, fail_on)),
+        (WORSE, "--baseline", gates.worse(report, earlier) if earlier else []),
+    )
+    for _, option, failures in checks:
+        for failure in failures:
+            _complain(f"{option}: {failure}")
+    return next((code for code, _, failures in checks if failures), 0)
 
 
 def _complain(line: str) -> None:

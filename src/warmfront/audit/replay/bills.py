@@ -8,11 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.advice import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, against_expiry
 from warmfront.audit.replay.calls import Preparer
-from warmfront.audit.replay.scenarios import AS_LOGGED, PROMPT_FIXES, Scenario, scenarios
+from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
 from warmfront.audit.replay.worlds import World
-from warmfront.audit.report import Bill, Finding, Report
+from warmfront.audit.report import Bill, Report
 from warmfront.audit.survey import Learned
 from warmfront.audit.workers import batches, cores, workers
 from warmfront.rules import Rulebook
@@ -20,8 +19,6 @@ from warmfront.rules import Rulebook
 _WORTH_A_PROCESS = 2_000  # calls
 _PLANNERS_AT_ONCE = 2  # in one process, for the sake of its memory
 _FAITHFUL = 0.1
-_WORTHWHILE = 0.1  # of the loss
-_SWITCHES = {"defaults": DEFAULTS, "override": OVERRIDE, "keep-alive": KEEP_ALIVE, "repair": REPAIR}
 
 
 class Task(NamedTuple):
@@ -69,51 +66,11 @@ def add_bills(report: Report, exchanges: Iterable[CallRecord], learned: Learned,
         return
     for bill in report.bills:
         bill.saved_usd = None if bill.input_usd is None else logged.input_usd - bill.input_usd
-    broken = {finding.route for finding in report.findings if finding.cause in PROMPT_FIXES}
-    for finding in report.findings:
-        # No lifetime or ping can show a gain while the prefix keeps changing.
-        if finding.cause != "expired" or finding.route not in broken:
-            _check_advice(finding, bills)
     if abs(logged.input_usd / report.input_usd - 1) > _FAITHFUL:
         report.notes.append(
             f"The replay of the log as it was comes to {logged.input_usd / report.input_usd:.0%} of its real "
             "bill. It starts with a cold cache and has no misses of the provider's own."
         )
-
-
-def _check_advice(finding: Finding, bills: dict[str, Bill]) -> None:
-    """Recommend a switch, a lifetime or pings only where the replay bears them out."""
-    if not finding.lost_usd:
-        return
-    before = bills[AS_LOGGED].routes.get(finding.route, 0.0)
-    saved = {name: before - bill.routes.get(finding.route, before) for name, bill in bills.items()}
-    worthwhile = sorted(
-        [name for name in saved if saved[name] >= _WORTHWHILE * finding.lost_usd],
-        key=saved.__getitem__,
-        reverse=True,
-    )
-    choices = any(name.startswith("lifetime:") for name in bills)
-    if (
-        finding.cause == "expired"
-        and finding.switch in ("", *_SWITCHES.values())
-        and (choices or "keep-alive" in bills)
-    ):
-        lifetime = next(
-            (name.removeprefix("lifetime:") for name in worthwhile if name.startswith("lifetime:")), ""
-        )
-        pings = "keep-alive" in worthwhile and saved["keep-alive"] > saved.get("defaults", 0.0)
-        finding.fix = against_expiry(lifetime, pings)
-        switch = next((_SWITCHES[name] for name in worthwhile if name in _SWITCHES and name != "repair"), "")
-        finding.switch = switch if finding.switch else ""
-        if not lifetime and not pings:
-            finding.switch, finding.remedy = "", "none"
-    elif any(
-        finding.switch == switch and name in bills and name not in worthwhile
-        for name, switch in _SWITCHES.items()
-    ):
-        finding.switch = ""
-    if finding.remedy == "switch" and not finding.switch:
-        finding.remedy = "application"
 
 
 def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:

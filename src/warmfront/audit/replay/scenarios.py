@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from warmfront.audit.diagnosis.advice import OVERRIDE, REPAIR, STABLE
+from warmfront.audit.diagnosis.advice_table import OVERRIDE, REPAIR, STABLE
 from warmfront.audit.diagnosis.ledger import Names
 from warmfront.audit.report import Cause, Finding, Remedy
 

@@ -8,17 +8,17 @@ import msgspec
 from msgspec import Struct
 
 from warmfront.audit.report import REPORT_VERSION, Finding, Report
-from warmfront.audit.reports.wording import loss
+from warmfront.audit.units import loss
 
 TOLERANCE = 0.02  # how far a hit rate may fall below the baseline's
 
 
-class _Route(Struct):
+class BaselineRoute(Struct):
     route: str
     hit_rate: float | None
 
 
-class _Finding(Struct):
+class BaselineFinding(Struct):
     cause: str
     route: str
 
@@ -27,8 +27,8 @@ class Baseline(Struct):
     """What a comparison needs of an earlier `--json` report."""
 
     hit_rate: float | None
-    routes: list[_Route]
-    findings: list[_Finding]
+    routes: list[BaselineRoute]
+    findings: list[BaselineFinding]
     version: int = REPORT_VERSION
 
 

@@ -18,6 +18,7 @@ def to_html(report: Report) -> str:
     )
     for word in (wording.usd, wording.percent, wording.tokens, wording.seconds, wording.plural):
         environment.filters[word.__name__] = word
+    environment.filters["seconds"] = wording.seconds
     return environment.get_template("report.html").render(report=report, wording=wording, charts=charts)
 
 

@@ -1,14 +1,19 @@
 """The words and figures that the terminal and the page have in common."""
 
 import unicodedata
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
-from warmfront.audit.report import Bill, Finding, Latency, Report, Totals
-
-UNKNOWN = "unknown"
+from warmfront.audit.report import Bill, Finding, Latency, MeterReading, Report
+from warmfront.audit.units import UNKNOWN as UNKNOWN
+from warmfront.audit.units import latency
+from warmfront.audit.units import loss as loss
+from warmfront.audit.units import moment as moment
+from warmfront.audit.units import percent as percent
+from warmfront.audit.units import plural as plural
+from warmfront.audit.units import tokens as tokens
+from warmfront.audit.units import usd as usd
 
 _KINDS = {
     "warmfront": "warmfront's log", "exchange": "exchange logs", "bodies": "bare bodies",
@@ -16,6 +21,7 @@ _KINDS = {
     "otel": "OpenTelemetry", "langfuse": "Langfuse", "har": "HAR", "batch": "batch files",
 }  # fmt: skip
 _SKIPS = {"bad": "bad row", "unknown": "unknown row", "unsupported": "unsupported call", "file": "file"}
+seconds = latency
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
@@ -46,48 +52,8 @@ def printable(text: str) -> str:
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _HIDDEN else char for char in text)
 
 
-def usd(amount: float | None) -> str:
-    if amount is None:
-        return UNKNOWN
-    size = abs(amount)
-    if size < 0.00005:
-        return "<$0.0001" if amount > 1e-9 else "$0"
-    digits = 0 if size >= 10_000 else 2 if size >= 0.1 else 4 if size < 0.01 else 3
-    return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
-
-
-def percent(rate: float | None) -> str:
-    if rate is None:
-        return UNKNOWN
-    # Rounding must not turn "nearly all" into all, or "a little" into none.
-    return ">99%" if 0.995 <= rate < 1 else "<1%" if 0 < rate <= 0.005 else f"{rate:.0%}"
-
-
-def tokens(count: float) -> str:
-    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= size * 0.9995:
-            return f"{count / size:.3g}{unit}" if count < size * 999.5 else f"{count / size:,.0f}{unit}"
-    return f"{count:.0f}"
-
-
-def seconds(amount: float) -> str:
-    return f"{amount * 1000:.0f} ms" if amount < 0.9995 else f"{amount:.1f} s"
-
-
 def median(latency: Latency | None) -> str:
     return seconds(latency.median) if latency else UNKNOWN
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def loss(amount: float | None, count: int) -> str:
-    return f"{tokens(count)} tokens" if amount is None else usd(amount)
-
-
-def moment(time: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
-    return datetime.fromtimestamp(time, UTC).strftime(pattern)
 
 
 def subject(report: Report) -> str:
@@ -105,7 +71,7 @@ def subject(report: Report) -> str:
     return text
 
 
-def read_tokens(totals: Totals) -> int | None:
+def read_tokens(totals: MeterReading) -> int | None:
     return None if totals.hit_rate is None else totals.tokens.read + totals.predicted_tokens.read
 
 

@@ -1,0 +1,16 @@
+"""From findings and simulated bills to what the reader should do, in terms that the reader can act on."""
+
+from warmfront.audit.advising.findings import fit_findings
+from warmfront.audit.advising.savings import Savings
+from warmfront.audit.advising.steps import best_steps
+from warmfront.audit.report import Report
+
+_OTHER_STEPS = 4
+
+
+def add_advice(report: Report) -> None:
+    """Runs last: after the replay, if there is one."""
+    savings = Savings(report)
+    fit_findings(report, savings)
+    if steps := best_steps(report, savings):
+        report.next_step, report.other_steps = steps[0], steps[1 : 1 + _OTHER_STEPS]

@@ -1,0 +1,91 @@
+"""Who reads the report, judging by what wrote the log, and how that reader turns something on."""
+
+from typing import NamedTuple
+
+from warmfront.audit.diagnosis.advice_table import (
+    CACHE_OBJECTS,
+    DEFAULTS,
+    KEEP_ALIVE,
+    OVERRIDE,
+    REPAIR,
+    SHARED_STATE,
+    STABLE,
+    TRIM,
+)
+from warmfront.audit.report import Route
+
+
+class CodingAgent(NamedTuple):
+    """A program whose user can change its settings and their own habits, but not its prompts."""
+
+    name: str
+    compact: str  # its command that shortens the history
+    restart: str  # and the one that starts an empty conversation
+    program: str = ""  # where `warmfront run` can start it
+
+
+CLAUDE_CODE = CodingAgent("Claude Code", "/compact", "/clear", "claude")
+PI = CodingAgent("pi", "/compact", "/new")
+_AGENTS = {
+    "claude-code": CLAUDE_CODE,
+    "claude-stream": CLAUDE_CODE,
+    "claude-trace": CLAUDE_CODE,
+    "cline": CodingAgent("Cline", "/smol", "/newtask"),
+    "codex": CodingAgent("Codex", "/compact", "/new", "codex"),
+    "gemini-cli": CodingAgent("Gemini CLI", "/compress", "/clear", "gemini"),
+    "opencode": CodingAgent("opencode", "/compact", "/new", "opencode"),
+    "pi": PI,
+}
+# The proxy's flag for each option of `wrap`. It has none for cache objects.
+_FLAGS = {
+    DEFAULTS: "",
+    KEEP_ALIVE: "--keep-alive",
+    OVERRIDE: "--override",
+    REPAIR: "--repair",
+    SHARED_STATE: "--state warmfront.db",
+    STABLE: "--stable FILE",
+    TRIM: "--trim",
+}
+
+
+class Audience:
+    """The reader of one route's advice."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self.agent = _AGENTS.get(route.written_by)
+        self._has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
+
+    def can_turn_on(self, switch: str) -> bool:
+        """False where the switch is on already, or is not within this reader's reach."""
+        route = self._route
+        if self.agent:
+            return switch == TRIM and bool(self.agent.program)
+        if switch == DEFAULTS:
+            return not self._has_warmfront or "observe_only" in route.options
+        if switch == CACHE_OBJECTS and route.written_by == "proxy":
+            return False
+        is_on = switch.partition("=")[0] in route.options or (switch == KEEP_ALIVE and route.pings > 0)
+        return not is_on
+
+    def how_to_turn_on(self, switch: str) -> str:
+        argument, flag = "" if switch == DEFAULTS else switch, _FLAGS.get(switch)
+        if self.agent:
+            return f"warmfront run {flag} -- {self.agent.program}"
+        by_library = f"warmfront.wrap({', '.join(filter(None, ['client', argument]))})"
+        by_proxy = f"warmfront proxy {flag}".rstrip()
+        observing = "observe_only" in self._route.options
+        if self._route.written_by == "proxy":
+            return by_proxy + "  # without --observe-only" * observing
+        if self._route.written_by == "wrap" or flag is None:
+            return by_library + "  # without observe_only=True" * observing
+        return f"{by_library}  # or, for any language: {by_proxy}"
+
+    def how_to_set_lifetime(self, name: str) -> str:
+        """Empty where this reader has no way to choose one."""
+        if self.agent is CLAUDE_CODE:
+            setting = "subagentPromptCacheTtl" if "sub-agent" in self._route.route else "promptCacheTtl"
+            return f'"{setting}": "{name}" in ~/.claude/settings.json'
+        if self.agent is PI:
+            return f"PI_CACHE_RETENTION={'short' if name == '5m' else 'long'}"
+        return "" if self.agent else f'"ttl": "{name}" in every cache marker'

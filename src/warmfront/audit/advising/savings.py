@@ -1,0 +1,47 @@
+"""What each simulated change saves on each route, less what has been fixed since."""
+
+from collections import defaultdict
+
+from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
+from warmfront.audit.report import Report
+
+# The bill that simulates each switch.
+SWITCH_BILLS = {
+    DEFAULTS: "defaults",
+    OVERRIDE: "override",
+    KEEP_ALIVE: "keep-alive",
+    STABLE: "stable",
+    REPAIR: "repair",
+    TRIM: "trim",
+}
+_LIFETIME = "lifetime:"
+
+
+class Savings:
+    """Looks up the replay's results. Without a replay or without prices, it has no bills."""
+
+    def __init__(self, report: Report) -> None:
+        self.bills = {bill.name: bill for bill in report.bills if bill.saved_usd is not None}
+        self._resolved: defaultdict[str, float] = defaultdict(float)  # dollars lost, by route
+        for finding in report.findings:
+            if finding.status == "resolved":
+                self._resolved[finding.route] += finding.lost_usd or 0.0
+
+    def lifetimes(self) -> dict[str, str]:
+        """The lifetimes that were simulated, shortest first, each with the name of its bill."""
+        return {name.removeprefix(_LIFETIME): name for name in self.bills if name.startswith(_LIFETIME)}
+
+    def has_resolved(self, route: str) -> bool:
+        return route in self._resolved
+
+    def on_route(self, name: str, route: str) -> float:
+        """A switch would also have mended a fault that is now gone, and gets no credit for that."""
+        bill, logged = self.bills.get(name), self.bills.get("as-logged")
+        if bill is None or logged is None or route not in bill.routes:
+            return 0.0
+        saved = logged.routes.get(route, 0.0) - bill.routes[route]
+        if not self.has_resolved(route) or name.startswith("fix:"):
+            return saved
+        if route in bill.since_resolved and route in logged.since_resolved:
+            return logged.since_resolved[route] - bill.since_resolved[route]
+        return saved - self._resolved[route]

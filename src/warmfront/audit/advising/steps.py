@@ -1,0 +1,224 @@
+"""Lists what the reader could do, and ranks it by what it would save."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warmfront.audit.advising.audience import Audience
+from warmfront.audit.advising.findings import before_a_break, long_pause_share
+from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
+from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
+from warmfront.audit.report import Finding, NextStep, Report
+from warmfront.audit.units import listed
+
+_LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
+_LEAST_OF_LOG = 0.005
+# A saving is multiplied by a weight for the ranking, so that the safer step wins a near tie.
+_CODE_CHANGE = 0.93
+_ESTIMATE = 0.2  # it is only an upper bound
+_LAST_RESORT = 0.01  # it only finds out more, or takes a coding agent's user outside their agent
+
+
+class SwitchAdvice(NamedTuple):
+    action: str
+    why: str  # where no finding says it better
+    weight: float
+    caveat: str = ""
+
+
+_SWITCHES = {
+    DEFAULTS: SwitchAdvice(
+        "Let warmfront place the cache markers.",
+        "It learns which parts of your prompts come back, and has the provider cache those.",
+        weight=1.0,
+    ),
+    OVERRIDE: SwitchAdvice(
+        "Let warmfront override your own cache markers.",
+        "Its markers and lifetimes cost less here than the ones that your requests carry.",
+        weight=0.96,
+    ),
+    STABLE: SwitchAdvice(
+        "Tell warmfront which text your prompts start with.",
+        "It can then have that text cached from the first call.",
+        weight=0.94,
+        caveat="Keep it on until each conversation ends.",
+    ),
+    KEEP_ALIVE: SwitchAdvice(
+        "Keep the cache warm through pauses.",
+        "A tiny request during a pause costs less than caching the whole prompt again.",
+        weight=0.9,
+        caveat="warmfront then sends small requests of its own. The saving is net of them.",
+    ),
+    REPAIR: SwitchAdvice(
+        "Let warmfront repair the order of your prompts.",
+        "It moves what changes behind what stays the same, so that the start can be cached.",
+        weight=0.9,
+        caveat="The model reads the same words in another order. Keep it on until each conversation ends.",
+    ),
+    TRIM: SwitchAdvice(
+        "Trim old tool results from long conversations.",
+        "Every call pays again for tool results that the agent finished with long ago.",
+        weight=0.4,
+        caveat="The model then reads less, and the saving shrinks each time that it fetches something again.",
+    ),
+}
+
+
+class RankedStep(NamedTuple):
+    step: NextStep
+    merit: float
+
+
+def best_steps(report: Report, savings: Savings) -> list[NextStep]:
+    """The best first. None is on already, loses money in the replay, or mends a resolved fault."""
+    finder = StepFinder(report, savings)
+    ranked = [*finder.switches(), *finder.lifetimes(), *finder.fixes()]
+    ranked += finder.fixes_together(ranked)
+    ranked += finder.estimates(ranked)
+    ranked.sort(key=lambda each: each.merit, reverse=True)
+    for step, _ in ranked:
+        step.monthly_usd = report.per_month(step.saved_usd)
+    return _without_repeats([step for step, _ in ranked])
+
+
+def _without_repeats(steps: list[NextStep]) -> list[NextStep]:
+    """Every switch includes the defaults, so one that saves no more than they do is no step of its own."""
+    defaults = max((step.saved_usd or 0.0 for step in steps if step.switch == DEFAULTS), default=0.0)
+    enough = defaults * (1 + _LEAST_OF_ROUTES)
+    return [
+        step
+        for step in steps
+        if step.switch in ("", DEFAULTS) or not step.bill or (step.saved_usd or 0) > enough
+    ]
+
+
+class StepFinder:
+    """Each method lists the steps of one kind."""
+
+    def __init__(self, report: Report, savings: Savings) -> None:
+        self._report, self._savings = report, savings
+        self._audiences = {route.route: Audience(route) for route in report.routes}
+        self._input_usd = {route.route: route.input_usd or 0.0 for route in report.routes}
+        self._ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
+
+    def switches(self) -> Iterator[RankedStep]:
+        """A switch acts on all of a client's calls, so the routes on which it loses count against it."""
+        for switch, advice in _SWITCHES.items():
+            by_how: defaultdict[str, list[str]] = defaultdict(list)
+            for route, audience in self._audiences.items():
+                if audience.can_turn_on(switch):
+                    by_how[audience.how_to_turn_on(switch)].append(route)
+            for how, routes in by_how.items():
+                step = NextStep(action=advice.action, why=advice.why, how=how, caveat=advice.caveat)
+                step.switch = switch
+                mended = [finding for finding in self._on(routes) if finding.switch == switch]
+                weight = _LAST_RESORT if self._audiences[routes[0]].agent else advice.weight
+                yield from self._replayed(step, SWITCH_BILLS[switch], routes, mended, weight)
+
+    def lifetimes(self) -> Iterator[RankedStep]:
+        for number, (name, bill) in enumerate(self._savings.lifetimes().items()):
+            by_how: defaultdict[str, list[str]] = defaultdict(list)
+            for route, audience in self._audiences.items():
+                # A coding agent has one setting for all projects. An application chooses in each request.
+                applies = audience.agent or self._savings.on_route(bill, route) > 0
+                if applies and (how := audience.how_to_set_lifetime(name)):
+                    by_how[how].append(route)
+            why = "It costs more to write, and pays for itself by lasting through your pauses."
+            if number == 0:
+                why = "It is the cheapest to write, and few of your pauses outlast it."
+            for how, routes in by_how.items():
+                step = NextStep(action=f"Cache with the {name} lifetime.", why=why, how=how)
+                expired = [each for each in self._on(routes) if number and each.cause == "expired"]
+                yield from self._replayed(step, bill, routes, expired, _CODE_CHANGE)
+
+    def fixes(self) -> Iterator[RankedStep]:
+        for cause, findings in self._by_cause().items():
+            if doable := [finding for finding in findings if finding.remedy != "none"]:
+                step, routes = NextStep(action=doable[0].fix, why=""), [each.route for each in doable]
+                yield from self._replayed(step, f"fix:{cause}", routes, doable, _CODE_CHANGE)
+
+    def fixes_together(self, alone: list[RankedStep]) -> Iterator[RankedStep]:
+        """Where two faults spoil the same text, mending either one alone saves next to nothing."""
+        best = max((step.saved_usd or 0.0 for step, _ in alone), default=0.0)
+        if not self._ongoing or best >= (self._ongoing[0].lost_usd or 0.0) / 2:
+            return
+        route = self._ongoing[0].route
+        findings = [finding for finding in self._on([route]) if finding.remedy != "none"]
+        if len(findings) > 1 and not self._audiences[route].agent:
+            step = NextStep(action=f"Fix {listed([each.cause for each in findings])} together.", why="")
+            step.caveat = (
+                "They spoil the same text, so one fix alone saves little. The replay adds warmfront."
+            )
+            yield from self._replayed(step, "all-fixes", [route], findings, _CODE_CHANGE)
+
+    def estimates(self, replayed: list[RankedStep]) -> Iterator[RankedStep]:
+        """For the causes that no replay speaks about. Their loss is the most that a fix can save."""
+        handled = {step.cause for step, _ in replayed}
+        for cause, findings in self._by_cause().items():
+            if cause == "expired" and self._savings.bills:
+                yield from self._long_pauses(findings)
+            elif cause not in handled and f"fix:{cause}" not in self._savings.bills:
+                first = findings[0]
+                step = NextStep(action=first.fix, why=_why(first), how=first.how, switch=first.switch)
+                weight = _LAST_RESORT if first.remedy == "none" and cause != "expired" else _ESTIMATE
+                yield from self._estimated(
+                    step, {each.route: each.lost_usd for each in findings}, first, weight
+                )
+
+    def _long_pauses(self, findings: list[Finding]) -> Iterator[RankedStep]:
+        action = before_a_break(self._audiences[findings[0].route])
+        advised = [finding for finding in findings if finding.fix.startswith(action)]
+        if advised:
+            step = NextStep(action=action, why=_why(advised[0]))
+            step.caveat = "Compacting costs something too, and no replay can tell how much."
+            losses = {each.route: (each.lost_usd or 0.0) * (long_pause_share(each) or 1) for each in advised}
+            yield from self._estimated(step, dict(losses), advised[0], _ESTIMATE)
+
+    def _replayed(
+        self, step: NextStep, bill: str, routes: list[str], findings: list[Finding], weight: float
+    ) -> Iterator[RankedStep]:
+        """Yields the step with its saving, if the replay shows one that is worth having."""
+        by_route = {route: self._savings.on_route(bill, route) for route in routes}
+        saved = sum(by_route.values())
+        step.routes = sorted((route for route in routes if by_route[route] > 0), key=lambda r: -by_route[r])
+        if not self._is_worth(saved, _LEAST_OF_ROUTES * sum(self._input_usd[route] for route in step.routes)):
+            return
+        step.bill, step.saved_usd = bill, saved
+        if findings:
+            step.cause, step.why = findings[0].cause, f"{_why(findings[0])} {step.why}".rstrip()
+        if abs(saved - (self._savings.bills[bill].saved_usd or 0.0)) > saved / 100:
+            step.scope = (
+                f"The saving counts only {listed(routes)}, so it differs from that of the whole bill."
+            )
+            if any(map(self._savings.has_resolved, routes)):
+                step.scope = (
+                    "The saving leaves out the faults that are resolved, unlike that of the whole bill."
+                )
+        yield RankedStep(step, saved * weight)
+
+    def _estimated(
+        self, step: NextStep, losses: dict[str, float | None], first: Finding, weight: float
+    ) -> Iterator[RankedStep]:
+        step.basis, step.cause, step.routes = "estimated", first.cause, list(losses)
+        if first.lost_usd is None:  # a step with no price ranks last, in the order of the findings
+            yield RankedStep(step, 0.0)
+        elif self._is_worth(saved := sum(loss or 0.0 for loss in losses.values()), 0.0):
+            step.saved_usd = saved
+            yield RankedStep(step, saved * weight)
+
+    def _is_worth(self, saved: float, least: float) -> bool:
+        return saved > max(least, _LEAST_OF_LOG * (self._report.input_usd or 0.0))
+
+    def _on(self, routes: list[str]) -> list[Finding]:
+        wanted = set(routes)
+        return [finding for finding in self._ongoing if finding.route in wanted]
+
+    def _by_cause(self) -> dict[str, list[Finding]]:
+        by_cause: defaultdict[str, list[Finding]] = defaultdict(list)
+        for finding in self._ongoing:
+            by_cause[finding.cause].append(finding)
+        return by_cause
+
+
+def _why(finding: Finding) -> str:
+    return f"On {finding.route}: {finding.summary[:1].lower()}{finding.summary[1:]}"

@@ -1,0 +1,101 @@
+"""All that a report says about a log besides its findings and bills, gathered call by call."""
+
+from collections import defaultdict
+
+from warmfront.accounts.record import CallRecord
+from warmfront.audit.diagnosis.examiner import Assessment
+from warmfront.audit.diagnosis.ledger import Bodies, Names
+from warmfront.audit.groups import SpendGroups, by_spend
+from warmfront.audit.meter import RouteMeter
+from warmfront.audit.report import Finding, Report, Route
+from warmfront.audit.series.calls import ChartedCall, MissExplainer
+from warmfront.audit.series.periods import Periods
+from warmfront.audit.series.strips import Strips
+from warmfront.audit.verdicts import notes_on_causes, notes_on_figures, verdict
+from warmfront.rules import Cost
+
+
+class Readings:
+    """The meters and the charts' series. It can be pickled, so parts of a log can be read apart."""
+
+    def __init__(self, by: str | None = None) -> None:
+        self._routes: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)
+        self._groups = SpendGroups(by) if by else None
+        self._periods, self._strips = Periods(), Strips()
+        self._span: list[float] = []  # the times of the first and the last call, once there is one
+
+    def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
+        """Calls must come in the order of their times."""
+        self._routes[found.call.route].add(record, found, cost)
+        if self._groups:
+            self._groups.add(record, found, cost)
+        if record.time is not None:
+            self._span = [self._span[0] if self._span else record.time, record.time]
+        if usage := found.usage:
+            call = ChartedCall(record.time, usage.read, usage.write, usage.fresh, record.source, found.losses)
+            self._periods.add(call, record, found, cost)
+            if found.call.conversation and not record.is_ping:
+                self._strips.add(call, record, found, cost)
+
+    def merge(self, other: "Readings") -> None:
+        """Add another part of the log. No conversation may be in both."""
+        for route, meter in other._routes.items():
+            self._routes[route].merge(meter)
+        if self._groups and other._groups:
+            self._groups.merge(other._groups)
+        if times := self._span + other._span:
+            self._span = [min(times), max(times)]
+        self._periods.merge(other._periods)
+        self._strips.merge(other._strips)
+
+    def whole(self) -> RouteMeter:
+        """All routes as one."""
+        whole = RouteMeter()
+        for meter in self._routes.values():
+            whole.merge(meter)
+        return whole
+
+    def fill(self, report: Report, names: Names, bodies: Bodies) -> None:
+        """Complete a report that has its findings."""
+        whole = self.whole()
+        whole.read(report)
+        report.lost_usd = _lost(report.findings, report.input_usd)
+        if self._span:
+            report.start, report.end = self._span
+        report.monthly_usd = report.per_month(report.total_usd)
+        report.routes = self._read_routes(report.findings, names)
+        if self._groups:
+            report.by, report.groups = self._groups.by, self._groups.read(report.routes)
+        explainer = MissExplainer(names, report.findings)
+        report.strips, report.periods = self._strips.read(explainer), self._periods.read(explainer)
+        explainer.quote(bodies)
+        report.notes[:0] = [*notes_on_figures(report, whole), *notes_on_causes(report, whole, names)]
+
+    def _read_routes(self, findings: list[Finding], names: Names) -> list[Route]:
+        meters: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)
+        for route, meter in self._routes.items():
+            meters[names.route(route)].merge(meter)
+        found: defaultdict[str, list[Finding]] = defaultdict(list)
+        for finding in findings:
+            found[finding.route].append(finding)
+        return sorted((_route(name, meter, found[name]) for name, meter in meters.items()), key=by_spend)
+
+
+def _route(name: str, meter: RouteMeter, findings: list[Finding]) -> Route:
+    route = Route(
+        route=name,
+        models=list(dict.fromkeys(meter.rules.values())),
+        conversations=meter.conversations,
+        self_hosted=all(rules.self_hosted for rules in meter.rules),
+        written_by=meter.written_by,
+        options=meter.options.split(",") if meter.options else [],
+        processes=len(meter.processes),
+    )
+    meter.read(route)
+    route.lost_usd = _lost(findings, route.input_usd)
+    route.status, route.verdict = verdict(route, meter, findings)
+    return route
+
+
+def _lost(findings: list[Finding], input_usd: float | None) -> float | None:
+    return None if input_usd is None else sum((finding.lost_usd or 0.0 for finding in findings), 0.0)
