@@ -5,12 +5,15 @@ import time
 from collections.abc import AsyncIterator, Iterator
 
 from msgspec import Struct
+from msgspec.json import encode
 
-from warmfront.testing.clock import Clock
+from warmfront.testing.clock import FakeClock
 from warmfront.wire import Json
 
 
 class Answer(Struct):
+    """What the fake provider sends back, for a transport or a server to deliver."""
+
     status: int
     headers: dict[str, str]
     body: Json  # the whole reply or error, also where `chunks` stream it
@@ -20,33 +23,37 @@ class Answer(Struct):
     gap: float = 0.0  # seconds between chunks
     error: str = ""  # the message in `body`, where the status is not 200
 
-    def start(self, clock: Clock) -> Iterator[bytes]:
+    @classmethod
+    def whole(cls, body: Json, time: float, wait: float = 0.0) -> "Answer":
+        return cls(200, {"content-type": "application/json"}, body, [encode(body)], time, wait)
+
+    def start(self, clock: FakeClock) -> Iterator[bytes]:
         """Block until the response starts. The chunks then come at their pace."""
         self._sleep(clock, 0)
         return self._paced(clock)
 
-    async def start_async(self, clock: Clock) -> AsyncIterator[bytes]:
+    async def start_async(self, clock: FakeClock) -> AsyncIterator[bytes]:
         await self._sleep_async(clock, 0)
         return self._paced_async(clock)
 
-    def _paced(self, clock: Clock) -> Iterator[bytes]:
+    def _paced(self, clock: FakeClock) -> Iterator[bytes]:
         for index, chunk in enumerate(self.chunks):
             if index:
                 self._sleep(clock, index)
             yield chunk
 
-    async def _paced_async(self, clock: Clock) -> AsyncIterator[bytes]:
+    async def _paced_async(self, clock: FakeClock) -> AsyncIterator[bytes]:
         for index, chunk in enumerate(self.chunks):
             if index:
                 await self._sleep_async(clock, index)
             yield chunk
 
-    def _sleep(self, clock: Clock, index: int) -> None:
+    def _sleep(self, clock: FakeClock, index: int) -> None:
         if seconds := self.gap if index else self.wait:
             time.sleep(seconds)
             clock.reach(self._arrival(index))
 
-    async def _sleep_async(self, clock: Clock, index: int) -> None:
+    async def _sleep_async(self, clock: FakeClock, index: int) -> None:
         if seconds := self.gap if index else self.wait:
             await asyncio.sleep(seconds)
             clock.reach(self._arrival(index))

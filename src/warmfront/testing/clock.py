@@ -5,7 +5,7 @@ import threading
 import time
 
 
-class Clock:
+class FakeClock:
     """Epoch seconds when called. With a start it stands still; without one it follows the real time."""
 
     def __init__(self, start: float | None = None) -> None:

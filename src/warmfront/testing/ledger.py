@@ -4,11 +4,15 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from warmfront.accounts.record import CallRecord
+from warmfront.accounts.totals import Totals
 from warmfront.rules import Cost
 from warmfront.wire import Json, Usage
 
 
 class Call(Struct, kw_only=True):
+    """One request that the fake provider received, with its answer."""
+
     time: float
     url: str
     headers: dict[str, str]  # with names in lower case
@@ -21,19 +25,16 @@ class Call(Struct, kw_only=True):
     cost: Cost | None = None  # None where the call failed or the model has no known price
 
 
-class Bill(Struct, frozen=True):
-    """Simulated totals for the input of the calls that succeeded. Dollars are None if a price is unknown."""
+class Bill(Totals):
+    """Simulated totals for the calls that succeeded. Dollars are None if any call's price is unknown."""
 
-    requests: int = 0
-    read: int = 0
-    write: int = 0
-    fresh: int = 0
     input_usd: float | None = 0.0
     uncached_usd: float | None = 0.0
+    output_usd: float | None = 0.0
 
     @property
     def hit_rate(self) -> float:
-        return self.read / (self.read + self.write + self.fresh or 1)
+        return super().hit_rate or 0.0
 
     @property
     def share(self) -> float:
@@ -46,15 +47,11 @@ class Bill(Struct, frozen=True):
     def of(cls, calls: Iterable[Call]) -> "Bill":
         bill = cls()
         for call in calls:
-            bill = bill.plus(call)
+            bill.include(call)
         return bill
 
-    def plus(self, call: Call) -> "Bill":
-        if call.status != 200:
-            return self
-        usage, cost = call.usage, call.cost
-        tokens = (self.read + usage.read, self.write + usage.write, self.fresh + usage.fresh)
-        if cost is None or self.input_usd is None or self.uncached_usd is None:
-            return Bill(self.requests + 1, *tokens, None, None)
-        dollars = (self.input_usd + cost.input_usd, self.uncached_usd + cost.uncached_usd)
-        return Bill(self.requests + 1, *tokens, *dollars)
+    def include(self, call: Call) -> None:
+        if call.status == 200:
+            self.add(CallRecord(usage=call.usage), call.cost)
+        if self.unpriced:
+            self.input_usd = self.uncached_usd = self.output_usd = None

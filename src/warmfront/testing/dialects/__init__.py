@@ -1,19 +1,19 @@
 """The API formats that the fake provider speaks: one module for each."""
 
-from warmfront.testing.dialects.anthropic import Messages
-from warmfront.testing.dialects.base import Dialect
-from warmfront.testing.dialects.bedrock import Converse, InvokeModel
-from warmfront.testing.dialects.chat import Chat
-from warmfront.testing.dialects.gemini import GenerateContent, Interactions
-from warmfront.testing.dialects.responses import Responses
+from warmfront.testing.dialects.anthropic import FakeMessages
+from warmfront.testing.dialects.base import FakeApi
+from warmfront.testing.dialects.bedrock import FakeConverse, FakeInvokeModel
+from warmfront.testing.dialects.chat import FakeChat
+from warmfront.testing.dialects.gemini import FakeGenerateContent, FakeInteractions
+from warmfront.testing.dialects.responses import FakeResponses
 
 # The first that serves a URL answers it.
-DIALECTS: tuple[type[Dialect], ...] = (
-    InvokeModel,
-    Messages,
-    Chat,
-    Responses,
-    Converse,
-    GenerateContent,
-    Interactions,
+DIALECTS: tuple[type[FakeApi], ...] = (
+    FakeInvokeModel,
+    FakeMessages,
+    FakeChat,
+    FakeResponses,
+    FakeConverse,
+    FakeGenerateContent,
+    FakeInteractions,
 )

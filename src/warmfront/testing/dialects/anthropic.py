@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from warmfront.testing.dialects import signatures
 from warmfront.testing.dialects.base import (
-    Dialect,
-    Request,
+    FakeApi,
+    ReceivedRequest,
     as_text,
     content_parts,
     event,
@@ -35,14 +35,14 @@ _OTHER_VENDORS_FIELDS = (
 )
 
 
-class Messages(Dialect):
+class FakeMessages(FakeApi):
     format = "anthropic"
     paths = r"/v1/messages|/v1\w*/projects/.+/publishers/anthropic/models/[^/]+"
 
-    def generates(self, request: Request) -> bool:
+    def generates(self, request: ReceivedRequest) -> bool:
         return bool(request.body["max_tokens"])
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         body, rules = request.body, request.rules
         if not body.get("messages"):
             raise Refused("messages: at least one message is required")
@@ -55,7 +55,7 @@ class Messages(Dialect):
         _check_tool_results(body["messages"])
         signatures.verify(body, rules)
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         content = self._content(request, reply) if self.generates(request) else []
         hour = usage.write_by_ttl.get("1h", 0)
         stop = "tool_use" if reply.tool_calls else "end_turn"
@@ -76,11 +76,11 @@ class Messages(Dialect):
                     "ephemeral_1h_input_tokens": hour,
                 },
                 "output_tokens": usage.output,
-                "service_tier": "standard",
+                "service_tier": usage.tier or "standard",
             },
         }
 
-    def _content(self, request: Request, reply: Reply) -> list[Json]:
+    def _content(self, request: ReceivedRequest, reply: Reply) -> list[Json]:
         content: list[Json] = []
         if reply.thinking or _type_of(request.body, "thinking") in ("enabled", "adaptive"):
             thinking = reply.thinking or "Simulated thinking."
@@ -93,7 +93,7 @@ class Messages(Dialect):
             content.append({"type": "tool_use", "id": call_id, "name": call.name, "input": call.input})
         return content
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         return map(event, self.events(response))
 
     def events(self, response: Json) -> Iterator[Json]:
@@ -114,7 +114,7 @@ class Messages(Dialect):
         }
         yield {"type": "message_stop"}
 
-    def marker_error(self, reason: str, request: Request) -> str:
+    def marker_error(self, reason: str, request: ReceivedRequest) -> str:
         if too_many := re.match(r"(\d+) markers", reason):
             limit = request.rules.max_markers
             return f"A maximum of {limit} blocks with cache_control may be provided. Found {too_many[1]}."

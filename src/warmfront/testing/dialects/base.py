@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from warmfront.rules.model import Rules
+from warmfront.testing.answer import Answer
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire import detect_format
 from warmfront.wire.outline import Json
@@ -18,7 +19,9 @@ from warmfront.wire.usage import Usage
 _TWO_VERSIONS = re.compile(r"/v\d\w*/v\d\w*/")
 
 
-class Request(Struct):
+class ReceivedRequest(Struct):
+    """One request to generate, with whatever the server holds of its prompt put back."""
+
     url: str
     body: Json
     model: str
@@ -26,10 +29,11 @@ class Request(Struct):
     scope: str
     time: float
     number: int  # counts this provider's requests, for ids that are unique and repeatable
+    dropped: list[str] = []  # the ids of the reasoning items that the model is not shown
 
 
-class Dialect(ABC):
-    """Each provider has its own instance, and calls it under a lock."""
+class FakeApi(ABC):
+    """The server's side of one API. Each fake provider has its own instance, and calls it under a lock."""
 
     format: ClassVar[str]  # the name of its `wire` format
     # How the API's paths end. Stricter than `wire`, which must also know them behind any gateway.
@@ -44,7 +48,7 @@ class Dialect(ABC):
     def stream_type(self, url: str) -> str:
         return "text/event-stream"
 
-    def billed(self, request: Request, usage: Usage) -> Usage:
+    def billed(self, request: ReceivedRequest, usage: Usage) -> Usage:
         """What the call is charged for, given what the cache model makes of it."""
         return usage
 
@@ -52,34 +56,51 @@ class Dialect(ABC):
         """The request with whatever the server holds of its prompt put back."""
         return body
 
+    def shown(self, request: ReceivedRequest) -> Json:
+        """The request's body, less what the API silently keeps from the model."""
+        return request.body
+
     def streams(self, url: str, body: Json) -> bool:
         return bool(body.get("stream"))
 
-    def generates(self, request: Request) -> bool:
+    def generates(self, request: ReceivedRequest) -> bool:
         """False for a request that only warms the cache."""
         return True
 
     @abstractmethod
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         """Raise `Refused` for what the real API refuses. The cache model checks the markers."""
 
     @abstractmethod
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         """The reply as the API gives it without streaming."""
 
     @abstractmethod
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         """The same reply as a stream, an event at a time."""
 
     @abstractmethod
     def error(self, status: int, message: str) -> Json: ...
 
-    def marker_error(self, reason: str, request: Request) -> str:
+    def marker_error(self, reason: str, request: ReceivedRequest) -> str:
         """The API's wording for one of the cache model's refusals."""
         return f"{request.rules.marker_field or 'cache_control'}: {reason}"
 
     def error_headers(self, status: int) -> dict[str, str]:
         return {}
+
+    def refusal(self, refused: Refused, time: float) -> Answer:
+        answer = Answer.whole(self.error(refused.status, refused.message), time)
+        answer.status, answer.error = refused.status, refused.message
+        answer.headers |= self.error_headers(refused.status) | refused.headers
+        return answer
+
+
+def decode_object(content: bytes) -> Json:
+    try:
+        return msgspec.json.decode(content, type=Json)
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"The request body is not a valid JSON object: {error}") from error
 
 
 def event(data: Json, named: bool = True) -> bytes:

@@ -9,8 +9,8 @@ import msgspec
 
 from warmfront.rules import Rules
 from warmfront.testing.dialects import signatures
-from warmfront.testing.dialects.anthropic import Messages
-from warmfront.testing.dialects.base import Dialect, Request, as_text, pieces
+from warmfront.testing.dialects.anthropic import FakeMessages
+from warmfront.testing.dialects.base import FakeApi, ReceivedRequest, as_text, pieces
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire import Json, Usage, eventstream
 
@@ -23,7 +23,7 @@ _ERROR_TYPES = {
 }
 
 
-class Bedrock(Dialect):
+class FakeBedrock(FakeApi):
     def streams(self, url: str, body: Json) -> bool:
         return urlsplit(url).path.endswith("-stream")
 
@@ -37,10 +37,10 @@ class Bedrock(Dialect):
         return {"x-amzn-errortype": _ERROR_TYPES.get(status, "ValidationException")}
 
 
-class InvokeModel(Bedrock, Messages):
+class FakeInvokeModel(FakeBedrock, FakeMessages):
     paths = r"/model/.+/invoke(-with-response-stream)?"
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         body = request.body
         if "anthropic_version" not in body:
             raise Refused("anthropic_version: Field required")
@@ -55,16 +55,16 @@ class InvokeModel(Bedrock, Messages):
                 _check_marker(part.get("cache_control"), request.rules)
         super().check(request)
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         events = (event for event in self.events(response) if event["type"] != "ping")
         return map(_chunk, events)
 
 
-class Converse(Bedrock):
+class FakeConverse(FakeBedrock):
     format = "converse"
     paths = r"/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)"
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         body, rules = request.body, request.rules
         if not body.get("messages"):
             raise Refused("A conversation must start with a user message.")
@@ -76,7 +76,7 @@ class Converse(Bedrock):
             _check_content(message["content"], f"messages.{index}.content", rules)
         signatures.verify(_as_messages(body), rules)
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         content: list[Json] = []
         native = request.body.get("additionalModelRequestFields") or {}
         if reply.thinking or (native.get("thinking") or {}).get("type") in ("enabled", "adaptive"):
@@ -95,7 +95,7 @@ class Converse(Bedrock):
             "metrics": {"latencyMs": 1},
         }
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         for kind, payload in _events(response):
             invoked = "/invoke" in urlsplit(request.url).path
             yield _chunk({kind: payload}) if invoked else _frame(kind, payload)
@@ -109,7 +109,7 @@ def _chunk(event: Json) -> bytes:
     return _frame("chunk", {"bytes": b64encode(msgspec.json.encode(event)).decode()})
 
 
-def _counts(usage: Usage, request: Request) -> Json:
+def _counts(usage: Usage, request: ReceivedRequest) -> Json:
     counts: Json = {
         "inputTokens": usage.fresh,
         "outputTokens": usage.output,

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from warmfront.testing.dialects.base import Request, as_text, event, pieces
+from warmfront.testing.dialects.base import ReceivedRequest, as_text, event, pieces
 from warmfront.testing.dialects.hosts import ALWAYS_COUNTING, cache_counts
-from warmfront.testing.dialects.openai import OpenAI, call_id, check_minimum
+from warmfront.testing.dialects.openai import FakeOpenAI, call_id, check_minimum
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire.outline import Json
 from warmfront.wire.usage import Usage
 
 
-class Chat(OpenAI):
+class FakeChat(FakeOpenAI):
     format = "chat"
     paths = r"(/v\d\w*(/openai|/.+/endpoints/[^/]+)?|/openai/deployments/[^/]+)/chat/completions"
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         super().check(request)
         body = request.body
         if not body.get("messages"):
@@ -32,7 +32,7 @@ class Chat(OpenAI):
             raise Refused("Invalid value: '12h' for 'prompt_cache_options.ttl'. Supported values are: '30m'.")
         _check_tool_results(body["messages"])
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         message: Json = {"role": "assistant", "content": reply.text or None, "refusal": None}
         if reply.tool_calls:
             message["tool_calls"] = [
@@ -58,7 +58,7 @@ class Chat(OpenAI):
             },
         }
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         [choice] = response["choices"]
         message = choice["message"]
         frame = response | {"object": "chat.completion.chunk", "usage": None}

@@ -9,34 +9,44 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmfront.bounded import BoundedMap
 from warmfront.rules import canonical
-from warmfront.testing.dialects.base import Dialect, Request, as_text, event, pieces
+from warmfront.testing.dialects.base import FakeApi, ReceivedRequest, as_text, event, pieces
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire import FORMATS, Json, Usage
-from warmfront.wire.gemini.request import camel
+from warmfront.wire.gemini.spelling import camel
 
 _STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _OBJECTS = re.compile(r"/((?:projects/[^/]+/locations/[^/]+/)?cachedContents)(/[^/]+)?$")
 _HELD = ("systemInstruction", "tools", "toolConfig")
 _FIELDS = (
-    *_HELD, "contents", "model", "generationConfig", "safetySettings", "cachedContent", "cacheControl",
-    "labels", "serviceTier", "store", "modelArmorConfig",
-)  # fmt: skip
+    *_HELD,
+    "contents",
+    "model",
+    "generationConfig",
+    "safetySettings",
+    "cachedContent",
+    "cacheControl",
+    "labels",
+    "serviceTier",
+    "store",
+    "modelArmorConfig",
+)
 _STORED_INTERACTIONS = 1000
 
 
-class Google(Dialect):
+class FakeGoogle(FakeApi):
     def error(self, status: int, message: str) -> Json:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
 
 
 class CacheObject(Struct):
-    request: Request  # that made it
+    request: ReceivedRequest  # that made it
     tokens: int
     expires: float
 
 
-class GenerateContent(Google):
+class FakeGenerateContent(FakeGoogle):
     format = "gemini"
     paths = r"/v1\w*/(.+/)?(models|tunedModels|endpoints)/[^/]+"
 
@@ -66,7 +76,7 @@ class GenerateContent(Google):
         settings = {name: held[name] for name in _HELD if name in held}
         return body | settings | {"contents": messages(held) + messages(body)}
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         body = request.body
         if not body["contents"]:
             raise Refused("* GenerateContentRequest.contents: contents is not specified")
@@ -77,12 +87,12 @@ class GenerateContent(Google):
             if canonical(stored.request.model) != canonical(request.model):
                 raise Refused("Model used by GenerateContent request and CachedContent has to be the same.")
 
-    def billed(self, request: Request, usage: Usage) -> Usage:
+    def billed(self, request: ReceivedRequest, usage: Usage) -> Usage:
         stored = self._objects.get((request.scope, request.body.get("cachedContent", "")))
         # The rest of a request that names an object is not cached implicitly.
         return Usage(read=stored.tokens, fresh=max(0, usage.input - stored.tokens)) if stored else usage
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         parts: list[Json] = [{"text": reply.thinking, "thought": True}] if reply.thinking else []
         parts += [{"text": reply.text}] if reply.text else []
         parts += [{"functionCall": {"name": call.name, "args": call.input}} for call in reply.tool_calls]
@@ -101,7 +111,7 @@ class GenerateContent(Google):
             "responseId": f"fake{request.number:08}",
         }
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         [candidate] = response["candidates"]
         deltas = [
             delta
@@ -128,7 +138,7 @@ class GenerateContent(Google):
     def manages(self, url: str) -> bool:
         return _OBJECTS.search(urlsplit(url).path) is not None
 
-    def create(self, request: Request, tokens: int) -> tuple[Json, Usage]:
+    def create(self, request: ReceivedRequest, tokens: int) -> tuple[Json, Usage]:
         if not request.rules.cache_objects:
             raise Refused(f"{request.model} is not supported for createCachedContent.", 404)
         if tokens < request.rules.minimum:
@@ -196,12 +206,12 @@ def _described(name: str, stored: CacheObject) -> Json:
     }
 
 
-class Interactions(Google):
+class FakeInteractions(FakeGoogle):
     format = "interactions"
     paths = r"/v1\w*/(.+/)?interactions"
 
     def __init__(self) -> None:
-        self._stored: dict[tuple[str, str], list[Json]] = {}
+        self._stored: BoundedMap[tuple[str, str], list[Json]] = BoundedMap(_STORED_INTERACTIONS)
 
     def whole_prompt(self, body: Json, scope: str) -> Json:
         previous = body.get("previous_interaction_id")
@@ -212,11 +222,11 @@ class Interactions(Google):
         steps = self._stored[scope, previous] + FORMATS[self.format].messages(body)
         return body | {"input": steps, "previous_interaction_id": None}
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         if not request.body["input"]:
             raise Refused("Missing input.")
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         name = f"v1_fake{request.number:08}"
         steps: list[Json] = [{"type": "model_output", "content": [{"type": "text", "text": reply.text}]}]
         steps = steps * bool(reply.text) + [
@@ -225,8 +235,6 @@ class Interactions(Google):
         ]
         if request.body.get("store") is not False:
             self._stored[request.scope, name] = FORMATS[self.format].messages(request.body) + steps
-            if len(self._stored) > _STORED_INTERACTIONS:
-                del self._stored[next(iter(self._stored))]
         return {
             "id": name,
             "object": "interaction",
@@ -241,7 +249,7 @@ class Interactions(Google):
             },
         }
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         def named(kind: str, **fields: object) -> bytes:
             return f"event: {kind}\ndata: {as_text({'event_type': kind, **fields})}\n\n".encode()
 

@@ -1,14 +1,14 @@
 """What OpenAI's two APIs have in common."""
 
-from warmfront.testing.dialects.base import Dialect, Request, refuse_fields
+from warmfront.testing.dialects.base import FakeApi, ReceivedRequest, refuse_fields
 from warmfront.testing.replies import Refused
 from warmfront.wire.outline import Json
 
 _LONGEST_CACHE_KEY = 64
 
 
-class OpenAI(Dialect):
-    def check(self, request: Request) -> None:
+class FakeOpenAI(FakeApi):
+    def check(self, request: ReceivedRequest) -> None:
         refuse_fields(request.body, request.rules.refused_fields, "Unknown parameter: '{path}'.")
         if "cache_control" in request.body and request.rules.provider in ("openai", "azure"):
             raise Refused("Unknown parameter: 'cache_control'.")
@@ -34,5 +34,5 @@ def check_minimum(body: Json, field: str, minimum: int) -> None:
         )
 
 
-def call_id(request: Request, index: int) -> str:
+def call_id(request: ReceivedRequest, index: int) -> str:
     return f"call_fake{request.number:08}{index:02}"

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from warmfront.testing.dialects.base import Request, as_text, event, pieces
-from warmfront.testing.dialects.openai import OpenAI, call_id, check_minimum
+from warmfront.bounded import BoundedMap
+from warmfront.testing.dialects.base import ReceivedRequest, as_text, event, pieces
+from warmfront.testing.dialects.openai import FakeOpenAI, call_id, check_minimum
+from warmfront.testing.dialects.reasoning import ReasoningBindings
 from warmfront.testing.replies import Refused, Reply
 from warmfront.wire.outline import Json
 from warmfront.wire.usage import Usage
@@ -11,12 +13,13 @@ from warmfront.wire.usage import Usage
 _STORED_RESPONSES = 1000
 
 
-class Responses(OpenAI):
+class FakeResponses(FakeOpenAI):
     format = "responses"
     paths = r"(/v\d\w*|/openai(/deployments/[^/]+)?|/backend-api/codex)/responses"
 
     def __init__(self) -> None:
-        self._stored: dict[tuple[str, str], list[Json]] = {}
+        self._stored: BoundedMap[tuple[str, str], list[Json]] = BoundedMap(_STORED_RESPONSES)
+        self._reasoning = ReasoningBindings()
 
     def whole_prompt(self, body: Json, scope: str) -> Json:
         previous = str(body.get("previous_response_id") or "")
@@ -28,10 +31,17 @@ class Responses(OpenAI):
         del whole["previous_response_id"]
         return whole
 
-    def generates(self, request: Request) -> bool:
+    def shown(self, request: ReceivedRequest) -> Json:
+        items = _items(request.body)
+        request.dropped = self._reasoning.unbound(request.body, items) if request.rules.binds_thinking else []
+        if not request.dropped:
+            return request.body
+        return request.body | {"input": [item for item in items if item.get("id") not in request.dropped]}
+
+    def generates(self, request: ReceivedRequest) -> bool:
         return not (request.body.get("prompt_cache_options") or {}).get("prewarm")
 
-    def check(self, request: Request) -> None:
+    def check(self, request: ReceivedRequest) -> None:
         super().check(request)
         if not request.body.get("input"):
             raise Refused("One of 'input' or 'previous_response_id' must be provided.")
@@ -44,13 +54,13 @@ class Responses(OpenAI):
         if outputs - calls:
             raise Refused(f"No tool call found for function call output with call_id {min(outputs - calls)}.")
 
-    def respond(self, request: Request, reply: Reply, usage: Usage) -> Json:
+    def respond(self, request: ReceivedRequest, reply: Reply, usage: Usage) -> Json:
         body, output = request.body, _output(request, reply)
         response_id = f"resp_fake{request.number:08}"
         if body.get("store") is not False:
             self._stored[request.scope, response_id] = _items(body) + output
-            if len(self._stored) > _STORED_RESPONSES:
-                del self._stored[next(iter(self._stored))]
+        if request.rules.binds_thinking and output and output[0]["type"] == "reasoning":
+            self._reasoning.bind(output[0]["id"], body, _items(body))
         details: Json = {"cached_tokens": usage.read, "cache_write_tokens": usage.write}
         if request.rules.style == "breakpoints":
             details["cache_write_tokens_details"] = {
@@ -65,6 +75,10 @@ class Responses(OpenAI):
             "error": None,
             "model": request.model,
             "output": output,
+            "input_transformations": [
+                {"type": "reasoning", "id": name, "action": "removed", "reason": "prefix_mismatch"}
+                for name in request.dropped
+            ],
             "parallel_tool_calls": body.get("parallel_tool_calls", True),
             "tool_choice": body.get("tool_choice", "auto"),
             "tools": body.get("tools", []),
@@ -77,7 +91,7 @@ class Responses(OpenAI):
             },
         }
 
-    def stream(self, request: Request, response: Json) -> Iterator[bytes]:
+    def stream(self, request: ReceivedRequest, response: Json) -> Iterator[bytes]:
         for number, (name, fields) in enumerate(_events(response)):
             yield event({"type": f"response.{name}", "sequence_number": number} | fields)
 
@@ -87,11 +101,12 @@ def _items(body: Json) -> list[Json]:
     return items if isinstance(items, list) else [{"role": "user", "content": items}]
 
 
-def _output(request: Request, reply: Reply) -> list[Json]:
+def _output(request: ReceivedRequest, reply: Reply) -> list[Json]:
     output: list[Json] = []
     suffix = f"fake{request.number:08}"
-    if reply.thinking:
-        summary = [{"type": "summary_text", "text": reply.thinking}]
+    effort = (request.body.get("reasoning") or {}).get("effort") or "none"
+    if reply.thinking or (request.rules.binds_thinking and effort != "none" and reply != Reply()):
+        summary = [{"type": "summary_text", "text": reply.thinking or "Simulated thinking."}]
         output.append({"type": "reasoning", "id": f"rs_{suffix}", "summary": summary})
     if reply.text:
         output.append(
