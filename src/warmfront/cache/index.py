@@ -19,6 +19,8 @@ Value = TypeVar("Value")
 
 
 class Match(Struct, Generic[Value], frozen=True):
+    """A stretch of the new request's prefix, and the earlier request that used it last."""
+
     value: Value  # what the earlier request stored
     time: float
     start: int  # it was the last to use the positions after `start`, up to `end`

@@ -1,6 +1,8 @@
 """What the cache model holds, and what it makes of one request."""
 
+from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 
 from warmfront.cache.prefix import Prefix
 from warmfront.wire.usage import Usage
@@ -8,37 +10,31 @@ from warmfront.wire.usage import Usage
 _tickets = count(1)
 
 
+@dataclass(slots=True, eq=False)
 class Entry:
-    """A cached prefix."""
+    """A prefix that the provider is believed to have stored."""
 
-    __slots__ = (
-        "base",
-        "exact",
-        "expires",
-        "held",
-        "key",
-        "lifetime",
-        "position",
-        "ready_at",
-        "size",
-        "splits",
-        "tokens",
-        "writer",
-        "written",
-    )  # fmt: skip
+    key: int
+    position: int
+    size: int
+    tokens: int
+    lifetime: int  # seconds
+    ready_at: float  # from then it can be read
+    expires: float = field(init=False)  # until then it can be read
+    held: float = field(init=False)  # until then it supports the entries built on it
+    exact: bool = False  # the provider has reported this very count of tokens
+    splits: tuple[int, ...] = ()
+    # Providers do not say what becomes of a long-lived entry that was built on a short-lived
+    # one. The model takes the dearer reading: it lasts only while that base does.
+    base: "Entry | None" = None
+    writer: int = 0  # the ticket of the request that wrote it
+    written: int = 0  # how many of its tokens that request found cold
 
-    def __init__(self, key: int, position: int, size: int, tokens: int, lifetime: int, now: float) -> None:
-        self.key, self.position, self.size, self.lifetime = key, position, size, lifetime
-        self.tokens, self.exact = tokens, False  # exact: the provider has reported this very count
-        self.ready_at = now
-        self.expires = now + lifetime  # until then it can be read
-        self.held = self.expires  # until then it supports the entries built on it
-        self.splits: tuple[int, ...] = ()
-        # Providers do not say what becomes of a long-lived entry that was built on a short-lived
-        # one. The model takes the dearer reading: it lasts only while that base does.
-        self.base: Entry | None = None
-        self.writer = 0  # the ticket of the request that wrote it
-        self.written = 0  # how many of its tokens that request found cold
+    def __post_init__(self) -> None:
+        self.expires = self.held = self.ready_at + self.lifetime
+
+    def set_exact(self, tokens: int) -> None:
+        self.tokens, self.exact = tokens, True
 
     def live(self, now: float) -> bool:
         return self.expires >= now and (self.base is None or self.base.supports(now))
@@ -54,24 +50,25 @@ def estimate(base: Entry | None, size: int, density: float) -> int:
     return max(int(size * density), base.tokens if base else 0)
 
 
+@dataclass(slots=True, eq=False)
 class Outcome:
-    """Token counts are estimates, except where earlier usage has fixed them."""
+    """What one request reads and writes. Counts are estimates, except where earlier usage has fixed them."""
 
-    __slots__ = (
-        "awaited", "awaited_tokens", "entries", "fresh", "hit", "prefix",
-        "read", "read_position", "renewed", "ticket", "writes",
-    )  # fmt: skip
+    prefix: Prefix
+    hit: Entry | None = None
+    ticket: int = field(default_factory=lambda: next(_tickets))  # names this request among all others
+    read: int = 0
+    fresh: int = 0
+    read_position: int = 0
+    writes: dict[int, int] = field(default_factory=dict)  # lifetime in seconds -> tokens
+    renewed: list[Entry] = field(default_factory=list)  # at markers within the hit
+    entries: list[Entry] = field(default_factory=list)  # beyond it; one under the minimum is never live
+    awaited: int = 0  # the ticket of the request whose write this one reads
+    awaited_tokens: int = 0  # how much of the read depends on that request
 
-    def __init__(self, prefix: Prefix) -> None:
-        self.prefix = prefix
-        self.ticket = next(_tickets)
-        self.read = self.fresh = self.read_position = 0
-        self.writes: dict[int, int] = {}  # lifetime in seconds -> tokens
-        self.hit: Entry | None = None
-        self.renewed: list[Entry] = []  # at markers within the hit
-        self.entries: list[Entry] = []  # at markers beyond it; one under the minimum is never live
-        # The request whose write this one reads, and how much of the read depends on it.
-        self.awaited = self.awaited_tokens = 0
+    def withdraw(self) -> None:
+        for entry in self.entries:
+            entry.expires = entry.held = -inf
 
     @property
     def write(self) -> int:

@@ -55,20 +55,7 @@ class OwnMarker(Struct, frozen=True, gc=False):
 
 
 class Prefix:
-    __slots__ = (
-        "_ends",
-        "_sizes",
-        "_view",
-        "atoms",
-        "end",
-        "head",
-        "outline",
-        "root",
-        "rules",
-        "segments",
-        "size",
-        "uncached_size",
-    )
+    """Finds the keys, sizes and blocks at a request's positions."""
 
     def __init__(self, outline: Outline, rules: Rules, scope: str = "") -> None:
         self.outline, self.rules, self.head = outline, rules, outline.head
