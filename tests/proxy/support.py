@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import aiohttp
 import httpx2
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from warmfront.clients import Interceptor
 from warmfront.journal import Decoder
@@ -35,6 +36,10 @@ def request(question="Where is my order?", **changes):
 def logged(path):
     decoder = Decoder()
     return [decoder.decode(line) for line in path.read_bytes().splitlines()]
+
+
+def samples(metrics_page):
+    return [sample for family in text_string_to_metric_families(metrics_page) for sample in family.samples]
 
 
 async def until(condition):

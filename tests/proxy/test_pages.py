@@ -5,17 +5,16 @@ import json
 from urllib.parse import urlsplit
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.proxy.support import Upstream, proxied, request
+from tests.proxy.support import CLAUDE, Upstream, proxied, request, samples
 from warmfront.proxy.guard import Access
-from warmfront.runtime import counters
 from warmfront.testing import Failure, FakeProvider
 
 
 async def scrape(proxy):
-    families = text_string_to_metric_families((await proxy.get("/metrics"))[1])
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    """Values by the metric's name and then its labels' values, in the order of the labels' names."""
+    found = samples((await proxy.get("/metrics"))[1])
+    return {(each.name, *(each.labels[name] for name in sorted(each.labels))): each.value for each in found}
 
 
 async def test_metrics_agree_with_the_provider():
@@ -25,16 +24,19 @@ async def test_metrics_agree_with_the_provider():
         for _ in range(3):
             await proxy.call(request(stream=True), headers={"x-warmfront-route": route})
         metrics = await scrape(proxy)
+        totals = proxy.interceptor.stats()[route]
     bill = provider.bill()
-    assert metrics["warmfront_requests_total", route] == 3
+    assert metrics["warmfront_requests_total", CLAUDE, route] == 3
     assert (metrics["warmfront_replies_total", "200"], metrics["warmfront_replies_total", "429"]) == (2, 1)
-    assert metrics["warmfront_input_tokens_total", "read", route] == bill.read > 0
-    assert metrics["warmfront_input_usd_total", route] == pytest.approx(bill.input_usd)
+    assert metrics["warmfront_input_tokens_total", "read", CLAUDE, route] == bill.read > 0
+    assert metrics["warmfront_input_usd_total", CLAUDE, route] == pytest.approx(bill.input_usd)
+    assert metrics["warmfront_output_tokens_total", CLAUDE, route] == totals.output > 0
+    assert metrics["warmfront_output_usd_total", CLAUDE, route] == pytest.approx(bill.output_usd)
     assert [metrics["warmfront_first_token_seconds_count", kind] for kind in ("hit", "miss")] == [1, 1]
 
 
 async def test_labels_stay_bounded(monkeypatch):
-    monkeypatch.setattr(counters, "MAX_ROUTES", 5)
+    monkeypatch.setattr("warmfront.proxy.metrics.MAX_SERIES", 5)
     async with proxied(FakeProvider()) as proxy:
         for number in range(20):
             await proxy.call(request(model=f"model-{number}"), headers={"x-warmfront-route": f"r{number}"})

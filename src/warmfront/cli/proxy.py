@@ -1,10 +1,13 @@
 """`warmfront proxy`"""
 
 import gc
+import os
 import secrets
-from dataclasses import dataclass
-from typing import Annotated
-from urllib.parse import quote
+import sys
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, echo
 
@@ -12,6 +15,10 @@ from warmfront.cli import serving
 from warmfront.cli.options import CallOptions, not_negative, positive, with_option_groups
 from warmfront.proxy import DEFAULT_GRACE, DEFAULT_PORT, DEFAULT_TIMEOUT
 from warmfront.proxy.guard import Access, is_loopback
+from warmfront.proxy.upstreams import Upstreams, parse_upstreams
+
+if TYPE_CHECKING:
+    from warmfront.runtime.interceptor import Interceptor
 
 _MEGABYTE = 1_000_000
 _LOGS_KEPT = 10
@@ -24,6 +31,9 @@ class ServiceOptions:
     port: serving.Port = DEFAULT_PORT
     host: serving.Host = "127.0.0.1"
     allow_host: serving.AllowedHosts = None
+    workers: Annotated[
+        int, Option(min=1, max=256, metavar="N", help="How many processes serve the port. One uses one core.")
+    ] = 1
     token: Annotated[
         str | None,
         Option(metavar="SECRET", help="Relay only calls that have this in the header x-warmfront-token."),
@@ -70,46 +80,75 @@ def command(service: ServiceOptions, calls: CallOptions) -> None:
     """Serve a proxy that makes the cache hit, for programs in any language."""
     import asyncio
 
-    from warmfront.journal import default_log_path
-    from warmfront.proxy.listener import allow_many_connections
+    from warmfront.proxy.listener import allow_many_connections, on_port
     from warmfront.proxy.server import serve
-    from warmfront.proxy.signals import serve_until_stopped
-    from warmfront.proxy.upstreams import Upstreams, parse_upstreams
+    from warmfront.proxy.signals import ignore_hangups, serve_until_stopped
+    from warmfront.proxy.workers import inherited_channel, receiving, supervise
 
     serving.log_to_stderr()
-    log = calls.log or default_log_path()
-    keep_logs = _LOGS_KEPT if service.keep_logs is None and calls.log is None else service.keep_logs
+    ignore_hangups()
+    allow_many_connections()
     with serving.plain_errors():
         access = service.access()
         upstreams = Upstreams(parse_upstreams(calls.upstream or ()))
-        interceptor = calls.open_interceptor(
-            log=log,
-            rotate_bytes=int(service.log_size * _MEGABYTE),
-            keep_logs=keep_logs,
-            # Pings are made from whole requests, which take far more room than fingerprints.
-            memory=(service.memory or (256 if calls.keep_alive else 64)) * _MEGABYTE,
-        )
-
-    def announce(url: str) -> None:
-        # A token that the user chose stays off the screen.
-        token = "SECRET" if service.report_token else quote(access.report_token or "")
-        rows = {f"to {name}": base for name, base in upstreams.bases.items()}
-        rows["use"] = f"ANTHROPIC_BASE_URL={url} OPENAI_BASE_URL={url}/v1"
-        rows["report"] = f"{url}/report?token={token}" if token else f"{url}/report"
-        rows["log"] = str(log) if keep_logs is None else f"{log} (the last {keep_logs} full files stay)"
-        echo("\n".join([f"warmfront proxy on {url}", *(f"  {name:<13} {rows[name]}" for name in rows)]))
-
-    allow_many_connections()
+        interceptor = _open_interceptor(service, calls)
     # Nothing loaded so far is ever garbage, so the collector need not visit it again.
     gc.freeze()
-    server = serve(
-        interceptor,
-        upstreams,
-        host=service.host,
-        port=service.port,
-        access=access,
-        timeout=service.timeout,
-        grace=service.grace,
+
+    stop = asyncio.Event()
+    proxy = partial(
+        serve, interceptor, upstreams, access=access, timeout=service.timeout, grace=service.grace
     )
+    if (channel := inherited_channel()) is not None:
+        worker = proxy(entrance=partial(receiving, channel=channel, stop=stop))
+        asyncio.run(serve_until_stopped(worker, lambda _: None, stop))
+        return
+    if service.workers == 1:
+        server = proxy(entrance=on_port(service.host, service.port))
+    else:
+        interceptor.close()  # it has shown that the options work, and each worker opens its own
+        this_command = [sys.executable, "-P", "-m", "warmfront", *sys.argv[1:]]
+        shared = {"WARMFRONT_REPORT_TOKEN": access.report_token} if access.report_token else {}
+        server = supervise(service.workers, this_command, os.environ | shared, service.host, service.port)
     with serving.plain_errors(f"listen on {service.host} port {service.port}"):
-        asyncio.run(serve_until_stopped(server, announce))
+        asyncio.run(serve_until_stopped(server, partial(_announce, service, calls, upstreams, access)))
+
+
+def _log_path(calls: CallOptions) -> Path:
+    from warmfront.journal import default_log_path
+
+    return calls.log or default_log_path()
+
+
+def _logs_kept(service: ServiceOptions, calls: CallOptions) -> int | None:
+    """None keeps them all."""
+    return _LOGS_KEPT if service.keep_logs is None and calls.log is None else service.keep_logs
+
+
+def _open_interceptor(service: ServiceOptions, calls: CallOptions) -> "Interceptor":
+    from warmfront.journal.state import default_state_path
+
+    if service.workers > 1 and os.name != "posix":
+        raise ValueError("--workers needs Linux or macOS. Start several proxies with one --state instead.")
+    if service.workers > 1 and calls.state is None:
+        calls = replace(calls, state=str(default_state_path()))  # through which they share what they learn
+    return calls.open_interceptor(
+        log=_log_path(calls),
+        rotate_bytes=int(service.log_size * _MEGABYTE),
+        keep_logs=_logs_kept(service, calls),
+        # Pings are made from whole requests, which take far more room than fingerprints.
+        memory=(service.memory or (256 if calls.keep_alive else 64)) * _MEGABYTE,
+    )
+
+
+def _announce(
+    service: ServiceOptions, calls: CallOptions, upstreams: Upstreams, access: Access, url: str
+) -> None:
+    # A token that the user chose stays off the screen.
+    token = "SECRET" if service.report_token else access.report_token
+    kept = _logs_kept(service, calls)
+    rows = {f"to {name}": base for name, base in upstreams.bases.items()}
+    rows["use"] = f"ANTHROPIC_BASE_URL={url} OPENAI_BASE_URL={url}/v1"
+    rows["report"] = f"{url}/report?token={token}" if token else f"{url}/report"
+    rows["log"] = f"{_log_path(calls)}" + ("" if kept is None else f" (the last {kept} full files stay)")
+    echo("\n".join([f"warmfront proxy on {url}", *(f"  {name:<13} {value}" for name, value in rows.items())]))

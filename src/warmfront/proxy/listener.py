@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+# Serves a handler while it is entered, and gives the URL. Its second argument is the grace, in seconds.
+Entrance = Callable[[Handler, float], AbstractAsyncContextManager[str]]
 
 # Bearer tokens from some identity providers pass aiohttp's default of 8 KB.
 MAX_HEADER_BYTES = 64 * 2**10
+BACKLOG = 2048
 
 
 def _is_own_fault(record: logging.LogRecord) -> bool:
@@ -24,8 +27,8 @@ _logger.addFilter(_is_own_fault)
 
 
 @asynccontextmanager
-async def listening(handler: Handler, host: str, port: int, grace: float) -> AsyncIterator[str]:
-    """Gives the server's URL. On leaving, calls in progress get `grace` seconds to finish.
+async def running(handler: Handler, grace: float) -> AsyncIterator[web.ServerRunner]:
+    """A server that has no socket yet. On leaving, calls in progress get `grace` seconds to finish.
 
     Request bodies reach the handler as they were sent, and a client that leaves cancels it.
     """
@@ -42,10 +45,25 @@ async def listening(handler: Handler, host: str, port: int, grace: float) -> Asy
     runner = web.ServerRunner(server, shutdown_timeout=max(grace / 2, 0.001))
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, backlog=2048).start()
-        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
+        yield runner
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def listening(handler: Handler, host: str, port: int, grace: float) -> AsyncIterator[str]:
+    """Gives the server's URL."""
+    async with running(handler, grace) as runner:
+        await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
+        yield url_of(host, runner.addresses[0][1])
+
+
+def on_port(host: str, port: int) -> Entrance:
+    return lambda handler, grace: listening(handler, host, port, grace)
+
+
+def url_of(host: str, port: int) -> str:
+    return str(URL.build(scheme="http", host=host, port=port))
 
 
 def allow_many_connections() -> None:

@@ -1,74 +1,148 @@
 """Prometheus metrics. Every label has a bounded set of values, whatever callers send."""
 
-from collections.abc import Callable, Iterator
+import os
 from http import HTTPStatus
+from typing import NamedTuple
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
-from prometheus_client.core import CounterMetricFamily, Metric
+import prometheus_client as prometheus
+from prometheus_client import multiprocess
 
+from warmfront.accounts.record import CallRecord
+from warmfront.accounts.totals import Totals
 from warmfront.runtime.completed import Completed
-from warmfront.runtime.counters import RouteStats
 from warmfront.runtime.interceptor import Interceptor
 
-_TTFT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+# A process that starts with this variable keeps its metrics in that folder, and reports the sum of all there.
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+MAX_SERIES = 1000  # pairs of a route and a model
+
+_MAX_LABEL_CHARACTERS = 200
+_FIRST_TOKEN_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 _STATUSES = {*HTTPStatus, 529}
-_PER_ROUTE: dict[str, tuple[str, Callable[[RouteStats], float | None]]] = {
-    "requests": ("Calls to models, failed ones and pings included.", lambda s: s.requests),
-    "pings": ("Keep-alive requests.", lambda s: s.pings),
-    "partial_requests": ("Calls that were cancelled or cut off.", lambda s: s.partial),
-    "unmetered_requests": ("Replies without cache counts.", lambda s: s.no_usage + s.no_cache_counts),
-    "unpriced_requests": ("Calls in no dollar figure, since their price is unknown.", lambda s: s.unpriced),
-    "output_tokens": ("Output tokens, as reported.", lambda s: s.output),
-    "input_usd": ("The input bill at list prices, write premiums and pings included.", lambda s: s.input_usd),
-    "uncached_usd": ("What the same input would cost without caching.", lambda s: s.uncached_usd),
-}
+
+
+class _Series(NamedTuple):
+    route: str
+    model: str
+
+
+class _Total(NamedTuple):
+    """A metric that is the sum of some fields of `Totals`."""
+
+    name: str
+    fields: tuple[str, ...]
+    meaning: str
+
+
+_OTHER = _Series("(other)", "(other)")
+_TOTALS = (
+    _Total("requests", ("requests",), "Calls to models, failed ones and pings included."),
+    _Total("pings", ("pings",), "Keep-alive requests."),
+    _Total("partial_requests", ("partial",), "Calls that were cancelled or broke off."),
+    _Total("unmetered_requests", ("no_usage", "no_cache_counts"), "Replies without cache counts."),
+    _Total("unpriced_requests", ("unpriced",), "Calls in no dollar figure, since their price is unknown."),
+    _Total("output_tokens", ("output",), "Output tokens, as reported."),
+    _Total("input_usd", ("input_usd",), "The input bill at list prices, write premiums and pings included."),
+    _Total("output_usd", ("output_usd",), "The output bill at list prices."),
+    _Total("uncached_usd", ("uncached_usd",), "What the same input would cost without caching."),
+)
 
 
 class Metrics:
+    """Counts what one proxy does. With several workers, each reports the sum of them all."""
+
     def __init__(self, interceptor: Interceptor) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._interceptor = interceptor
-        self._registry = registry = CollectorRegistry()
-        self._replies = Counter("warmfront_replies", "Calls by reply status.", ["status"], registry=registry)
-        self._passed = Counter(
-            "warmfront_passed_through", "Requests forwarded unmetered.", ["reason"], registry=registry
-        )
-        self._failures = Counter(
-            "warmfront_upstream_failures", "Requests that got no reply.", ["upstream"], registry=registry
-        )
-        self._held = Counter("warmfront_held_seconds", "Time that fan-out held calls for.", registry=registry)
-        self._ttft = Histogram(
+        self._registry = registry = prometheus.CollectorRegistry()
+        self._series: set[_Series] = set()
+        self._unlogged_so_far = 0
+
+        def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"warmfront_{name}", meaning, labels, registry=registry)
+
+        by_series = _Series._fields
+        self._totals = {total: counter(total.name, total.meaning, *by_series) for total in _TOTALS}
+        self._input = counter("input_tokens", "Input tokens, as reported.", *by_series, "kind")
+        self._figures = counter("figures", "What trimming and repairs report.", *by_series, "figure")
+        self._replies = counter("replies", "Calls by reply status.", "status")
+        self._retries = counter("retries", "Calls sent again because a host refused warmfront's changes.")
+        self._held = counter("held_seconds", "Time that calls were held behind a parallel one.")
+        self._unlogged = counter("unlogged_requests", "Calls that the log could not take.")
+        self._passed = counter("passed_through", "Requests forwarded unmetered.", "reason")
+        self._failures = counter("upstream_failures", "Requests that got no reply.", "upstream")
+        self._refused = counter("refused", "Requests that the proxy itself turned away.", "status")
+        self._first_token = prometheus.Histogram(
             "warmfront_first_token_seconds",
             "Time to a stream's first token, by whether most of its input was read from the cache.",
             ["cache"],
-            buckets=_TTFT_BUCKETS,
+            buckets=_FIRST_TOKEN_BUCKETS,
             registry=registry,
         )
-        self.open_requests = 0
-        open_requests = Gauge("warmfront_open_requests", "Requests being relayed now.", registry=registry)
-        open_requests.set_function(lambda: self.open_requests)
-        ProcessCollector(registry=registry)
-        registry.register(self)
+        self.open_requests = prometheus.Gauge(
+            "warmfront_open_requests",
+            "Requests being relayed.",
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        counter("worker_starts", "Processes started, replacements included.").inc()
+        if SHARED_FOLDER_VARIABLE in os.environ:
+            self._registry = prometheus.CollectorRegistry()
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        else:
+            prometheus.ProcessCollector(registry=registry)
 
     def completed(self, done: Completed) -> None:
-        self._replies.labels(
-            done.status if done.status in _STATUSES else "other" if done.status else "none"
-        ).inc()
-        if done.waited:
-            self._held.inc(done.waited)
-        if done.ttft is not None:
-            rate = done.usage.hit_rate if done.usage else None
-            self._ttft.labels("unknown" if rate is None else "hit" if rate >= 0.5 else "miss").observe(
-                done.ttft
-            )
+        plan, rules = done.plan, done.plan.rules
+        call = CallRecord(
+            route=plan.route,
+            model=plan.outline.model if plan.outline else "",
+            usage=done.usage,
+            time=done.time,
+            status=done.status,
+            partial=done.partial,
+            is_ping=plan.is_ping,
+            ttft=done.ttft,
+            waited=done.waited,
+        )
+        series = self._series_of(call)
+        cost = self._interceptor.rulebook.cost(rules, call.usage, call.time) if rules and call.usage else None
+        totals = Totals()
+        totals.add(call, cost)
+        for total, counter in self._totals.items():
+            amounts = [getattr(totals, field) for field in total.fields]
+            if None not in amounts:  # an unknown price is not zero, so it has no series
+                counter.labels(*series).inc(sum(amounts))
+        self._count_input(series, call)
+        for name, value in call.figures.items():
+            self._figures.labels(*series, name).inc(value)
+        self._replies.labels(_status_label(call.status)).inc()
+        self._retries.inc(done.plan.is_retry)
+        self._held.inc(call.waited or 0)
+        if call.ttft is not None:
+            self._first_token.labels(_cache_label(totals.hit_rate)).observe(call.ttft)
+        self._count_unlogged()
+
+    def _series_of(self, call: CallRecord) -> _Series:
+        series = _Series(call.route, call.model[:_MAX_LABEL_CHARACTERS])
+        if len(self._series) < MAX_SERIES:
+            self._series.add(series)
+        return series if series in self._series else _OTHER
+
+    def _count_input(self, series: _Series, call: CallRecord) -> None:
+        if (usage := call.usage) is None:
+            return
+        if not usage.cache_reported:
+            self._input.labels(*series, "unknown").inc(usage.input)
+            return
+        for kind in ("read", "write", "fresh"):
+            self._input.labels(*series, kind).inc(getattr(usage, kind))
+
+    def _count_unlogged(self) -> None:
+        journal = self._interceptor.journal
+        if journal and journal.dropped > self._unlogged_so_far:
+            before, self._unlogged_so_far = self._unlogged_so_far, journal.dropped
+            self._unlogged.inc(self._unlogged_so_far - before)
 
     def passed_through(self, reason: str) -> None:
         self._passed.labels(reason).inc()
@@ -76,28 +150,30 @@ class Metrics:
     def upstream_failed(self, upstream: str) -> None:
         self._failures.labels(upstream).inc()
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+    def refused(self, status: int) -> None:
+        self._refused.labels(status).inc()
 
-    def collect(self) -> Iterator[Metric]:
-        """The interceptor's own totals, which it keeps for a bounded number of routes."""
-        stats = self._interceptor.stats()
-        for name, (meaning, value_of) in _PER_ROUTE.items():
-            family = CounterMetricFamily(f"warmfront_{name}", meaning, labels=["route"])
-            for route, totals in stats.items():
-                if (value := value_of(totals)) is not None:
-                    family.add_metric([route], value)
-            yield family
-        tokens = CounterMetricFamily(
-            "warmfront_input_tokens", "Input tokens, as reported.", labels=["route", "kind"]
-        )
-        for route, totals in stats.items():
-            for kind, count in (("read", totals.read), ("write", totals.write), ("fresh", totals.fresh)):
-                tokens.add_metric([route, kind], count)
-        yield tokens
-        journal = self._interceptor.journal
-        yield CounterMetricFamily(
-            "warmfront_unlogged_requests",
-            "Calls that the log could not take.",
-            journal.dropped if journal else 0,
-        )
+    def render(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def health(self) -> dict[str, int]:
+        values = {family.name: family.samples for family in self._registry.collect()}
+        names = ("open_requests", "unlogged_requests")
+        return {name: int(sum(sample.value for sample in values[f"warmfront_{name}"])) for name in names}
+
+
+def forget_worker(process: int, folder: str) -> None:
+    """A dead worker's counts stay in the sums, and its open requests leave them."""
+    multiprocess.mark_process_dead(process, folder)  # type: ignore[no-untyped-call]
+
+
+def _status_label(status: int) -> str:
+    if status in _STATUSES:
+        return str(status)
+    return "other" if status else "none"
+
+
+def _cache_label(hit_rate: float | None) -> str:
+    if hit_rate is None:
+        return "unknown"
+    return "hit" if hit_rate >= 0.5 else "miss"

@@ -1,5 +1,6 @@
 """The proxy: its own pages, and the way to the relay for everything else."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,7 +11,7 @@ from warmfront.proxy.codex import declines_websocket
 from warmfront.proxy.forwarder import Forwarder
 from warmfront.proxy.guard import TOKEN_HEADER, Access, admits, refusal
 from warmfront.proxy.headers import own_error, send_header_bytes_exactly
-from warmfront.proxy.listener import listening
+from warmfront.proxy.listener import Entrance, on_port
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.relay import Relay
 from warmfront.proxy.report import REFRESH_SECONDS, LiveReport, ReportFailed
@@ -31,18 +32,20 @@ async def serve(
     interceptor: Interceptor,
     upstreams: Upstreams,
     *,
-    host: str = "127.0.0.1",
-    port: int = 0,
+    entrance: Entrance | None = None,
     access: Access | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     grace: float = DEFAULT_GRACE,
 ) -> AsyncIterator[str]:
-    """Gives the proxy's URL. On leaving, open calls get `grace` seconds, and the interceptor is closed."""
+    """Gives the proxy's URL: without `entrance`, a free port on loopback.
+
+    On leaving, open calls get `grace` seconds, and the interceptor is closed.
+    """
     send_header_bytes_exactly()
     forwarder = Forwarder(timeout)
     try:
         proxy = _Proxy(interceptor, upstreams, forwarder, access or Access())
-        async with listening(proxy.handle, host, port, grace) as url:
+        async with (entrance or on_port("127.0.0.1", 0))(proxy.handle, grace) as url:
             yield url
     finally:
         interceptor.close()
@@ -60,41 +63,40 @@ class _Proxy:
         self._metrics = Metrics(interceptor)
         interceptor.listeners.append(self._metrics.completed)
         self._relay = Relay(interceptor, forwarder, self._metrics)
-        self._journal = interceptor.journal
-        self._live_report = LiveReport(self._journal.path) if self._journal else None
+        self._live_report = LiveReport(interceptor.journal.path) if interceptor.journal else None
         self._pages = {"/health": self._health, "/metrics": self._scrape, "/report": self._report}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if reason := refusal(request.headers, self._hosts):
-            return own_error(403, reason)
+            return self._refuse(403, reason)
         if request.method in ("GET", "HEAD") and (page := self._pages.get(request.path)):
             response = await page(request)
             response.headers.update(_PRIVATE)
             return response
         if not admits(self._access.relay_token, request.headers.get(TOKEN_HEADER, "")):
-            return own_error(401, f"this proxy needs its token in the header {TOKEN_HEADER}.")
+            return self._refuse(401, f"this proxy needs its token in the header {TOKEN_HEADER}.")
         try:
             upstream, url = self._upstreams.locate(request.raw_path, request.headers)
         except NoUpstream as error:
-            return own_error(error.status, str(error))
+            return self._refuse(error.status, str(error))
         if "Upgrade" in request.headers and declines_websocket(url, request.headers):
             return own_error(426, "call this API over HTTP, where the proxy can meter it.")
-        self._metrics.open_requests += 1
-        try:
+        with self._metrics.open_requests.track_inprogress():
             return await self._relay.handle(request, upstream, url)
-        finally:
-            self._metrics.open_requests -= 1
+
+    def _refuse(self, status: int, reason: str) -> web.Response:
+        self._metrics.refused(status)
+        return own_error(status, reason)
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
         """Healthy as long as it relays: a load balancer should not drop it for a full disk."""
-        unlogged = self._journal.dropped if self._journal else 0
-        return web.json_response(
-            {"status": "ok", "open_requests": self._metrics.open_requests, "unlogged_requests": unlogged}
-        )
+        return web.json_response({"status": "ok", **await asyncio.to_thread(self._metrics.health)})
 
     async def _scrape(self, request: web.BaseRequest) -> web.Response:
         content_type = "text/plain; version=0.0.4; charset=utf-8"
-        return web.Response(body=self._metrics.render(), headers={"Content-Type": content_type})
+        return web.Response(
+            body=await asyncio.to_thread(self._metrics.render), headers={"Content-Type": content_type}
+        )
 
     async def _report(self, request: web.BaseRequest) -> web.Response:
         shown = request.query.get("token") or request.headers.get("Authorization", "").removeprefix("Bearer ")

@@ -27,18 +27,29 @@ def handling(
 
 
 async def serve_until_stopped(
-    server: AbstractAsyncContextManager[str], announce: Callable[[str], None]
+    server: AbstractAsyncContextManager[str],
+    announce: Callable[[str], None],
+    stop: asyncio.Event | None = None,
 ) -> None:
-    """The first SIGINT or SIGTERM lets open calls finish, and a second one cuts them off."""
-    stop = asyncio.Event()
+    """The first SIGINT or SIGTERM lets open calls finish, as setting `stop` does. A second ends them."""
+    stopping = stop or asyncio.Event()
     main = asyncio.current_task()
+    was_signalled = False
 
     def on_signal(_: signal.Signals) -> None:
-        if stop.is_set() and main:
+        nonlocal was_signalled
+        if was_signalled and main:
             main.cancel()
-        stop.set()
+        was_signalled = True
+        stopping.set()
 
     with handling((signal.SIGINT, signal.SIGTERM), on_signal), suppress(asyncio.CancelledError):
         async with server as url:
             announce(url)
-            await stop.wait()
+            await stopping.wait()
+
+
+def ignore_hangups() -> None:
+    """logrotate and closing terminals send SIGHUP. The log finds its new file without being told."""
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -1,0 +1,184 @@
+"""Several worker processes behind one port.
+
+A supervisor accepts each connection and hands it to the next worker, over a Unix socket called that worker's
+channel. It reads no request. Workers that shared the listening socket would each take bursts of connections,
+and since SDKs keep theirs open, the load would stay uneven.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import cast
+
+from aiohttp import web
+
+from warmfront.proxy.listener import BACKLOG, Handler, running, url_of
+from warmfront.proxy.metrics import SHARED_FOLDER_VARIABLE, forget_worker
+
+logger = logging.getLogger("warmfront")
+
+_CHANNEL_VARIABLE = "WARMFRONT_WORKER_CHANNEL"
+_RETRY_SECONDS = 0.01  # while no worker can take a connection
+_RESTART_SECONDS = 1.0  # after a worker that could not even start
+
+
+@asynccontextmanager
+async def supervise(
+    count: int, command: Sequence[str], environment: Mapping[str, str], host: str, port: int
+) -> AsyncIterator[str]:
+    """Gives the URL once `count` runs of `command` are ready. On leaving, they finish their open calls."""
+    with tempfile.TemporaryDirectory(prefix="warmfront-metrics-") as folder:
+        pool = _Pool(command, {**environment, SHARED_FOLDER_VARIABLE: folder})
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(lambda: _Accepted(pool.waiting), host, port, backlog=BACKLOG)
+        try:
+            await pool.start(count)
+            yield url_of(host, server.sockets[0].getsockname()[1])
+        finally:
+            server.close()
+            await pool.stop()
+
+
+class _Accepted(asyncio.Protocol):
+    """Takes a new connection away from asyncio, before a byte of it is read."""
+
+    def __init__(self, waiting: asyncio.Queue[socket.socket]) -> None:
+        self._waiting = waiting
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._waiting.put_nowait(transport.get_extra_info("socket").dup())
+        cast(asyncio.Transport, transport).abort()
+
+
+class _Pool:
+    """Keeps the workers running, and deals the connections out to them in turn."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self.waiting: asyncio.Queue[socket.socket] = asyncio.Queue()
+        self._command = command
+        self._environment = environment
+        self._processes: set[asyncio.subprocess.Process] = set()
+        self._channels: deque[socket.socket] = deque()  # of the workers that are ready
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self, count: int) -> None:
+        starts = [asyncio.get_running_loop().create_future() for _ in range(count)]
+        self._tasks = [asyncio.create_task(job) for job in (self._deal(), *map(self._keep_one, starts))]
+        if not all(await asyncio.gather(*starts)):
+            raise ChildProcessError("a worker ended as it started.")
+
+    async def stop(self) -> None:
+        """Cancelling this ends the open calls at once."""
+        for task in self._tasks:
+            task.cancel()  # which closes its worker's channel, and so tells that one to finish
+        try:
+            for process in self._processes:
+                await process.wait()
+        except asyncio.CancelledError:
+            for process in self._processes:
+                with suppress(ProcessLookupError):
+                    # A worker takes its second signal as the order to end at once.
+                    process.send_signal(signal.SIGINT)
+                    process.send_signal(signal.SIGTERM)
+            await asyncio.gather(*(process.wait() for process in self._processes))
+            raise
+
+    async def _keep_one(self, started: asyncio.Future[bool]) -> None:
+        """`started` is told whether the first worker in this place became ready."""
+        while True:
+            try:
+                was_ready = await self._run_one(started)
+            except OSError as error:
+                logger.warning("Cannot start a worker: %s.", error.strerror)
+                was_ready = False
+            if not started.done():
+                started.set_result(False)
+            if not was_ready:
+                await asyncio.sleep(_RESTART_SECONDS)
+
+    async def _run_one(self, started: asyncio.Future[bool]) -> bool:
+        """Returns, when the worker has ended, whether it had become ready."""
+        channel, theirs = socket.socketpair()
+        channel.setblocking(False)
+        with channel:
+            with theirs:
+                environment = {**self._environment, _CHANNEL_VARIABLE: str(theirs.fileno())}
+                process = await asyncio.create_subprocess_exec(
+                    *self._command, env=environment, pass_fds=[theirs.fileno()]
+                )
+            self._processes.add(process)
+            is_ready = bool(await asyncio.get_running_loop().sock_recv(channel, 1))
+            if is_ready:
+                self._channels.append(channel)
+                if not started.done():
+                    started.set_result(True)
+                await _until_closed(channel)
+                self._channels.remove(channel)
+        code = await process.wait()
+        self._processes.remove(process)
+        forget_worker(process.pid, self._environment[SHARED_FOLDER_VARIABLE])
+        logger.warning("Worker %d ended with code %d.", process.pid, code)
+        return is_ready
+
+    async def _deal(self) -> None:
+        while True:
+            with await self.waiting.get() as connection:
+                while not self._hand_over(connection):
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    def _hand_over(self, connection: socket.socket) -> bool:
+        for _ in range(len(self._channels)):
+            self._channels.rotate()
+            with suppress(OSError):  # that worker has just died, or is far behind
+                socket.send_fds(self._channels[0], [b"c"], [connection.fileno()])
+                return True
+        return False
+
+
+async def _until_closed(channel: socket.socket) -> None:
+    with suppress(ConnectionError):
+        await asyncio.get_running_loop().sock_recv(channel, 1)
+
+
+def inherited_channel() -> socket.socket | None:
+    """This process's channel to its supervisor. None unless it is a worker."""
+    descriptor = os.environ.pop(_CHANNEL_VARIABLE, None)
+    return None if descriptor is None else socket.socket(fileno=int(descriptor))
+
+
+@asynccontextmanager
+async def receiving(
+    handler: Handler, grace: float, *, channel: socket.socket, stop: asyncio.Event
+) -> AsyncIterator[str]:
+    """Serves the connections that come over `channel`. Sets `stop` when the supervisor closes it, or dies."""
+    loop = asyncio.get_running_loop()
+    adopting: set[asyncio.Task[object]] = set()
+
+    def receive(server: web.Server) -> None:
+        try:
+            message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+        except ConnectionError:
+            message, descriptors = b"", []
+        for descriptor in descriptors:
+            task = loop.create_task(loop.connect_accepted_socket(server, socket.socket(fileno=descriptor)))
+            adopting.add(task)
+            task.add_done_callback(adopting.discard)
+        if not message:
+            loop.remove_reader(channel)
+            stop.set()
+
+    async with running(handler, grace) as runner:
+        with channel:
+            loop.add_reader(channel, receive, cast(web.Server, runner.server))
+            with suppress(ConnectionError):
+                channel.send(b"r")
+            try:
+                yield ""
+            finally:
+                loop.remove_reader(channel)
