@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from warmfront.lazy import loader
 
 if TYPE_CHECKING:
-    from warmfront.clients import prewarm, route, stats, wrap
+    from warmfront.clients import prewarm, route, stats, tags, wrap
     from warmfront.clients.summarizers import summarizer
     from warmfront.engine import Engine, Plan, strip
     from warmfront.prompt import Conversation, Prompt, serialize
@@ -25,6 +25,7 @@ __all__ = [
     "stats",
     "strip",
     "summarizer",
+    "tags",
     "wrap",
 ]
 
@@ -43,6 +44,7 @@ _HOMES = {
     "stats": "clients",
     "strip": "engine",
     "summarizer": "clients.summarizers",
+    "tags": "clients",
     "wrap": "clients",
 }
 

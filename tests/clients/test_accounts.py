@@ -200,7 +200,7 @@ def test_a_time_in_a_prompt_of_one_line_is_warned_of(frozen, caplog):
     for number in range(10):
         frozen.advance(5)
         client.messages.create(**question(system=stamped(number)["system"].replace("\n", " ")))
-    assert caplog.text.count("timestamp") == 1
+    assert caplog.text.count("(system, line 1)") == 1
 
 
 @pytest.mark.parametrize("traffic", ["healthy", "one-off", "silenced"])
@@ -229,6 +229,10 @@ def test_opentelemetry_counts_each_token_once(provider, cache_only):
     expected = {"cache_read.input_tokens": bill.read, "cache_write.input_tokens": bill.write}
     if not cache_only:
         expected |= {"input_tokens": bill.read + bill.write + bill.fresh, "output_tokens": 3}
+    output_usd = sum(call.cost.output_usd for call in provider.calls)
+    dollars = {"input": bill.input_usd, "output": output_usd, "uncached": bill.uncached_usd}
+    dollars["total"] = bill.input_usd + output_usd
+    expected |= {f"warmfront.cost.{name}": pytest.approx(usd) for name, usd in dollars.items()}
     assert {name: point.value for name, point in points.items()} == expected
     attributes = points["cache_read.input_tokens"].attributes
     assert (attributes["gen_ai.provider.name"], attributes["warmfront.route"]) == ("anthropic", "support")

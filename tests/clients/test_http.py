@@ -10,7 +10,6 @@ import pytest
 
 from tests.clients.helpers import HOST, KEY, answer, chat, is_marked, question, through
 from warmfront.clients import ROUTE_HEADER, Interceptor, interceptor_of, stats, wrap
-from warmfront.clients.http import _as_dict
 
 MESSAGES = f"{HOST}/v1/messages"
 libraries = pytest.mark.parametrize("library", [httpx2, httpx], ids=lambda library: library.__name__)
@@ -152,4 +151,7 @@ def test_repeated_and_non_ascii_headers_are_understood(provider):
     client.post(MESSAGES, json=question(), headers={ROUTE_HEADER: "환불".encode()})
     assert list(stats(client)) == ["환불"]
     betas = [("anthropic-beta", "oauth-2025-04-20"), ("anthropic-beta", "another")]
-    assert _as_dict(httpx2.Headers(betas)) == {"anthropic-beta": "oauth-2025-04-20, another"}
+    logins = []
+    interceptor_of(client).listeners.append(lambda done: logins.append(done.plan.attachment.identity))
+    client.post(MESSAGES, json=question(), headers=betas)
+    assert logins[0].subscription

@@ -72,7 +72,8 @@ def cloud_client(kind, provider, asynchronous=False):
         if kind == "Bedrock"
         else {"access_token": KEY, "region": "global", "project_id": "shop"}
     )
-    return getattr(anthropic, name)(base_url=HOST, http_client=http, max_retries=0, **options)
+    base = HOST if kind == "Bedrock" else f"{HOST}/v1"
+    return getattr(anthropic, name)(base_url=base, http_client=http, max_retries=0, **options)
 
 
 @pytest.mark.parametrize("kind", ["Bedrock", "Vertex"])

@@ -1,7 +1,6 @@
 """Streams cut anywhere or damaged, and requests of the wrong shape."""
 
 import itertools
-import json
 import struct
 from zlib import crc32
 
@@ -10,7 +9,6 @@ from botocore.eventstream import EventStreamBuffer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmfront.runtime.hearing import HearingMeter
 from warmfront.testing import FakeProvider, Reply
 from warmfront.wire import (
     FORMATS,
@@ -79,13 +77,6 @@ def test_a_damaged_stream_raises_nothing_and_invents_no_counts(stream, place, ju
     data, billed = stream_of(*stream)
     _, usage = meter_of(stream[0], data[:place], junk)
     assert usage is None or usage.input == billed.input
-
-
-@pytest.mark.parametrize(("url", "body"), [STREAMS[0], STREAMS[2]])
-def test_a_streams_thinking_signature_is_heard_for_repairs(url, body):
-    meter = HearingMeter(detect_format(url))
-    meter.feed(stream_of(url, body)[0])
-    assert '"signature": "fake.' in json.dumps(meter.response())
 
 
 def test_botocore_reads_our_frames_and_we_read_every_header_type():

@@ -16,7 +16,7 @@ from botocore.credentials import Credentials
 from yarl import URL
 
 from tests.proxy.support import HEADERS, MANUAL, PATIENCE, Upstream, proxied, request, until
-from warmfront.proxy import bodies, relay
+from warmfront.runtime import compression
 from warmfront.testing import FakeProvider
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
@@ -128,8 +128,8 @@ async def test_a_compressed_request_is_planned(encoding):
 @pytest.mark.parametrize("encoding", COMPRESSORS)
 def test_decompression_stops_at_its_limit(encoding):
     packed = COMPRESSORS[encoding](b" " * 1001)
-    assert bodies.decompress(packed, encoding, limit=1000) is None
-    assert bodies.decompress(packed, encoding.upper(), limit=1001) == b" " * 1001
+    assert compression.decompress(packed, encoding, limit=1000) is None
+    assert compression.decompress(packed, encoding.upper(), limit=1001) == b" " * 1001
 
 
 @pytest.mark.parametrize(
@@ -154,12 +154,11 @@ async def test_a_body_that_is_unreadable_or_needs_nothing_goes_as_it_came(body, 
     assert (received.body, received.headers["content-encoding"]) == (body, encoding)
 
 
-async def test_a_body_over_the_limit_goes_as_it_came(monkeypatch):
-    monkeypatch.setattr(relay, "MAX_BODY_BYTES", 100_000)
+async def test_a_body_over_the_limit_goes_as_it_came():
     upstream, body = Upstream(), json.dumps(request(MANUAL * 300)).encode()
-    async with proxied(upstream) as proxy:
+    async with proxied(upstream, request_memory=1_000_000) as proxy:
         assert (await proxy.call(io.BytesIO(body)))[0] == 200
-        assert 'passed_through_total{reason="unreadable"} 1' in (await proxy.get("/metrics"))[1]
+        assert 'passed_through_total{reason="over_budget"} 1' in (await proxy.get("/metrics"))[1]
     assert upstream.received[0].body == body
 
 

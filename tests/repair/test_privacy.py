@@ -1,24 +1,17 @@
 """Per-call lines return to their own conversation, and to no other that looks like it."""
 
 import random
-from collections import defaultdict
-from contextlib import closing, suppress
-from itertools import pairwise
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import warmfront
-from tests.providers.recordings import exchanges, stream_bytes
 from tests.providers.support import bedrock, gemini
-from tests.repair.support import APIS, NAMES, POLICY, RULEBOOK, START, Bench, prose, request, thinking
+from tests.repair.support import APIS, NAMES, POLICY, START, Bench, prose, request, thinking
 from tests.repair.test_lines import taught
-from warmfront.rewrite.repair import Said
-from warmfront.rewrite.repair.request import Request
-from warmfront.runtime.hearing import HearingMeter
 from warmfront.testing import FakeProvider, Reply, ToolCall
-from warmfront.wire import SegmentMemo, UnreadableRequest, detect_format
 
 GREETING, ESSAY = "Hello! How can I help you today?", prose(4, 1)
 
@@ -174,24 +167,3 @@ def test_a_tool_call_is_known_by_its_id(stream):
         result = {"type": "tool_result", "tool_use_id": reply["content"][0].id, "content": "done"}
         history += [reply, {"role": "user", "content": [result]}]
     assert "Zoe-4" in str(provider.calls[-1].body)
-
-
-def test_recorded_replies_are_known_again_unless_the_client_rewrote_them(shared):
-    memo, calls, known = SegmentMemo(), [], defaultdict(list)
-    for exchange in exchanges(shared):
-        url, body = exchange["url"], exchange["request"]
-        if exchange["status"] == 200 and (format := detect_format(url)):
-            with suppress(UnreadableRequest):
-                outline = format.outline(body, memo, url)
-                calls.append(
-                    (Request(format, body, outline, RULEBOOK.resolve(url, format.name, "")), exchange)
-                )
-    for (earlier, exchange), (later, _) in pairwise(calls):
-        turns, stream = earlier.newest, stream_bytes(exchange)
-        follows = later.earlier_ends(1) == [turns] and later.history(turns) == earlier.history(turns)
-        if follows and later.outline.model == earlier.outline.model and not later.outline.partial:
-            (meter := HearingMeter(earlier.format)).feed(stream or b"")
-            signs = Said(meter.response() if stream else exchange["response"]).signs()
-            known[bool(stream)].append(later.signs(turns)[0] in signs)
-    for found in (known[False], known[True]):
-        assert len(found) > 50 and sum(found) > 0.85 * len(found)

@@ -105,7 +105,7 @@ class CallOptions:
         options["fan_out"] = self.fan_out and not self.observe_only
         if any(getattr(self, name) for name in _NEEDS_STATE):
             options.setdefault("state", default_state_path())
-        return Interceptor(**options | decided)
+        return Interceptor(written_by="proxy", **options | decided)
 
 
 _CHANGES_CALLS = ("repair", "keep_alive", "override", "stable")

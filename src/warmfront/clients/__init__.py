@@ -1,19 +1,23 @@
 """Puts the engine inside the vendors' own clients."""
 
+from warmfront.accounts.totals import Totals
 from warmfront.clients.warming import prewarm
 from warmfront.clients.wrapping import interceptor_of, stats, wrap
-from warmfront.runtime.counters import RouteStats, Stats
+from warmfront.runtime.completed import Completed
+from warmfront.runtime.counters import Stats
 from warmfront.runtime.interceptor import Interceptor
-from warmfront.runtime.labels import ROUTE_HEADER, route
+from warmfront.runtime.labels import ROUTE_HEADER, route, tags
 
 __all__ = [
     "ROUTE_HEADER",
+    "Completed",
     "Interceptor",
-    "RouteStats",
     "Stats",
+    "Totals",
     "interceptor_of",
     "prewarm",
     "route",
     "stats",
+    "tags",
     "wrap",
 ]

@@ -9,13 +9,16 @@ from typing import Any
 from botocore.awsrequest import AWSRequest
 from botocore.response import StreamingBody
 
-from warmfront.runtime.call import Call, Reply, encode, report_fault
+from warmfront.runtime.attempt import Answer, Attempt
+from warmfront.runtime.call import Call
+from warmfront.runtime.faults import report_fault
 from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.labels import is_own_header
 from warmfront.wire import Json
 
 _SERVICE = "bedrock-runtime"
 _CALL, _RESEND = "warmfront_call", "warmfront_resend"  # keys in botocore's context for one API call
-_UNSTREAMED = {"converse-stream": "converse", "invoke-with-response-stream": "invoke"}
+_NO_ANSWER = Answer(0, None)
 
 
 def attach(client: Any, interceptor: Interceptor) -> Any:
@@ -58,13 +61,28 @@ def _plan(
             report_fault(error, "sent a request as it came")
             return
         headers = dict(request.headers.items())
-        ping = partial(_ping, client, operation_name, request.url, headers, context)
-        call = interceptor.begin(request.url, request.data, headers, credential=credential, send=ping)
+        call = interceptor.begin(
+            request.url,
+            request.data,
+            headers,
+            credential=credential,
+            timeout=client.meta.config.read_timeout,
+            send=partial(_ping, client, operation_name, headers, context),
+        )
+    for name in [name for name in request.headers if is_own_header(name)]:
+        del request.headers[name]
     if call is not None:
         context[_CALL] = call
-        call.wait()
-        if call.changed:
-            request.data = call.content
+        call.hold()
+        _apply(call.attempt(), request)
+
+
+def _apply(attempt: Attempt, request: AWSRequest) -> None:
+    request.data = attempt.content
+    for name in [name for name in request.headers if not attempt.keeps_header(name)]:
+        del request.headers[name]
+    for name, value in attempt.added_headers.items():
+        request.headers[name] = value
 
 
 def _credential(signer: Any, signature_version: object) -> str | None:
@@ -81,7 +99,7 @@ def _attempted(response: Any, request_dict: Json, **_: Any) -> float | None:
     context, http = request_dict["context"], response and response[0]
     if (http and http.status_code < 300) or (call := context.pop(_CALL, None)) is None:
         return None
-    if not (call.failed(http.status_code, http.content.decode(errors="replace")) if http else call.failed(0)):
+    if not call.settle(Answer(http.status_code, http.content) if http else _NO_ANSWER):
         return None
     context[_RESEND] = call
     return 0
@@ -89,7 +107,7 @@ def _attempted(response: Any, request_dict: Json, **_: Any) -> float | None:
 
 def _lost(context: Json, **_: Any) -> None:
     if call := context.pop(_CALL, None):
-        call.failed(0)
+        call.settle(_NO_ANSWER)
 
 
 def _answered(http_response: Any, parsed: Json, model: Any, context: Json, **_: Any) -> None:
@@ -97,26 +115,24 @@ def _answered(http_response: Any, parsed: Json, model: Any, context: Json, **_: 
         return
     if model.has_event_stream_output:
         events = parsed.get("stream") or parsed["body"]
-        call.opened(status=http_response.status_code)
-        events._raw_stream = _Tee(events._raw_stream, call)
+        call.settle(Answer(http_response.status_code, None, is_stream=True))
+        events._raw_stream = _EventStreamTee(events._raw_stream, call)
     elif model.has_streaming_output:
         try:
             content = parsed["body"].read()
         except Exception:
-            call.failed(0)
+            call.settle(_NO_ANSWER)
             raise
         parsed["body"] = _ReadBody(io.BytesIO(content), len(content))
-        call.answered(content, http_response.status_code)
+        call.settle(Answer(http_response.status_code, content))
     else:
-        call.answered(http_response.content, http_response.status_code)
+        call.settle(Answer(http_response.status_code, http_response.content))
 
 
-def _ping(
-    client: Any, operation: str, url: str, headers: dict[str, str], context: Json, body: Json, _: object
-) -> Reply:
+def _ping(client: Any, operation: str, headers: dict[str, str], context: Json, attempt: Attempt) -> Answer:
     """Signed like any request, but sent once: botocore's retries would make it late."""
-    address, action = url.rsplit("/", 1)
-    request = AWSRequest("POST", f"{address}/{_UNSTREAMED.get(action, action)}", headers, encode(body))
+    request = AWSRequest("POST", attempt.url, headers)
+    _apply(attempt, request)
     request.context = {key: value for key, value in context.items() if key not in ("retries", _CALL)}
     request.context["client_config"] = unmarked = copy.copy(client.meta.config)
     unmarked.warmfront = None
@@ -124,7 +140,7 @@ def _ping(
         f"request-created.{_SERVICE}.{operation}", request=request, operation_name=operation
     )
     response = client._endpoint.http_session.send(request.prepare())
-    return response.status_code, response.content
+    return Answer(response.status_code, response.content)
 
 
 class _ReadBody(StreamingBody):  # type: ignore[misc]
@@ -132,7 +148,7 @@ class _ReadBody(StreamingBody):  # type: ignore[misc]
         """Nothing is left to wait for."""
 
 
-class _Tee:
+class _EventStreamTee:
     """Hands on each chunk of a binary stream as it comes, and shows it to the meter."""
 
     def __init__(self, raw: Any, call: Call) -> None:
@@ -141,9 +157,10 @@ class _Tee:
     def stream(self, *arguments: Any, **options: Any) -> Iterator[bytes]:
         try:
             for chunk in self._raw.stream(*arguments, **options):
-                self._call.feed(chunk)
+                if self._call.feed(chunk):
+                    self._call.finish()
                 yield chunk
-            self._call.close()
+            self._call.finish()
         finally:
             self._call.abandon()
 

@@ -7,12 +7,14 @@ from random import Random
 from typing import Literal
 
 import httpx2
-import msgspec
 from msgspec import Struct
 
-from warmfront.engine import Engine, Plan
+from warmfront.clients.http import intercept
 from warmfront.rules import Rulebook, Rules
-from warmfront.wire import FORMATS, Json, StreamMeter, Usage
+from warmfront.runtime.completed import Completed
+from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.replies import json_object
+from warmfront.wire import Json, Usage
 
 Api = Literal["anthropic", "chat", "responses"]
 Verdict = Literal["works", "partly", "broken", "unknown"]
@@ -88,8 +90,14 @@ class Check:
         self._system, self._other_system = (
             f"{secrets.token_hex(8)} is a test. Ignore this list of words.\n{filler}" for _ in range(2)
         )
-        self._engine = Engine(
-            stable=[self._system, self._other_system], provider=provider, rules=self._rulebook
+        self._attempts: list[Completed] = []
+        self._interceptor = Interceptor(
+            stable=[self._system, self._other_system],
+            provider=provider,
+            rules=self._rulebook,
+            route="check",
+            warn=False,
+            listeners=[self._attempts.append],
         )
 
     def ceiling_usd(self) -> float | None:
@@ -111,7 +119,7 @@ class Check:
         for step, body in bodies.items():
             if step in (NEXT_TURN, NEW_QUESTION):
                 time.sleep(pause)
-            yield self._probe(http, step, self._engine.plan(self.url, body, route="check"))
+            yield self._probe(intercept(http, self._interceptor), step, body)
 
     def _body(self, system: str, *turns: str, stream: bool = False) -> Json:
         messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
@@ -128,59 +136,59 @@ class Check:
         limit = "max_completion_tokens" if self._is_openai else "max_tokens"
         return body | {limit: self._output, "messages": messages}
 
-    def _probe(self, http: httpx2.Client, step: str, plan: Plan, refusal: str = "") -> Probe:
-        start = time.perf_counter()
+    def _probe(self, http: httpx2.Client, step: str, body: Json) -> Probe:
+        self._attempts.clear()
         try:
-            reply = http.post(self.url, json=plan.body, headers=plan.headers)
+            reply = http.post(self.url, json=body)
         except httpx2.HTTPError as error:
             raise CheckFailed(f"{step}: no answer ({type(error).__name__}: {error})") from None
-        seconds = time.perf_counter() - start
         if not reply.is_success:
-            said = f"HTTP {reply.status_code}: {reply.text}"
-            if not refusal and (again := self._engine.failed(plan, reply.status_code, reply.text)):
-                return self._probe(http, step, again, said)
-            raise CheckFailed(f"{step}: {said}")
-        usage = self._engine.observe(plan, self._decode(step, reply))
-        cost = self._rulebook.cost(self.rules, usage) if usage else None
-        usd = cost.input_usd + cost.output_usd if cost else None
-        return Probe(step=step, usage=usage, seconds=seconds, usd=usd, refusal=refusal)
-
-    def _decode(self, step: str, reply: httpx2.Response) -> Json:
-        if reply.headers.get("content-type", "").startswith("text/event-stream"):
-            meter = StreamMeter(FORMATS[self.api])
-            meter.feed(reply.content)
-            return meter.response()
-        try:
-            return msgspec.json.decode(reply.content, type=Json)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise CheckFailed(f"{step}: the reply is not the API's JSON: {reply.text}") from None
+            raise CheckFailed(f"{step}: HTTP {reply.status_code}: {reply.text}")
+        is_stream = reply.headers.get("content-type", "").startswith("text/event-stream")
+        if not (is_stream or json_object(reply.content)):
+            raise CheckFailed(f"{step}: the reply is not the API's JSON: {reply.text}")
+        first, last = self._attempts[0], self._attempts[-1]
+        return Probe(
+            step=step,
+            usage=last.usage,
+            seconds=last.duration,
+            usd=last.cost.input_usd + last.cost.output_usd if last.cost else None,
+            refusal="" if first is last else f"HTTP {first.status}: {last.plan.error}",
+        )
 
 
 def conclude(rules: Rules, probes: list[Probe]) -> Conclusion:
-    by_step = {probe.step: probe for probe in probes}
-    reuses = [probe for probe in (by_step[NEXT_TURN], by_step[NEW_QUESTION]) if probe.hit is not None]
-    missed = [probe.step for probe in reuses if not probe.hit]
-    if any(probe.refusal for probe in probes) and len(missed) == len(reuses):
+    first, next_turn, new_question, control = probes
+    reuses = [next_turn, new_question]
+    was_refused = any(probe.refusal for probe in probes)
+    was_read = any(probe.hit for probe in reuses)
+    if was_refused and not was_read:
         return Conclusion("broken", "The host refuses cache markers, and nothing was read without them.")
-    if not reuses:
+    if next_turn.hit is None and new_question.hit is None:
         advice = f"Start the server with {rules.counts_flag}." if rules.counts_flag else _WHY_NO_COUNTS
         return Conclusion("unknown", "The replies hold no cache counts.", (advice,))
-    if by_step[FIRST].hit or by_step[CONTROL].hit:
+    if first.hit or control.hit:
         return Conclusion("unknown", "A prompt that was never sent before is reported as read.", (_WHY_ODD,))
-    if len(missed) == len(reuses):
-        return Conclusion("broken", "Nothing was read from the cache.", (_why_not(rules, by_step[FIRST]),))
-    notes = [f'The reply to "{step}" held no cache counts, so such calls cannot be metered.'
-             for step in (NEXT_TURN, NEW_QUESTION) if by_step[step].hit is None]  # fmt: skip
-    if any(probe.refusal for probe in probes):
+    if not was_read:
+        return Conclusion("broken", "Nothing was read from the cache.", (_why_not(rules, first),))
+    return _conclude_from_hits(rules, reuses, was_refused)
+
+
+def _conclude_from_hits(rules: Rules, reuses: list[Probe], was_refused: bool) -> Conclusion:
+    notes = [
+        f'The reply to "{probe.step}" held no cache counts, so such calls cannot be metered.'
+        for probe in reuses
+        if probe.hit is None
+    ]
+    if was_refused:
         notes.append("The host refuses warmfront's additions, and caches without them.")
-    if missed and not (rules.best_effort or rules.whole_units):
-        return Conclusion("partly", f'"{missed[0]}" missed a warm prefix.', (_WHY_SPLIT, *notes))
-    if missed:
-        notes.append(f'"{missed[0]}" missed. This provider does not promise a hit on every warm prefix.')
+    if missed := next((probe.step for probe in reuses if probe.hit is False), None):
+        if not (rules.best_effort or rules.whole_units):
+            return Conclusion("partly", f'"{missed}" missed a warm prefix.', (_WHY_SPLIT, *notes))
+        notes.append(f'"{missed}" missed. This provider does not promise a hit on every warm prefix.')
     best = max(probe.usage.hit_rate or 0 for probe in reuses if probe.usage)
-    return Conclusion(
-        "works", f"A repeated prefix was read from the cache: {best:.1%} of the prompt.", tuple(notes)
-    )
+    summary = f"A repeated prefix was read from the cache: {best:.1%} of the prompt."
+    return Conclusion("works", summary, tuple(notes))
 
 
 _WHY_NO_COUNTS = "A gateway may drop them. vLLM and SGLang need a flag: name them with --provider to see it."

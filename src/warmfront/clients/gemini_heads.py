@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from hashlib import blake2b
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from warmfront.engine import Plan
 from warmfront.rules import Prices
-from warmfront.runtime.call import encode
 from warmfront.wire import Json, Usage
 from warmfront.wire.gemini.request import camel
 from warmfront.wire.outline import FIRST_MESSAGE

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from warmfront.clients import gemini_heads
-from warmfront.clients.exchange import library_of
 from warmfront.clients.gemini_heads import Head, Heads
 from warmfront.clients.http import CALL_EXTENSION
+from warmfront.clients.responses import library_of
 from warmfront.engine import Plan
 from warmfront.rules import Prices
-from warmfront.runtime.call import UNDECODABLE, Call, decode, encode, logger, report_fault
+from warmfront.runtime.call import Call
 from warmfront.runtime.completed import Completed
+from warmfront.runtime.faults import logger, report_fault
 from warmfront.runtime.interceptor import Interceptor
-from warmfront.wire import Json, Outline, Usage
+from warmfront.runtime.replies import json_object
+from warmfront.wire import Json, Outline, Usage, encode_body
 from warmfront.wire.outline import segment
 
 if TYPE_CHECKING:
@@ -125,19 +127,19 @@ class CacheObjects:
         self._log(call, Usage(fresh=head.tokens if made else 0, stored=head.tokens * hours), now)
 
     def _log(self, call: Call, usage: Usage, now: float) -> None:
-        source = call.plan
-        model = source.outline.model if source.outline else ""
-        outline = Outline("gemini", model, [segment("tools", []), segment("system", [])], partial=True)
-        plan = Plan(
-            source.url, {}, {}, now, source.scope, source.route, format=source.format,
-            rules=source.rules, asked=outline, outline=outline, is_ping=True,
-            notes=["keeps a cache object, which is expected to pay for its storage"],
-        )  # fmt: skip
-        done = Completed(
-            plan=plan, outline=outline, sent=outline, time=now, status=200, usage=usage, ttft=None,
-            duration=self._interceptor.clock() - now, waited=0.0, partial=False,
-        )  # fmt: skip
-        self._interceptor.complete(done, call.identity)
+        source, services = call.plan, self._interceptor.services
+        if source.outline is None:
+            return
+        empty = [segment("tools", []), segment("system", [])]
+        outline = Outline(source.outline.format, source.outline.model, empty, partial=True)
+        plan = Plan(source.url, {}, {}, now, source.scope, source.route, is_ping=True)
+        plan.format, plan.rules, plan.asked, plan.outline = source.format, source.rules, outline, outline
+        plan.notes.append("keeps a cache object, which is expected to pay for its storage")
+        record = services.record_of(plan, call.origin)
+        record.time, record.duration, record.usage = now, services.clock() - now, usage
+        record.outline = record.sent = outline
+        done = Completed(plan, record, services.engine.rules)
+        services.books.add(done, call.origin.identity.secret, call.origin.loop)
 
     def refused(self, request: "Request", response: "Response") -> bool:
         """Whether to send `request` whole after all, since its object may have caused this error."""
@@ -184,14 +186,12 @@ def _own(
 
 def _with_body(model: "Request", method: str, url: Any, body: Json | None) -> "Request":
     headers = [item for item in model.headers.raw if item[0].lower() != b"content-length"]
-    content = None if body is None else encode(body)
+    content = None if body is None else encode_body(body)
     return type(model)(method, url, headers=headers, content=content, extensions=model.extensions)
 
 
 def _json(response: "Response") -> Json | None:
-    with suppress(*UNDECODABLE):
-        return decode(response.content) if response.is_success else None
-    return None
+    return json_object(response.content) if response.is_success else None
 
 
 class _Sender:

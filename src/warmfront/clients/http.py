@@ -5,25 +5,25 @@ authentication and timeouts all apply, to the request as it is sent.
 """
 
 import secrets
+import weakref
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from warmfront.clients.exchange import exchange, exchange_async, library_of
-from warmfront.runtime.call import Call, ClientClosed, Reply, Sender, encode
-from warmfront.runtime.identity import has_credential, is_signed
-from warmfront.runtime.interceptor import Interceptor
-from warmfront.runtime.labels import ROUTE_HEADER
-from warmfront.wire import Json
+from warmfront.clients.responses import answer_of, async_answer_of, hand_over, library_of
+from warmfront.runtime.attempt import Attempt, ClientClosed
+from warmfront.runtime.call import Call
+from warmfront.runtime.exchange import exchange, exchange_async
+from warmfront.runtime.identity import credentials, is_signed
+from warmfront.runtime.interceptor import CallDetails, Interceptor
+from warmfront.runtime.labels import is_own_header
 
 if TYPE_CHECKING:
-    from httpx2 import Headers, Request, Response
+    from httpx2 import Request, Response
 
 _Original = TypeVar("_Original")
 # On a planned request: its Call, or None for a ping. An inner twin that finds it stands aside.
 CALL_EXTENSION = "warmfront_call"
-# With these, a gateway could answer a different body with its stored reply to the first.
-_ONE_BODY_ONLY = ("idempotency-key", "x-idempotency-key")
 
 
 def is_http_object(candidate: object) -> bool:
@@ -63,50 +63,29 @@ def _twin_class(bases: tuple[type, ...]) -> type["_Twin"]:
 
 
 class _Outgoing:
-    """A request without its body, from which the planned one, the retry and the pings are built."""
+    """A request without its body, from which each attempt is built: the first, the retry and the pings."""
 
     def __init__(self, request: "Request", forward: Callable[["Request"], Any]) -> None:
+        self.call: weakref.ref[Call] | None = None
         self._library = library_of(request)
-        self._url, self._headers = request.url, request.headers
-        self._extensions = request.extensions
+        self._url, self._extensions = request.url, request.extensions
+        self._headers = request.headers.raw
         self._forward = forward
-        self._sent = False
 
-    def send(self, content: bytes, call: Call) -> Any:
-        return self._post(self._url, call.content if call.changed else content, call.headers, call)
-
-    def _post(self, url: Any, content: bytes, added: dict[str, str], call: Call | None = None) -> Any:
-        body = self._library.ByteStream(content)
+    def post(self, attempt: Attempt) -> Any:
+        headers = [pair for pair in self._headers if attempt.keeps_header(pair[0].decode("latin-1"))]
+        headers += [(name.encode(), value.encode()) for name, value in attempt.added_headers.items()]
+        headers.append((b"Content-Length", b"%d" % len(attempt.content)))
         request = self._library.Request(
-            "POST", url, headers=self._headers, stream=body, extensions=self._extensions
+            "POST",
+            attempt.url if attempt.is_ping else self._url,
+            headers=headers,
+            stream=self._library.ByteStream(attempt.content),
+            extensions=self._extensions,
         )
-        request.extensions[CALL_EXTENSION] = call
+        request.extensions[CALL_EXTENSION] = self.call() if self.call and not attempt.is_ping else None
         request.read()
-        request.headers["Content-Length"] = str(len(content))
-        if added:
-            request.headers.update(added)
-        for name in _ONE_BODY_ONLY if self._sent else ():
-            request.headers.pop(name, None)
-        self._sent = True
         return self._forward(request)
-
-    def _post_ping(self, body: Json, added: dict[str, str]) -> Any:
-        # Google Cloud has an address of its own for streams, and a ping is none.
-        return self._post(str(self._url).replace(":streamRawPredict", ":rawPredict"), encode(body), added)
-
-    def ping(self, body: Json, added: dict[str, str]) -> Reply:
-        response = self._post_ping(body, added)
-        try:
-            return response.status_code, response.read()
-        finally:
-            response.close()
-
-    async def ping_async(self, body: Json, added: dict[str, str]) -> Reply:
-        response = await self._post_ping(body, added)
-        try:
-            return response.status_code, await response.aread()
-        finally:
-            await response.aclose()
 
 
 class _Twin:
@@ -114,29 +93,33 @@ class _Twin:
     _inner: Any
     _warmfront: Interceptor
 
-    def _begin(
-        self, request: "Request", forward: Callable[["Request"], Any], asynchronous: bool, auth: object = None
-    ) -> tuple[Call, Callable[[Call], Any]] | None:
-        if CALL_EXTENSION in request.extensions:
-            return None
-        headers = _as_dict(request.headers)
-        if ROUTE_HEADER in headers and not is_signed(headers):
-            del request.headers[ROUTE_HEADER]
-        if request.method != "POST" or "content-length" not in headers:
-            return None
-        try:
-            content = request.content
-        except RuntimeError:  # an upload that is streamed
+    def _exchange(
+        self, request: "Request", forward: Callable[["Request"], Any], auth: object = None
+    ) -> "Response | None":
+        """None: this request is for the original to send as it is."""
+        if (headers := _headers_if_plannable(request)) is None:
             return None
         outgoing = _Outgoing(request, forward)
-        ping: Sender = outgoing.ping_async if asynchronous else outgoing.ping
-        # Credentials that an SDK adds later cannot be seen: they share nothing, and may be a subscription's.
-        hidden = hasattr(auth, "auth_flow") and not has_credential(headers)
-        call = self._warmfront.begin(
-            str(request.url), content, headers,
-            credential=_stand_in(auth) if hidden else None, subscription=hidden, send=ping,
-        )  # fmt: skip
-        return None if call is None else (call, partial(outgoing.send, content))
+        send, details = partial(answer_of, outgoing.post), _details(request, headers, auth)
+        details["send"] = send
+        if (call := self._warmfront.begin(str(request.url), request.content, headers, **details)) is None:
+            return None
+        outgoing.call = weakref.ref(call)
+        return cast("Response", hand_over(call, exchange(call, send), asynchronous=False))
+
+    async def _exchange_async(
+        self, request: "Request", forward: Callable[["Request"], Any], auth: object = None
+    ) -> "Response | None":
+        if (headers := _headers_if_plannable(request)) is None:
+            return None
+        outgoing = _Outgoing(request, forward)
+        send, details = partial(async_answer_of, outgoing.post), _details(request, headers, auth)
+        details["send"] = send
+        call = await self._warmfront.begin_async(str(request.url), request.content, headers, **details)
+        if call is None:
+            return None
+        outgoing.call = weakref.ref(call)
+        return cast("Response", hand_over(call, await exchange_async(call, send), asynchronous=True))
 
     def _auth_in(self, options: dict[str, Any]) -> object:
         auth = options.get("auth", default := library_of(self).USE_CLIENT_DEFAULT)
@@ -148,13 +131,29 @@ class _Twin:
         return self._inner.send(request, stream=True, **options)
 
 
-def _as_dict(headers: "Headers") -> dict[str, str]:
-    """With lower-case names. `items` takes three times as long, and is needed only to join repeated ones."""
-    raw = headers.raw
-    found = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in raw}
-    return (
-        found if len(found) == len(raw) and found.get(ROUTE_HEADER, "").isascii() else dict(headers.items())
-    )
+def _headers_if_plannable(request: "Request") -> dict[str, str] | None:
+    """With lower-case names. Those that are meant for warmfront are taken out of the request."""
+    if CALL_EXTENSION in request.extensions:
+        return None
+    headers = dict(request.headers.items())
+    if not is_signed(headers):
+        for name in filter(is_own_header, headers):
+            del request.headers[name]
+    if request.method != "POST" or "content-length" not in headers:
+        return None
+    try:
+        request.content  # noqa: B018
+    except RuntimeError:  # an upload that is streamed
+        return None
+    return headers
+
+
+def _details(request: "Request", headers: dict[str, str], auth: object) -> CallDetails:
+    details = CallDetails(timeout=request.extensions.get("timeout", {}).get("read"))
+    # Credentials that an SDK adds later cannot be seen: they share nothing, and may be a subscription's.
+    if hasattr(auth, "auth_flow") and not credentials("", headers):
+        details["credential"], details["subscription"] = _stand_in(auth), True
+    return details
 
 
 def _stand_in(auth: object) -> str:
@@ -167,10 +166,9 @@ class _Client(_Twin):
         return self._inner.build_request(*arguments, **options)
 
     def send(self, request: "Request", *, stream: bool = False, **options: Any) -> "Response":
-        begun = self._begin(request, partial(self._send_unread, options), False, self._auth_in(options))
-        if begun is None:
+        response = self._exchange(request, partial(self._send_unread, options), self._auth_in(options))
+        if response is None:
             return cast("Response", self._inner.send(request, stream=stream, **options))
-        response: Response = exchange(*begun)
         if not stream:
             response.read()
         return response
@@ -184,10 +182,9 @@ class _AsyncClient(_Twin):
         return self._inner.build_request(*arguments, **options)
 
     async def send(self, request: "Request", *, stream: bool = False, **options: Any) -> "Response":
-        begun = self._begin(request, partial(self._send_unread, options), True, self._auth_in(options))
-        if begun is None:
+        forward = partial(self._send_unread, options)
+        if (response := await self._exchange_async(request, forward, self._auth_in(options))) is None:
             return cast("Response", await self._inner.send(request, stream=stream, **options))
-        response: Response = await exchange_async(*begun)
         if not stream:
             await response.aread()
         return response
@@ -222,14 +219,14 @@ class _Transport(_Twin):
     def handle_request(self, request: "Request") -> "Response":
         handle: Callable[[Request], Response] = self._inner.handle_request
         self._closed = False
-        begun = self._begin(request, partial(self._forward, handle), False)
-        return handle(request) if begun is None else _unread(exchange(*begun))
+        response = self._exchange(request, partial(self._forward, handle))
+        return handle(request) if response is None else _unread(response)
 
     async def handle_async_request(self, request: "Request") -> "Response":
         handle: Callable[[Request], Awaitable[Response]] = self._inner.handle_async_request
         self._closed = False
-        begun = self._begin(request, partial(self._forward, handle), True)
-        return await handle(request) if begun is None else _unread(await exchange_async(*begun))
+        response = await self._exchange_async(request, partial(self._forward, handle))
+        return await handle(request) if response is None else _unread(response)
 
     def __enter__(self) -> "_Transport":
         self._inner.__enter__()

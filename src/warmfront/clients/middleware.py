@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from anthropic import APIRequest, Middleware
+from msgspec.json import decode, encode
 
-from warmfront.clients.exchange import exchange, exchange_async
-from warmfront.runtime.call import UNDECODABLE, Call, ClientClosed, Reply, Sender, encode
-from warmfront.runtime.interceptor import Interceptor
-from warmfront.runtime.labels import ROUTE_HEADER
-from warmfront.wire import Json
+from warmfront.clients.responses import answer_of, async_answer_of, hand_over
+from warmfront.runtime.attempt import Attempt, ClientClosed
+from warmfront.runtime.exchange import exchange, exchange_async
+from warmfront.runtime.interceptor import CallDetails, Interceptor
+from warmfront.runtime.labels import is_own_header
+from warmfront.runtime.replies import UNDECODABLE
 
 
 def attach(client: Any, interceptor: Interceptor) -> Any:
@@ -24,6 +26,7 @@ class PlanningMiddleware(Middleware):
     def __init__(self, client: Any, interceptor: Interceptor) -> None:
         self._warmfront = interceptor
         self._is_closed = client.is_closed
+        self._timeout = client.timeout
         self._base_url = str(client.base_url).rstrip("/")
         profile = client.aws_profile
         self._credential: str = (
@@ -35,59 +38,64 @@ class PlanningMiddleware(Middleware):
         )
 
     def handle(self, request: APIRequest, call_next: Any) -> Any:
-        call = self._begin(request, partial(self._ping, request, call_next))
+        send = partial(answer_of, partial(self._post, request, call_next))
+        call = None
+        if content := _content(request):
+            url, details = self._base_url + request.url, self._details(request, send)
+            call = self._warmfront.begin(url, content, _text_headers(request), **details)
         if call is None:
-            return call_next(_changed(request))
-        return exchange(call, lambda call: call_next(_planned(request, call)))
+            return call_next(_unplanned(request))
+        return hand_over(call, exchange(call, send), asynchronous=False)
 
     async def handle_async(self, request: APIRequest, call_next: Any) -> Any:
-        call = self._begin(request, partial(self._ping_async, request, call_next))
+        send = partial(async_answer_of, partial(self._post, request, call_next))
+        call = None
+        if content := _content(request):
+            url, details = self._base_url + request.url, self._details(request, send)
+            call = await self._warmfront.begin_async(url, content, _text_headers(request), **details)
         if call is None:
-            return await call_next(_changed(request))
-        return await exchange_async(call, lambda call: call_next(_planned(request, call)))
+            return await call_next(_unplanned(request))
+        return hand_over(call, await exchange_async(call, send), asynchronous=True)
 
-    def _begin(self, request: APIRequest, ping: Sender) -> Call | None:
-        if request.method.lower() != "post":
-            return None
-        try:
-            # Encoding makes a copy, which a ping can rely on while the caller goes on changing its lists.
-            content = encode(request.json)
-        except (TypeError, *UNDECODABLE):
-            return None
-        headers = {name: value for name, value in request.headers.items() if isinstance(value, str)}
-        url = self._base_url + request.url
-        return self._warmfront.begin(url, content, headers, credential=self._credential, send=ping)
+    def _details(self, request: APIRequest, send: Any) -> CallDetails:
+        # A timeout is a number or an object with one for each phase.
+        stated = request.options.timeout or self._timeout
+        seconds = getattr(stated, "read", stated)
+        timeout = seconds if isinstance(seconds, int | float) else None
+        return CallDetails(send=send, credential=self._credential, timeout=timeout)
 
-    def _as_ping(self, request: APIRequest, body: Json, headers: dict[str, str]) -> APIRequest:
-        if self._is_closed():
+    def _post(self, request: APIRequest, call_next: Any, attempt: Attempt) -> Any:
+        if attempt.is_ping and self._is_closed():
             raise ClientClosed
-        ping = _changed(request, body, headers)
-        ping.stream, ping.options.idempotency_key = False, None
-        return ping
-
-    def _ping(self, request: APIRequest, call_next: Any, body: Json, headers: dict[str, str]) -> Reply:
-        response = call_next(self._as_ping(request, body, headers)).http_response
-        return response.status_code, response.read()
-
-    async def _ping_async(
-        self, request: APIRequest, call_next: Any, body: Json, headers: dict[str, str]
-    ) -> Reply:
-        response = (await call_next(self._as_ping(request, body, headers))).http_response
-        return response.status_code, await response.aread()
+        outgoing = _with_headers(request, attempt.headers(request.headers.items()))
+        if attempt.is_changed:
+            outgoing.options.json_data = decode(attempt.content)
+        if not attempt.is_first:
+            outgoing.options.idempotency_key = None
+        if attempt.is_ping:
+            outgoing.stream = False
+        return call_next(outgoing)
 
 
-def _planned(request: APIRequest, call: Call) -> APIRequest:
-    return _changed(request, call.body if call.changed else None, call.headers)
+def _content(request: APIRequest) -> bytes:
+    """Empty for a request that cannot be planned."""
+    try:
+        return encode(request.json) if request.method.lower() == "post" else b""
+    except (TypeError, *UNDECODABLE):
+        return b""
 
 
-def _changed(
-    request: APIRequest, body: Json | None = None, added: dict[str, str] | None = None
-) -> APIRequest:
+def _text_headers(request: APIRequest) -> dict[str, str]:
+    return {name: value for name, value in request.headers.items() if isinstance(value, str)}
+
+
+def _unplanned(request: APIRequest) -> APIRequest:
+    return _with_headers(request, [pair for pair in request.headers.items() if not is_own_header(pair[0])])
+
+
+def _with_headers(request: APIRequest, headers: list[tuple[str, Any]]) -> APIRequest:
     """`APIRequest.copy` would deep-copy the whole body only to replace it."""
     changed = copy(request)
     changed.options = copy(request.options)
-    kept = {name: value for name, value in request.headers.items() if name.lower() != ROUTE_HEADER}
-    changed.options.headers = {**kept, **(added or {})}
-    if body is not None:
-        changed.options.json_data = body
+    changed.options.headers = dict(headers)
     return changed

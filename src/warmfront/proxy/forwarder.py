@@ -1,6 +1,6 @@
 """The proxy's connections to its upstreams."""
 
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import AsyncIterable, Mapping
 from functools import lru_cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,7 +14,7 @@ from warmfront.proxy.listener import MAX_HEADER_BYTES
 UPSTREAM_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
 _CONNECT_SECONDS = 30
 
-Content = Callable[[], bytes] | AsyncIterable[bytes] | None
+Content = bytes | AsyncIterable[bytes] | None
 
 
 class Forwarder:
@@ -43,7 +43,7 @@ class Forwarder:
     ) -> aiohttp.ClientResponse:
         """Returns at the response's headers. A signature may cover the URL, so it is not normalised."""
         target = URL(url, encoded=True)
-        data = _Fleeting(content) if callable(content) else content
+        data = _Fleeting(content) if isinstance(content, bytes) else content
         return await self._session.request(
             method, target, headers=headers, data=data, allow_redirects=False, proxy=outbound_proxy(target)
         )
@@ -54,23 +54,20 @@ class Forwarder:
 
 
 class _Fleeting(aiohttp.Payload):
-    """A body that is made once to be measured and once to be written.
-
-    That costs a copy, but a call holds no second body while it waits for a connection or reads a stream.
-    """
+    """A body that is let go once it is written. aiohttp would keep it for as long as the reply streams."""
 
     _autoclose = True
 
-    def __init__(self, make: Callable[[], bytes]) -> None:
-        super().__init__(make, content_type="application/json")
-        self._size = len(make())
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content, content_type="application/json")
+        self._size = len(content)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return bytes(self._value()).decode(encoding, errors)
+        return bytes(self._value).decode(encoding, errors)
 
     async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
-        make, self._value = self._value, bytes
-        await writer.write(make())
+        content, self._value = self._value, b""
+        await writer.write(content)
 
 
 def outbound_proxy(url: URL) -> str | None:

@@ -93,22 +93,10 @@ class Metrics:
             prometheus.ProcessCollector(registry=registry)
 
     def completed(self, done: Completed) -> None:
-        plan, rules = done.plan, done.plan.rules
-        call = CallRecord(
-            route=plan.route,
-            model=plan.outline.model if plan.outline else "",
-            usage=done.usage,
-            time=done.time,
-            status=done.status,
-            partial=done.partial,
-            is_ping=plan.is_ping,
-            ttft=done.ttft,
-            waited=done.waited,
-        )
+        call = done.record
         series = self._series_of(call)
-        cost = self._interceptor.rulebook.cost(rules, call.usage, call.time) if rules and call.usage else None
         totals = Totals()
-        totals.add(call, cost)
+        totals.add(call, done.cost)
         for total, counter in self._totals.items():
             amounts = [getattr(totals, field) for field in total.fields]
             if None not in amounts:  # an unknown price is not zero, so it has no series
@@ -154,6 +142,7 @@ class Metrics:
         self._refused.labels(status).inc()
 
     def render(self) -> bytes:
+        self._interceptor.services.books.wait_for_recorders()
         return prometheus.generate_latest(self._registry)
 
     def health(self) -> dict[str, int]:

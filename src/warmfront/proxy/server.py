@@ -61,7 +61,7 @@ class _Proxy:
         self._hosts = {host.lower() for host in (*access.hosts, *upstreams.hosts.values())}
         self._access = access
         self._metrics = Metrics(interceptor)
-        interceptor.listeners.append(self._metrics.completed)
+        interceptor.recorders.append(self._metrics.completed)
         self._relay = Relay(interceptor, forwarder, self._metrics)
         self._live_report = LiveReport(interceptor.journal.path) if interceptor.journal else None
         self._pages = {"/health": self._health, "/metrics": self._scrape, "/report": self._report}

@@ -8,9 +8,9 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from warmfront.proxy.bodies import MAX_BODY_BYTES
 from warmfront.proxy.forwarder import Forwarder, outbound_proxy
 from warmfront.proxy.headers import end_to_end
+from warmfront.runtime.compression import MAX_BODY_BYTES
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 

@@ -1,212 +1,200 @@
-"""One call on its way, from its plan to the end of its reply. No method raises."""
+"""One call, from its plan to the end of its reply: the send-and-retry policy, with no network code in it.
 
-import asyncio
-import logging
+Whoever carries a call holds it, sends `attempt()`, and gives the answer to `settle`, which may ask for one
+more attempt. A reply that is still arriving goes to `feed`, and then to `finish` or `close`.
+`exchange.py` does the first part. No method raises.
+"""
+
 import os
 import time
-import traceback
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
-import msgspec
-from msgspec.structs import replace
-
-from warmfront.engine import Plan
+from warmfront.accounts.record import CallRecord
+from warmfront.engine import Engine, Plan
+from warmfront.runtime.attempt import Answer, Attempt, ClientClosed, unstreamed_url
+from warmfront.runtime.books import LOG_PATIENCE
+from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
+from warmfront.runtime.compression import compress, decompress
+from warmfront.runtime.faults import report_fault
 from warmfront.runtime.gate import Gate
-from warmfront.runtime.hearing import HearingMeter
-from warmfront.runtime.identity import Identity
-from warmfront.wire import Json, StreamMeter, Usage
+from warmfront.runtime.origin import Origin
+from warmfront.runtime.replies import MAX_REPLY_BYTES, ReplyReader, json_object
+from warmfront.runtime.services import Services
+from warmfront.runtime.workers import LARGE_REQUEST_BYTES
+from warmfront.wire import Json, Outline, Usage, encode_body
 
-if TYPE_CHECKING:
-    from warmfront.runtime.interceptor import Interceptor
-
-logger = logging.getLogger("warmfront")
-decode = msgspec.json.Decoder(Json).decode
-UNDECODABLE = (ValueError, msgspec.MsgspecError, RecursionError)
-encode = msgspec.json.Encoder().encode
-
-Reply = tuple[int, bytes | Json]  # a status and a body
-# Sends a body, with extra headers, to where an earlier call went and with that call's credential.
-Sender = Callable[[Json, dict[str, str]], Reply | Awaitable[Reply]]
+_Result = TypeVar("_Result")
+_MAX_ERROR_BYTES = 2**20
 
 
-class ClientClosed(RuntimeError):
-    """A sender's client is closed, so nothing was sent."""
+@dataclass(slots=True)
+class RequestBytes:
+    """A request's body as the caller sent it, and without its compression."""
 
-
-class Ticket:
-    """What stays attached to a plan, for the calls that wait behind it and the pings that follow it."""
-
-    __slots__ = ("gate", "identity", "loop", "send")
-
-    def __init__(self) -> None:
-        self.gate = Gate()
-        self.identity: Identity | None = None
-        self.send: Sender | None = None
-        self.loop: asyncio.AbstractEventLoop | None = None  # where an asynchronous sender runs
-
-
-def report_fault(error: Exception, consequence: str) -> None:
-    """Logs where it happened, and not the error's text, which can quote a prompt."""
-    place = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-    logger.warning("warmfront met a %s, and %s.\n%s", type(error).__name__, consequence, place)
+    wire: bytes = b""
+    plain: bytes = b""
 
 
 class Call:
-    """Send `body` with `headers`. Then report `failed`, `answered` or a stream, and always `close`."""
+    """A planned request on its way. It ends exactly once for each attempt, whoever reports that first."""
 
     def __init__(
-        self, interceptor: "Interceptor", plan: Plan, identity: Identity, gate: Gate, behind: Gate | None
+        self,
+        services: Services,
+        plan: Plan,
+        origin: Origin,
+        source: RequestBytes,
+        memory: Reservation,
+        hold_limit: float = 0.0,
     ) -> None:
-        self.plan = plan
-        self.identity = identity
+        self.origin = origin
         self.usage: Usage | None = None
-        self.streams = plan.body.get("stream") is True or ":stream" in plan.url
-        self._interceptor = interceptor
+        self._services, self._source, self._memory = services, source, memory
         self._process = os.getpid()  # a forked child inherits the finalizers of its parent's calls
-        self._gate = gate
-        self._behind = behind
-        self._meter: StreamMeter | None = None
-        self._unfinished = [True]  # popping it is atomic, so a call that two threads close ends once
-        self._content = b""
-        self._status = 0
-        self._time = plan.time
-        self._started = time.perf_counter()
-        self._abandoned: float | None = None
+        self._is_large = len(source.plain) > LARGE_REQUEST_BYTES
+        self._write = services.holds.write_of(plan)
+        self._behind = services.holds.write_of(plan.waits_for) if hold_limit and plan.waits_for else None
+        self._hold_limit = hold_limit
+        self._abandoned_at: float | None = None
+        self._logged: Gate | None = None
+        self._prepare(plan, plan.time)
+
+    def _prepare(self, plan: Plan, now: float) -> None:
+        """Get ready for an attempt. All the work on its body is done here, which may be in a thread."""
+        self.plan = plan
+        self._is_changed = plan.changed or plan.is_ping
+        self._content = self._source.wire
+        if self._is_changed:
+            self._content = compress(encode_body(plan.body, self._source.plain), self.origin.encoding)
+        self._asked, self._sent = _outlines(self._services.engine, plan)
+        self._reader: ReplyReader | None = None
+        self._status, self._waited, self._hold_ran_out = 0, 0.0, False
         self._ttft: float | None = None
-        self._waited = 0.0
-        # Read now, as the caller may change its objects while the reply is on its way.
-        self._outline, self._sent = interceptor.outlines(plan) if interceptor.journal else (None, None)
+        self._started, self._time = time.perf_counter(), now
+        self._unfinished = [True]  # popping it is atomic, so an attempt that two threads end, ends once
 
     @property
-    def body(self) -> Json:
-        return self.plan.body
+    def summary(self) -> str:
+        """What was done to the request, in one line of ASCII that holds no prompt text."""
+        plan = self.plan
+        parts = ["changed" if self._is_changed else "unchanged"]
+        if added := _count_markers(self._sent) - _count_markers(self._asked):
+            parts.append(f"markers={added:+}")
+        parts += [name.replace(" ", "-") for name in plan.repairs]
+        if self._waited:
+            parts.append(f"held={self._waited:.2f}s")
+        if plan.is_retry:
+            parts.append("retried")
+        return "; ".join(parts).encode("ascii", "replace").decode()
 
-    @property
-    def content(self) -> bytes:
-        self._content = encode(self.plan.body)
-        return self._content
+    def hold(self) -> None:
+        """Wait while a parallel call writes this one's prefix."""
+        self._write.belongs_here()
+        if self._behind and (seconds := self._behind.seconds_to_wait(self._hold_limit, blocks_thread=True)):
+            self._resume(self._behind.gate.wait(seconds))
 
-    @property
-    def changed(self) -> bool:
-        """False where the caller's own bytes should be sent."""
-        return self.plan.changed
+    async def hold_async(self) -> None:
+        self._write.belongs_here()
+        behind = self._behind if self.origin.loop else None
+        if behind and (seconds := behind.seconds_to_wait(self._hold_limit, blocks_thread=False)):
+            self._resume(await behind.gate.wait_async(seconds))
 
-    @property
-    def headers(self) -> dict[str, str]:
-        """To be added to the caller's."""
-        return dict(self.plan.headers)
-
-    def wait(self) -> None:
-        if self._behind is not None:
-            self._behind.wait(self._interceptor.max_wait)
-            self._resume()
-
-    async def wait_async(self) -> None:
-        if self._behind is not None:
-            await self._behind.wait_async(self._interceptor.max_wait)
-            self._resume()
-
-    def _resume(self) -> None:
-        self._behind = None
+    def _resume(self, has_opened: bool) -> None:
+        self._behind, self._hold_ran_out = None, not has_opened
         self._waited = time.perf_counter() - self._started
-        self._restart()
+        self._started, self._time = time.perf_counter(), self._services.clock()
 
-    def _restart(self) -> None:
-        self._started, self._time = time.perf_counter(), self._interceptor.clock()
+    def attempt(self) -> Attempt:
+        plan, url = self.plan, self.origin.url
+        is_keep_alive = plan.source is not None
+        return Attempt(
+            url=unstreamed_url(url) if is_keep_alive else url,
+            content=self._content,
+            added_headers=plan.headers,
+            is_changed=self._is_changed,
+            is_first=not (plan.is_retry or is_keep_alive),
+            is_signed=self.origin.identity.signed,
+            is_ping=is_keep_alive,
+            asks_for_stream=not is_keep_alive and (plan.body.get("stream") is True or ":stream" in plan.url),
+        )
 
-    def failed(self, status: int, text: str = "") -> bool:
-        """Report a refusal, or with status 0 a broken connection. True: send the call once more."""
-        if not self._claim():
+    def settle(self, answer: Answer) -> bool:
+        """Take the start of a reply. True: the host may have refused our changes: send another attempt."""
+        if not answer.succeeded:
+            error = decompress(answer.body or b"", answer.encoding, _MAX_ERROR_BYTES) or b""
+            return self._fail(answer.status, error.decode(errors="replace"))
+        if answer.body is not None and not answer.is_stream:
+            body = (
+                decompress(answer.body, answer.encoding, MAX_REPLY_BYTES) if answer.encoding else answer.body
+            )
+            self.answered(json_object(body or b""), answer.status)
             return False
-        self._status = status
-        again = None
-        try:
-            again = self._interceptor.engine.failed(self.plan, status, text, self._interceptor.clock())
-        except Exception as error:
-            report_fault(error, "passed on a provider's error as it came")
-        self._complete(partial=False)
-        if again is None:
-            return False
-        self.plan = again
-        if self._interceptor.journal:
-            self._outline, self._sent = self._interceptor.outlines(again)
-        self._status, self._waited, self._content = 0, 0.0, b""
-        self._unfinished.append(True)
-        self._restart()
-        return True
+        self._status = answer.status
+        self._release_request()
+        if self.plan.format:
+            self._reader = ReplyReader(self.plan.format, answer, self._memory)
+        if self.plan.rules is None or self.plan.rules.readable_at == "start":
+            self._write.gate.open()
+        if answer.body is not None:
+            self.feed(answer.body)
+            self.finish()
+        return False
 
-    def answered(self, reply: bytes | Json, status: int = 200) -> None:
+    def answered(self, response: Json, status: int = 200) -> None:
+        """End the call with a successful reply that is whole and decoded."""
         if self._claim():
             self._status = status
-            response = reply if isinstance(reply, dict) else {}
-            if not isinstance(reply, dict):
-                with suppress(*UNDECODABLE):
-                    response = decode(reply)
-            self._observe(response, partial=False)
+            self._learn(response, partial=False)
 
-    def opened(self, content_type: str = "", status: int = 200) -> None:
-        """A stream has begun. Its framing shows in its first bytes, whatever `content_type` says."""
-        self._status = status
-        if self.plan.format is not None:
-            quoted = self.plan.repaired is not None and self.plan.repaired.receipt is not None
-            self._meter = (HearingMeter if quoted else StreamMeter)(self.plan.format)
-        if self.plan.rules is None or self.plan.rules.readable_at == "start":
-            self._gate.open()
-
-    def feed(self, chunk: bytes) -> None:
-        if (meter := self._meter) is None:
-            return
+    def feed(self, chunk: bytes) -> bool:
+        """True: that was a stream's last event. Finish now, since its reader may never ask for more."""
+        if (reader := self._reader) is None:
+            return False
         try:
-            meter.feed(chunk)
-            if self._ttft is None and meter.saw_output:
+            reader.feed(chunk)
+            if self._ttft is None and reader.stream and reader.stream.saw_output:
                 self._ttft = time.perf_counter() - self._started
-            # A reader may stop at the last event and leave the stream open, or make its next call first.
-            if meter.complete and self._has_ended(meter, chunk):
-                self.close()
+            return reader.has_ended(chunk)
         except Exception as error:
-            self._meter = None
-            report_fault(error, "stopped metering a stream")
+            self._reader = None
+            report_fault(error, "stopped metering a reply")
+            return False
 
-    def _has_ended(self, meter: StreamMeter, latest: bytes) -> bool:
-        """Some APIs send the usage after the event that ends the answer, and some send none."""
-        if b"[DONE]" in latest[-16:]:
-            return True
-        return self.plan.format is not None and self.plan.format.usage(meter.response()) is not None
-
-    def release(self) -> None:
-        """Let go of the request's text, where nothing needs it after the reply has begun."""
-        if not self._interceptor.record:
-            if self._sent is None and self.plan.body:
-                self._outline, self._sent = self._interceptor.outlines(self.plan)
-            changed, self.plan.original, self._content = self.plan.changed, {}, b""
-            self.plan.body = {} if changed else self.plan.original
-            if self.plan.repaired:
-                self.plan.repaired = replace(self.plan.repaired, body={})
+    def finish(self) -> None:
+        """The reply has come to its proper end."""
+        self._end(is_whole=True)
 
     def close(self) -> None:
         """End the call, if nothing has. A reply that is not whole by now is logged as partial."""
-        if not self._claim():
-            return
-        meter, response = self._meter, {}
-        if meter is not None:
-            try:
-                response = meter.response()
-            except Exception as error:
-                report_fault(error, "lost a stream's usage")
-        if meter is not None and (meter.saw_output or response):
-            self._observe(response, partial=not meter.complete)
-        else:
-            self._interceptor.withdraw(self.plan)
-            self._complete(partial=True)
+        self._end(is_whole=False)
 
     def abandon(self) -> None:
         """`close` for finalizers, which can run while their own thread holds a lock that closing needs."""
-        if self._unfinished and self._abandoned is None and self._process == os.getpid():
-            self._abandoned = time.perf_counter()
-            self._interceptor.close_soon(self)
+        if self._unfinished and self._abandoned_at is None and self._process == os.getpid():
+            self._abandoned_at = time.perf_counter()
+            self._services.leftovers.add(self.close)
+
+    def broke_off(self, error: BaseException) -> None:
+        """An attempt ended in an exception, and not in a reply."""
+        if isinstance(error, ClientClosed) and self.plan.is_ping and self._claim():
+            self._withdraw()  # nothing was sent, so there is nothing to log
+        elif isinstance(error, Exception):
+            self._fail(0, "")
+        else:
+            self.close()
+
+    async def run(self, step: Callable[[], _Result]) -> _Result:
+        """Run one of this call's methods without stalling its event loop."""
+        if self.origin.loop is None or not self._unfinished:
+            return step()
+        result = await self._services.threads.run(step, self._is_large, undo=lambda _: self.abandon())
+        logged, self._logged = self._logged, None
+        if logged:
+            await logged.wait_async(LOG_PATIENCE)
+        return result
 
     def _claim(self) -> bool:
         try:
@@ -214,19 +202,102 @@ class Call:
         except IndexError:
             return False
 
-    def _observe(self, response: Json, partial: bool) -> None:
+    def _fail(self, status: int, text: str) -> bool:
+        if not self._claim():
+            return False
+        self._status = status
+        retry = self._withdraw(status, text)
+        self._complete(partial=False, is_last=retry is None)
+        if retry is None:
+            return False
         try:
-            self.usage = self._interceptor.engine.observe(self.plan, response, self._interceptor.clock())
+            self._prepare(retry, self._services.clock())
+        except Exception as error:
+            report_fault(error, "passed on a provider's error as it came")
+            self._memory.release()
+            return False
+        return True
+
+    def _withdraw(self, status: int = 0, text: str = "") -> Plan | None:
+        """Tell the engine that the plan came to nothing. Gives what to send instead, if anything."""
+        try:
+            return self._services.engine.failed(self.plan, status, text, self._services.clock())
+        except Exception as error:
+            report_fault(error, "may expect a cache entry that was never written")
+            return None
+
+    def _end(self, is_whole: bool) -> None:
+        if not self._claim():
+            return
+        reader, response = self._reader, {}
+        try:
+            response = reader.response() if reader else {}
+        except Exception as error:
+            report_fault(error, "lost a reply's usage")
+        stream = reader.stream if reader else None
+        if stream and (stream.saw_output or response):
+            self._learn(response, partial=not stream.complete)
+        elif response or (is_whole and not stream):
+            self._learn(response, partial=False)
+        else:
+            self._withdraw()
+            self._complete(partial=True)
+
+    def _learn(self, response: Json, partial: bool) -> None:
+        try:
+            self.usage = self._services.engine.observe(self.plan, response, self._services.clock())
+            if self._hold_ran_out:
+                self._services.holds.ran_out(self.plan, self._hold_limit, self.usage)
         except Exception as error:
             report_fault(error, "learned nothing from a reply")
         self._complete(partial)
 
-    def _complete(self, partial: bool) -> None:
-        self._gate.open()
-        self._meter = None
-        duration = (self._abandoned or time.perf_counter()) - self._started
-        done = Completed(
-            plan=self.plan, outline=self._outline, sent=self._sent, time=self._time, status=self._status,
-            usage=self.usage, ttft=self._ttft, duration=duration, waited=self._waited, partial=partial,
-        )  # fmt: skip
-        self._interceptor.complete(done, self.identity, self._content)
+    def _release_request(self) -> None:
+        """A reply can stream for minutes, and from its start nothing needs the request's text."""
+        self._source, self._content = RequestBytes(), b""
+        if not self._services.keeps_requests:
+            plan, was_changed = self.plan, self.plan.changed
+            plan.original = {}
+            plan.body = {} if was_changed else plan.original
+            self._memory.release()
+
+    def _complete(self, partial: bool, is_last: bool = True) -> None:
+        services = self._services
+        self._write.gate.open()
+        self._reader = None
+        if is_last:
+            self._source, self._content = RequestBytes(), b""
+            self._memory.release()
+        done = Completed(self.plan, self._record(partial), services.engine.rules)
+        self._logged = services.books.add(done, self.origin.identity.secret, self.origin.loop)
+        if services.after_call:
+            services.after_call()
+
+    def _record(self, partial: bool) -> CallRecord:
+        record = self._services.record_of(self.plan, self.origin)
+        record.outline, record.sent = self._asked, self._sent
+        record.status, record.usage, record.partial = self._status, self.usage, partial
+        record.time = _rounded(self._time)
+        record.duration = _rounded((self._abandoned_at or time.perf_counter()) - self._started)
+        record.ttft = self._ttft and _rounded(self._ttft)
+        record.waited = _rounded(self._waited) or None
+        return record
+
+
+def _count_markers(outline: Outline | None) -> int:
+    segments = outline.segments if outline else []
+    return sum(bool(block.marker) for segment in segments if segment.marked for block in segment.blocks)
+
+
+def _outlines(engine: Engine, plan: Plan) -> tuple[Outline | None, Outline | None]:
+    """The request as the caller wrote it, and as it is sent."""
+    try:
+        sent = engine.sent_outline(plan)
+    except Exception as error:
+        report_fault(error, "logged a call without its prompt")
+        return None, None
+    return (plan.asked if plan.changed and not plan.is_ping else sent), sent
+
+
+def _rounded(seconds: float) -> float:
+    return round(seconds * 1e6) / 1e6  # `round` with digits goes through a decimal string

@@ -24,13 +24,15 @@ class Identity(Struct, frozen=True, gc=False):
     signed: bool  # the body is covered by a signature
 
 
-def has_credential(headers: Mapping[str, str]) -> bool:
-    return bool(_credentials(headers))
-
-
-def _credentials(headers: Mapping[str, str]) -> list[str]:
-    found = map(headers.__getitem__, _credential_names(tuple(headers)))
-    return [value.removeprefix("Bearer ") for value in found if value]
+def credentials(url: str, headers: Mapping[str, str]) -> list[str]:
+    """Every key that a request shows, in its URL or in `headers`, which has lower-case names."""
+    address, _, query = url.partition("?")
+    shown = [headers[name].removeprefix("Bearer ") for name in _credential_names(tuple(headers))]
+    if "@" in address:
+        shown.append(urlsplit(address).netloc.rpartition("@")[0])
+    if "key=" in query:
+        shown += parse_qs(query).get("key", ())
+    return [key for key in shown if key]
 
 
 @lru_cache(maxsize=64)
@@ -58,25 +60,25 @@ def identify(
     url: str, headers: Mapping[str, str], credential: str | None = None, scope: str = ""
 ) -> Identity:
     """`headers` has lower-case names. `credential` stands in for them; `scope` names the account outright."""
-    address, _, query = url.partition("?")
-    host = _split(address)[0]
+    host = _split(url.partition("?")[0])[0]
     signature = _SIGNATURE.match(headers.get("authorization", ""))
-    shown = _credentials(headers)
-    if "@" in address:
-        shown.append(urlsplit(address).netloc.rpartition("@")[0])
-    if "key=" in query:
-        shown += parse_qs(query).get("key", ())
-    in_headers = "\0".join(filter(None, shown))
+    shown = "\0".join(credentials(url, headers))
     # A signature changes with every request, and the key id in it is no secret.
-    given = scope or credential or (signature[1] if signature else in_headers)
+    given = scope or credential or (signature[1] if signature else shown)
     account = "\0".join([host, *filter(None, map(headers.get, _ACCOUNT_HEADERS)), given])
     digest = blake2b(account.encode(errors="replace"), digest_size=40).digest()
     return Identity(
-        digest[:8].hex(),
-        digest[8:] if len(given) >= _GUESSABLE and not scope else b"",
-        "sk-ant-oat" in in_headers
+        scope=digest[:8].hex(),
+        secret=digest[8:] if len(given) >= _GUESSABLE and not scope else b"",
+        subscription=_is_subscription(host, headers, shown),
+        signed=signature is not None,
+    )
+
+
+def _is_subscription(host: str, headers: Mapping[str, str], keys: str) -> bool:
+    return (
+        "sk-ant-oat" in keys
         or "oauth-" in headers.get("anthropic-beta", "")
         or "chatgpt-account-id" in headers
-        or host.endswith(_SUBSCRIPTION_HOSTS),
-        signature is not None,
+        or host.endswith(_SUBSCRIPTION_HOSTS)
     )

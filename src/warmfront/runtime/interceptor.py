@@ -1,32 +1,42 @@
 """The part of every client and of the proxy that knows no HTTP library."""
 
+import asyncio
 import os
-import sys
-import threading
+import secrets
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, TypedDict, Unpack
 
-from warmfront.accounts.record import CallRecord
+from msgspec.structs import replace
+
 from warmfront.engine import Engine, Plan
 from warmfront.journal import Journal
 from warmfront.journal.state import open_state
 from warmfront.rules import Rulebook
-from warmfront.runtime.call import UNDECODABLE, Call, Sender, Ticket, decode, report_fault
-from warmfront.runtime.completed import Completed, Listener
-from warmfront.runtime.counters import Counters, Stats
+from warmfront.runtime.attempt import AsyncSender, Sender
+from warmfront.runtime.books import Books
+from warmfront.runtime.budget import MemoryBudget, Reservation
+from warmfront.runtime.call import Call, RequestBytes
+from warmfront.runtime.completed import Listener
+from warmfront.runtime.compression import decompress
+from warmfront.runtime.counters import Stats
+from warmfront.runtime.faults import report_fault
 from warmfront.runtime.gate import running_loop
-from warmfront.runtime.identity import Identity, identify, public_url
-from warmfront.runtime.keepalive import KeepAlive, is_async
-from warmfront.runtime.labels import ROUTE_HEADER, checked_label, current_route, label_from_header
-from warmfront.runtime.misses import MissWatch
-from warmfront.runtime.options import PathLike, check_types
+from warmfront.runtime.holds import Holds
+from warmfront.runtime.identity import identify, public_url
+from warmfront.runtime.keepalive import KeepAlive
+from warmfront.runtime.labels import checked_label, route_of, tags_of
+from warmfront.runtime.options import LASTING_OPTIONS, PathLike, check_options, switches_on
+from warmfront.runtime.origin import AFFINITY_HEADER, Origin, affinity_key
+from warmfront.runtime.replies import UNDECODABLE
+from warmfront.runtime.services import Services
+from warmfront.runtime.workers import LARGE_REQUEST_BYTES, EngineThreads, Leftovers
 from warmfront.state.store import StateStore
-from warmfront.wire import Json, Outline, detect_format
+from warmfront.wire import Format, Json, decode_body, detect_format, encode_body
 
 # Set by `prewarm`: the calls that began as pre-warms in its context.
 warming: ContextVar[list[Call] | None] = ContextVar("warmfront_warming", default=None)
@@ -36,8 +46,21 @@ class NothingToWarm(BaseException):
     """Ends a pre-warm before anything is sent. An SDK would take an Exception for a reason to retry."""
 
 
+class CallDetails(TypedDict, total=False):
+    """What an adapter may know of a call beyond its URL, its body and its headers."""
+
+    send: Sender | AsyncSender | None  # how the pings that follow it go out
+    credential: str | None  # for headers that do not show one yet
+    subscription: bool  # it may be a consumer login, so nothing of our own is sent with it
+    timeout: float | None
+    memory: Reservation  # if room for the request was reserved before it was read
+
+
 class Interceptor:
-    """Plans, meters, logs and counts calls. Threads, tasks and several clients may share one."""
+    """Plans, meters, logs and counts calls. Threads, tasks and several clients may share one.
+
+    It takes the options of `wrap`.
+    """
 
     def __init__(
         self,
@@ -48,7 +71,8 @@ class Interceptor:
         scope: str = "",
         state: PathLike | StateStore | None = None,
         fan_out: bool = True,
-        max_wait: float = 5.0,
+        max_wait: float | None = None,
+        request_memory: int | None = None,
         warn: bool = True,
         otel: bool | Literal["cache"] = False,
         rotate_bytes: int | None = None,
@@ -56,143 +80,168 @@ class Interceptor:
         clock: Callable[[], float] = time.time,
         listeners: Iterable[Listener] = (),
         rules: Rulebook | PathLike | None = None,
+        written_by: Literal["wrap", "proxy"] = "wrap",
         **engine_options: Any,
     ) -> None:
-        check_types(
-            log=log, record=record, scope=scope, state=state, fan_out=fan_out, max_wait=max_wait, warn=warn,
-            listeners=listeners, rules=rules, **engine_options,
-        )  # fmt: skip
-        if otel not in (True, False, "cache"):
-            raise ValueError(f'otel= takes True, False or "cache", not {otel!r}.')
-        if record and log is None:
-            raise ValueError("record=True needs log=, the file to record in.")
-        if not 0 <= max_wait <= 600:
-            raise ValueError(f"max_wait is from 0 to 600 seconds, not {max_wait}.")
-        self.clock = clock
-        self.max_wait = max_wait if fan_out else 0.0
+        given = {**locals(), **engine_options}
+        check_options(given)
         if isinstance(rules, str | os.PathLike):
             rules = Rulebook.from_file(rules)
         self.rulebook = rules or Rulebook.from_environment()
+        self.clock = clock
         self.keep_alive = bool(engine_options.get("keep_alive"))
-        self.record = record
         self.listeners = list(listeners)
+        self.recorders: list[Listener] = []  # listeners that may be slow, and so never run in an event loop
         self.unreadable = 0  # calls to a known API that were forwarded without being understood
-        self._scope, self._state, self._warn = scope, state, warn
+        self.over_budget = 0  # calls that were forwarded unplanned, for want of memory
+        self._scope, self._warn, self._record = scope, warn, record
+        self._max_wait = max_wait if fan_out else 0.0
+        self._request_memory = request_memory
         self._route = None if route is None else checked_label(route)
         self._engine_options = engine_options
+        self._clues = {"written_by": str(written_by), "options": ",".join(switches_on(given))}
+        self._keeps_requests = record or (bool(self.listeners) and written_by == "wrap")
         if otel:
             from warmfront.runtime.otel import OpenTelemetryMetrics
 
-            self.listeners.append(OpenTelemetryMetrics(cache_only=otel == "cache"))
-        self._start()
+            self.recorders.append(OpenTelemetryMetrics(cache_only=otel == "cache"))
+        self._close_state: Callable[[], object] | None = None
+        if isinstance(state, str | os.PathLike):
+            state = open_state(state)
+            self._close_state = weakref.finalize(self, state.close)
+        self._store = state
         self.journal = None if log is None else Journal(log, rotate_bytes=rotate_bytes, keep=keep_logs)
+        self._start()
 
     def _start(self) -> None:
         """Runs again in a forked child, which must not ping for its parent or wait for its parent's locks."""
-        state = self._state
-        self._close_state: Callable[[], object] = lambda: None
-        if isinstance(state, str | os.PathLike):
-            state = open_state(state)
-            self._close_state = weakref.finalize(self, _close_in, os.getpid(), state)
-        self.engine = Engine(rules=self.rulebook, state=state, **self._engine_options)
-        self._counters = Counters(self.rulebook)
-        self._misses = MissWatch(self.engine) if self._warn else None
-        self._pings = KeepAlive(self) if self.keep_alive else None
-        self._tickets_lock = threading.Lock()
-        self._closing_lock = threading.RLock()
-        self._abandoned: deque[Call] = deque()
+        options = self._engine_options
+        engine = Engine(rules=self.rulebook, state=self._store, **options)
+        services = self._services = Services(
+            engine=engine,
+            books=Books(engine, self.journal, self.listeners, self.recorders, self._warn),
+            holds=Holds(self._max_wait),
+            budget=MemoryBudget(self._request_memory, waits=any(map(options.get, LASTING_OPTIONS))),
+            threads=EngineThreads(uses_state=self._store is not None),
+            leftovers=Leftovers(),
+            clock=self.clock,
+            clues={"process": secrets.token_hex(4), **self._clues},
+            records_text=self._record,
+            keeps_requests=self._keeps_requests,
+        )
+        self._pings = KeepAlive(services) if self.keep_alive else None
+        services.after_call = self._pings.reschedule if self._pings else None
         self._process = os.getpid()
 
-    def begin(
-        self,
-        url: str,
-        body: Json | bytes,
-        headers: Mapping[str, str],
-        *,
-        route: str | None = None,
-        credential: str | None = None,
-        signed: bool = False,
-        subscription: bool = False,
-        send: Sender | None = None,
-    ) -> Call | None:
-        """None: forward the request as it came.
+    @property
+    def services(self) -> Services:
+        if self._process != os.getpid():
+            self._start()
+        return self._services
 
-        `credential` is for headers that do not show one yet. A signed request is metered and never changed.
-        `send` is how the pings that follow this call go out.
-        """
-        warmed = warming.get()
-        try:
-            call = self._begin(url, body, headers, route, credential, signed, subscription, send, warmed)
-        except Exception as error:
-            report_fault(error, "sent a request as it came")
-            call = None
-        if warmed is not None and detect_format(public_url(url)) is not None:
-            if call is None:
-                raise NothingToWarm
-            warmed.append(call)
-        return call
+    @property
+    def engine(self) -> Engine:
+        return self.services.engine
+
+    def begin(
+        self, url: str, body: Json | bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
+    ) -> Call | None:
+        """Plan a request. None: forward it as it came. A signed request is metered and never changed."""
+        if (format := detect_format(public_url(url))) is None:
+            return None
+        content = encode_body(body) if isinstance(body, dict) else body
+        memory = details.get("memory") or self.services.budget.reserve(len(content))
+        return _for_prewarm(self._begin(format, url, content, _lowered(headers), details, memory, None))
+
+    async def begin_async(
+        self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
+    ) -> Call | None:
+        """As `begin`, without stalling the event loop."""
+        if (loop := running_loop()) is None:  # under Trio, which gets no threads, holds or pings
+            details["send"] = None
+            return self.begin(url, content, headers, **details)
+        if (format := detect_format(public_url(url))) is None:
+            return None
+        services, lowered = self.services, _lowered(headers)
+        memory = details.get("memory") or await services.budget.reserve_async(len(content))
+        step = partial(self._begin, format, url, content, lowered, details, memory, loop)
+        is_large = len(content) > LARGE_REQUEST_BYTES or "content-encoding" in lowered
+        return _for_prewarm(await services.threads.run(step, is_large, undo=_abandon))
 
     def _begin(
-        self, url: str, body: Json | bytes, headers: Mapping[str, str], route: str | None,
-        credential: str | None, signed: bool, subscription: bool, send: Sender | None, warmed: object,
-    ) -> Call | None:  # fmt: skip
-        address = public_url(url)
-        if detect_format(address) is None:
+        self,
+        format: Format,
+        url: str,
+        content: bytes,
+        headers: dict[str, str],
+        details: CallDetails,
+        memory: Reservation | None,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> Call | None:
+        if memory is None:
+            self.over_budget += 1
             return None
-        if self._process != os.getpid():
-            self._start()
-        if self._abandoned:
-            self._close_abandoned()
-        if not isinstance(body, dict):
-            try:
-                body = decode(body)
-            except UNDECODABLE:
-                self.unreadable += 1
-                return None
-        lowered = {name.lower(): value for name, value in headers.items()}
-        identity = identify(url, lowered, credential, self._scope)
-        signed, subscription = signed or identity.signed, subscription or identity.subscription
-        label = route or lowered.get(ROUTE_HEADER)
-        route = (label and label_from_header(label)) or current_route.get() or self._route
-        if warmed is None:
-            plan = self.engine.plan(
-                address, body, self.clock(), identity.scope, route,
-                subscription=subscription or send is None, observe_only=signed,
-            )  # fmt: skip
-        elif not (signed or subscription) and (
-            warm := self.engine.prewarm(address, body, self.clock(), identity.scope, route)
-        ):
-            plan = warm
-        else:
-            return None
-        self.unreadable += plan.outline is None
-        if plan.headers:
-            plan.headers = {
-                name: value for name, value in plan.headers.items() if name.lower() not in lowered
-            }
-        ticket = self._ticket(plan)
-        ticket.identity, ticket.gate.thread = identity, threading.get_ident()
-        if self.keep_alive and send is not None and not (subscription or signed):
-            ticket.loop = running_loop() if is_async(send) else None
-            ticket.send = send if ticket.loop or not is_async(send) else None
-        behind = self._ticket(plan.waits_for).gate if plan.waits_for and self.max_wait else None
-        return Call(
-            self, plan, identity, ticket.gate, behind if behind and behind.remaining(self.max_wait) else None
+        call = None
+        try:
+            origin = self._origin(url, headers, details, loop)
+            source = self._unpack(content, origin.encoding, memory)
+            if source and (plan := self._plan(format, source.plain, origin, route_of(headers))):
+                _add_headers(plan, origin, headers)
+                hold_limit = self._services.holds.limit(plan, headers, details.get("timeout"))
+                call = Call(self._services, plan, origin, source, memory, hold_limit)
+        except Exception as error:
+            report_fault(error, "sent a request as it came")
+        if call is None:
+            memory.release()
+        return call
+
+    def _origin(
+        self, url: str, headers: dict[str, str], details: CallDetails, loop: asyncio.AbstractEventLoop | None
+    ) -> Origin:
+        identity = identify(url, headers, details.get("credential"), self._scope)
+        if details.get("subscription"):
+            identity = replace(identity, subscription=True)
+        may_ping = self.keep_alive and not (identity.subscription or identity.signed)
+        return Origin(
+            url=url,
+            identity=identity,
+            encoding=headers.get("content-encoding", ""),
+            tags=tags_of(headers),
+            loop=loop,
+            send=details.get("send") if may_ping else None,
         )
 
-    def _ticket(self, plan: Plan) -> Ticket:
-        """The engine can name a plan to a second thread before the first has given it a ticket."""
-        with self._tickets_lock:
-            ticket: Ticket = plan.attachment or Ticket()
-            plan.attachment = ticket
-        return ticket
+    def _unpack(self, content: bytes, encoding: str, memory: Reservation) -> RequestBytes | None:
+        budget = self._services.budget
+        plain = decompress(content, encoding, budget.largest_request) if encoding else content
+        if plain is None:
+            self.unreadable += 1
+        elif budget.can_plan(plain) and memory.fit_request(len(plain)):
+            return RequestBytes(content, plain)
+        else:
+            self.over_budget += 1
+        return None
+
+    def _plan(self, format: Format, content: bytes, origin: Origin, route: str | None) -> Plan | None:
+        try:
+            body = decode_body(content) if self._keeps_requests else format.decode(content)
+        except UNDECODABLE:
+            self.unreadable += 1
+            return None
+        engine, identity = self._services.engine, origin.identity
+        self._services.leftovers.finish()  # so that the engine has learned from every earlier call
+        request = (public_url(origin.url), body, self.clock(), identity.scope, route or self._route)
+        with self._store.batch() if self._store else nullcontext():
+            if warming.get() is not None:
+                return None if identity.signed or identity.subscription else engine.prewarm(*request)
+            plan = engine.plan(*request, subscription=origin.send is None, observe_only=identity.signed)
+        self.unreadable += plan.outline is None
+        return plan
 
     def stats(self) -> Stats:
-        """Totals per route for the calls that have ended in this process."""
-        if self._process != os.getpid():
-            self._start()
-        self._close_abandoned()
-        return self._counters.snapshot()
+        """Totals for each route, over the calls that have ended in this process."""
+        self.services.leftovers.finish()
+        return self._services.books.counters.snapshot()
 
     def send_due(self, timeout: float = 60.0) -> None:
         """Send the pings that are due and wait for them: for tests that move a clock of their own.
@@ -204,94 +253,38 @@ class Interceptor:
 
     def close(self) -> None:
         """Stop pinging, and release the log and any state that was opened here."""
+        services = self.services
         if self._pings:
             self._pings.stop()
-        self._close_abandoned()
+        services.leftovers.finish()
+        services.books.finish()
         if self.journal:
             self.journal.close()
-        self._close_state()
-
-    # The rest is for `Call` and `KeepAlive`.
-
-    def outlines(self, plan: Plan) -> tuple[Outline | None, Outline | None]:
-        """The request as the caller wrote it, and as it is sent."""
-        try:
-            sent = self.engine.sent_outline(plan)
-            if plan.is_ping or not plan.changed:
-                return sent, sent
-            return plan.asked or plan.outline, sent
-        except Exception as error:
-            report_fault(error, "logged a call without its prompt")
-            return None, None
-
-    def withdraw(self, plan: Plan) -> None:
-        """Tell the engine that a plan came to nothing."""
-        try:
-            self.engine.failed(plan, 0, "", self.clock())
-        except Exception as error:
-            report_fault(error, "may expect a cache entry that was never written")
-
-    def complete(self, done: Completed, identity: Identity, content: bytes = b"") -> None:
-        try:
-            if self.journal:
-                self.journal.write(self._entry(done), identity.secret)
-            self._counters.add(done)
-            if self._pings:
-                self._pings.reschedule()
-            if self._misses:
-                self._misses.add(done, content)
-        except Exception as error:
-            report_fault(error, "left a call out of its accounts")
-        for listener in self.listeners:
-            try:
-                listener(done)
-            except Exception as error:
-                report_fault(error, "went on without a listener")
-
-    def _entry(self, done: Completed) -> CallRecord:
-        plan = done.plan
-        return CallRecord(
-            time=_rounded(done.time),
-            url=plan.url,
-            format=plan.format.name if plan.format else "",
-            model=plan.outline.model if plan.outline else "",
-            provider=self._engine_options.get("provider") or "",
-            scope=plan.scope,
-            route=plan.route,
-            status=done.status,
-            usage=done.usage,
-            ttft=done.ttft and _rounded(done.ttft),
-            duration=_rounded(done.duration),
-            waited=_rounded(done.waited) or None,
-            is_ping=plan.is_ping,
-            partial=done.partial,
-            repairs=tuple(plan.repairs),
-            outline=done.outline,
-            sent=done.sent,
-            body=(plan.body if plan.is_ping else plan.original) if self.record else None,
-            sent_body=plan.body if self.record else None,
-        )
-
-    def close_soon(self, call: Call) -> None:
-        self._abandoned.append(call)
-        main = threading.main_thread()
-        if threading.current_thread() is main and not main.is_alive():
-            self._close_abandoned()  # the program is ending, and would wait for no new thread
-        elif not sys.is_finalizing():
-            # Not a daemon: a program that ends just after cancelling a stream still logs it.
-            with suppress(RuntimeError):
-                threading.Thread(target=self._close_abandoned, name="warmfront close", daemon=False).start()
-
-    def _close_abandoned(self) -> None:
-        with self._closing_lock:
-            while self._abandoned:
-                self._abandoned.popleft().close()
+        if self._close_state:
+            self._close_state()
 
 
-def _rounded(seconds: float) -> float:
-    return round(seconds * 1e6) / 1e6  # `round` with digits goes through a decimal string
+def _lowered(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items()}
 
 
-def _close_in(process: int, state: StateStore) -> None:
-    if process == os.getpid():
-        state.close()
+def _add_headers(plan: Plan, origin: Origin, callers: dict[str, str]) -> None:
+    """The caller's own value of a header stays."""
+    plan.attachment = origin
+    if plan.decision and (key := affinity_key(plan)):
+        plan.headers = {AFFINITY_HEADER: key, **plan.headers}
+    plan.headers = {name: value for name, value in plan.headers.items() if name.lower() not in callers}
+
+
+def _for_prewarm(call: Call | None) -> Call | None:
+    """Inside `prewarm`, a request that is no pre-warm must not go out."""
+    if (warmed := warming.get()) is not None:
+        if call is None:
+            raise NothingToWarm
+        warmed.append(call)
+    return call
+
+
+def _abandon(call: Call | None) -> None:
+    if call:
+        call.abandon()

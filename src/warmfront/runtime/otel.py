@@ -1,4 +1,4 @@
-"""Token counters under OpenTelemetry's GenAI names."""
+"""OpenTelemetry counters: tokens under its GenAI names, and dollars under warmfront's own."""
 
 from warmfront.runtime.completed import Completed
 
@@ -16,6 +16,12 @@ _TOTALS = {
     "input": ("input_tokens", "All input tokens, those read from and written to the cache included."),
     "output": ("output_tokens", "Output tokens."),
 }
+_DOLLARS = {
+    "input": "What the input cost at list prices, write premiums and pings included.",
+    "output": "What the output cost at list prices.",
+    "total": "Input and output together.",
+    "uncached": "What the same input would cost with no caching.",
+}
 # The conventions' names, where they differ from warmfront's.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -31,7 +37,7 @@ _MAX_ROUTES = 100
 class OpenTelemetryMetrics:
     """A listener. It starts no spans, since the SDKs and their instrumentations put usage on their own.
 
-    `cache_only` leaves out the input and output counters, for a program that already emits them.
+    `cache_only` leaves out the counters of input and output tokens, for a program that already emits them.
     """
 
     def __init__(self, meter_provider: MeterProvider | None = None, cache_only: bool = False) -> None:
@@ -39,6 +45,10 @@ class OpenTelemetryMetrics:
         self._counters = {
             field: meter.create_counter(_PREFIX + name, "{token}", description)
             for field, (name, description) in (_CACHE if cache_only else _CACHE | _TOTALS).items()
+        }
+        self._dollars = {
+            name: meter.create_counter(f"warmfront.cost.{name}", "{USD}", description)
+            for name, description in _DOLLARS.items()
         }
         self._routes: set[str] = set()
 
@@ -49,7 +59,7 @@ class OpenTelemetryMetrics:
         if len(self._routes) < _MAX_ROUTES:
             self._routes.add(plan.route)
         attributes: dict[str, str | bool] = {
-            "gen_ai.operation.name": "generate_content" if plan.outline.format == "gemini" else "chat",
+            "gen_ai.operation.name": "generate_content" if plan.url.endswith("enerateContent") else "chat",
             "gen_ai.provider.name": _PROVIDERS.get(plan.rules.provider, plan.rules.provider),
             "gen_ai.request.model": plan.outline.model,
             "gen_ai.token.modality": "unknown",
@@ -59,3 +69,8 @@ class OpenTelemetryMetrics:
         for field, counter in self._counters.items():
             if usage.cache_reported or field not in _CACHE:
                 counter.add(getattr(usage, field), attributes)
+        if cost := done.cost:
+            self._dollars["input"].add(cost.input_usd, attributes)
+            self._dollars["output"].add(cost.output_usd, attributes)
+            self._dollars["total"].add(cost.input_usd + cost.output_usd, attributes)
+            self._dollars["uncached"].add(0.0 if plan.is_ping else cost.uncached_usd, attributes)

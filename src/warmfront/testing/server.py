@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from aiohttp import web
 
-from warmfront.proxy.bodies import MAX_BODY_BYTES, decompress
 from warmfront.proxy.guard import refusal
 from warmfront.proxy.listener import listening
+from warmfront.runtime.compression import MAX_BODY_BYTES, decompress
 from warmfront.testing.replies import Failure, Reply
 
 if TYPE_CHECKING:

@@ -1,0 +1,86 @@
+"""What passes between a call and the HTTP library that carries it: an attempt out, and its answer back."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from warmfront.runtime.labels import is_own_header
+
+# These describe the caller's bytes, and are wrong for any others.
+_DIGEST_HEADERS = frozenset({"content-md5", "content-digest", "repr-digest", "digest"})
+# With these, a gateway could answer a second body with its stored reply to the first.
+_ONE_BODY_HEADERS = frozenset({"idempotency-key", "x-idempotency-key"})
+
+# Google Cloud and Bedrock have addresses of their own for streams.
+_UNSTREAMED = {
+    ":streamRawPredict": ":rawPredict",
+    "/invoke-with-response-stream": "/invoke",
+    "/converse-stream": "/converse",
+}
+
+
+def unstreamed_url(url: str) -> str:
+    """Where a ping goes, since it asks for no stream."""
+    for streamed, plain in _UNSTREAMED.items():
+        url = url.replace(streamed, plain)
+    return url
+
+
+class Attempt(Struct, kw_only=True):
+    """One request to send: a call's first try, its retry after a refusal, or a ping."""
+
+    url: str
+    content: bytes  # compressed, if the caller's was
+    added_headers: dict[str, str]
+    is_changed: bool  # False: `content` is the caller's own bytes
+    is_first: bool
+    is_signed: bool  # a signature covers the headers, so all of them stay
+    is_ping: bool  # nobody is waiting for the reply, so the sender reads all of it
+    asks_for_stream: bool
+
+    def keeps_header(self, name: str) -> bool:
+        """Whether one of the caller's headers goes out with this attempt."""
+        name = name.lower()
+        if name == "content-length":
+            return False
+        if name in _DIGEST_HEADERS:
+            return not self.is_changed
+        if name in _ONE_BODY_HEADERS:
+            return self.is_first
+        return self.is_signed or not is_own_header(name)
+
+    def headers(self, callers: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """All the headers to send but Content-Length."""
+        kept = [(name, value) for name, value in callers if self.keeps_header(name)]
+        return [*kept, *self.added_headers.items()]
+
+    def is_stream(self, content_type: str) -> bool:
+        """Whether a successful reply of this type comes as a series of events."""
+        if "json" in content_type:
+            return ":streamGenerateContent" in self.url  # without `alt=sse`, Gemini streams one JSON array
+        return self.asks_for_stream or "stream" in content_type
+
+
+class Answer(Struct):
+    """The start of a reply. Where `body` is None, the rest is shown to `Call.feed` as it arrives."""
+
+    status: int
+    body: bytes | None
+    is_stream: bool = False
+    encoding: str = ""  # the Content-Encoding that the body still has
+    response: Any = None  # the HTTP library's own object
+    discard: Callable[[], object] | None = None  # frees the connection of a reply that nobody will read
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
+
+# Sends an attempt with the caller's headers and credential. It is kept for pings, so it holds no body.
+Sender = Callable[[Attempt], Answer]
+AsyncSender = Callable[[Attempt], Awaitable[Answer]]
+
+
+class ClientClosed(RuntimeError):
+    """A sender's client is closed, so nothing was sent."""

@@ -1,0 +1,41 @@
+"""The two loops that take a call to its answer: hold it, send it, and send it once more if it asks."""
+
+from functools import partial
+
+from warmfront.runtime.attempt import Answer, AsyncSender, Sender
+from warmfront.runtime.call import Call
+
+
+def exchange(call: Call, send: Sender) -> Answer:
+    """Where the answer has no body yet, the caller shows the rest of the reply to the call."""
+    try:
+        call.hold()
+        while call.settle(answer := send(call.attempt())):
+            _discard(answer)
+    except BaseException as error:
+        call.broke_off(error)
+        raise
+    return answer
+
+
+async def exchange_async(call: Call, send: AsyncSender) -> Answer:
+    answer = None
+    try:
+        await call.hold_async()
+        while True:
+            answer = await send(call.attempt())
+            if not await call.run(partial(call.settle, answer)):
+                return answer
+            _discard(answer)
+    except GeneratorExit:  # the task was dropped, so this runs in a finalizer
+        call.abandon()
+        raise
+    except BaseException as error:
+        _discard(answer)
+        await call.run(partial(call.broke_off, error))
+        raise
+
+
+def _discard(answer: Answer | None) -> None:
+    if answer and answer.discard:
+        answer.discard()

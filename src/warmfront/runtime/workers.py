@@ -1,0 +1,121 @@
+"""Threads for what would stall an event loop. None starts before it is needed."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from warmfront.runtime.faults import report_fault
+
+_Result = TypeVar("_Result")
+
+# A smaller request is planned in about the time that handing it to a thread would take.
+LARGE_REQUEST_BYTES = 256_000
+_THREADS_FOR_STATE, _THREADS_WITHOUT_STATE = 16, 2
+_MAX_BACKLOG = 2_000
+
+
+class EngineThreads:
+    """Runs the engine's steps for the calls of event loops: in the loop if they are quick, else in a thread.
+
+    Large requests take turns in one thread, so that the memory that planning takes does not add up.
+    """
+
+    def __init__(self, uses_state: bool) -> None:
+        self._uses_state = uses_state
+        threads = _THREADS_FOR_STATE if uses_state else _THREADS_WITHOUT_STATE
+        self._for_small = ThreadPoolExecutor(threads, "warmfront")
+        self._for_large = ThreadPoolExecutor(1, "warmfront large")
+        self._large_steps: set[Future[Any]] = set()
+
+    async def run(
+        self, step: Callable[[], _Result], is_large: bool, undo: Callable[[_Result], object] | None = None
+    ) -> _Result:
+        """The step runs even if this is cancelled. Its result then goes to `undo`."""
+        # During a large step, a small one might have to wait for the engine's lock.
+        if not (is_large or self._uses_state or self._large_steps):
+            return step()
+        threads = self._for_large if is_large else self._for_small
+        try:
+            future: Future[_Result] = threads.submit(contextvars.copy_context().run, step)
+        except RuntimeError:  # the interpreter is shutting down
+            return step()
+        if is_large:
+            self._large_steps.add(future)
+            future.add_done_callback(self._large_steps.discard)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(future))
+        except asyncio.CancelledError:
+            if undo:
+                future.add_done_callback(lambda ended: ended.exception() or undo(ended.result()))
+            raise
+
+
+class JobQueue:
+    """Runs jobs in order, in one thread. A program does not end before its jobs have."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, name)
+        self._posted: deque[float] = deque()  # when each unfinished job was posted
+
+    @property
+    def delay(self) -> float:
+        """For how many seconds the oldest unfinished job has been waiting."""
+        try:
+            return time.monotonic() - self._posted[0]
+        except IndexError:
+            return 0.0
+
+    def post(self, job: Callable[[], object]) -> bool:
+        """False: too many jobs are waiting, and this one is dropped."""
+        if len(self._posted) >= _MAX_BACKLOG:
+            return False
+        self._posted.append(time.monotonic())
+        try:
+            self._thread.submit(self._run, job)
+        except RuntimeError:  # the interpreter is shutting down
+            self._run(job)
+        return True
+
+    def finish(self, timeout: float) -> None:
+        if self._posted:
+            finished = threading.Event()
+            if self.post(finished.set):
+                finished.wait(timeout)
+
+    def _run(self, job: Callable[[], object]) -> None:
+        try:
+            job()
+        except Exception as error:
+            report_fault(error, "left a call out of its accounts")
+        finally:
+            self._posted.popleft()
+
+
+class Leftovers:
+    """Runs what a finalizer cannot, since its own thread may hold a lock that the job needs."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._lock = threading.RLock()
+
+    def add(self, job: Callable[[], object]) -> None:
+        self._jobs.append(job)
+        main = threading.main_thread()
+        if threading.current_thread() is main and not main.is_alive():
+            self.finish()  # the program is ending, and would wait for no new thread
+        elif not sys.is_finalizing():
+            # Not a daemon: a program that ends just after cancelling a stream still logs it.
+            with suppress(RuntimeError):
+                threading.Thread(target=self.finish, name="warmfront close", daemon=False).start()
+
+    def finish(self) -> None:
+        with self._lock:
+            while self._jobs:
+                self._jobs.popleft()()
