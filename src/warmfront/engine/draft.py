@@ -12,6 +12,7 @@ from warmfront.rewrite import declared
 from warmfront.rewrite.repair import Repairer
 from warmfront.rules import Rules
 from warmfront.wire import Format, Json, Outline, SegmentMemo
+from warmfront.wire.editor import edit_body
 from warmfront.wire.outline import SYSTEM
 
 
@@ -95,7 +96,9 @@ class Draft:
         own = () if self._restated else decision.own.marks
         marks = [mark for mark in placement.marks if mark not in own] if own else placement.marks
         plan.edits = outgoing.edits_for(prefix, marks, placement.splits)
-        marked = body = format.edit(format.unmark(plan.body) if self._restated else plan.body, plan.edits)
+        body = format.unmark(plan.body) if self._restated else plan.body
+        outline = format.outline(body, self._memo, plan.url) if self._restated else self.outline
+        marked = body = edit_body(format, body, outline, plan.edits)
         if plan.edits and self.rules.uniform_content:
             body = outgoing.uniform(format, body, prefix)
         if decision.own.implicit and not placement.implicit:

@@ -24,6 +24,7 @@ from warmfront.rewrite.repair import Repairer, without_thinking
 from warmfront.rules import Rulebook, check_provider
 from warmfront.state.store import MemoryStore, StateStore
 from warmfront.wire import Json, Outline, SegmentMemo, UnreadableRequest, Usage, detect_format
+from warmfront.wire.editor import edit_outline
 
 logger = logging.getLogger("warmfront")
 
@@ -202,7 +203,7 @@ class Engine:
         if plan.format is None or plan.outline is None or not (plan.changed or plan.is_ping):
             return plan.outline
         if plan.only_marked and not plan.is_ping:
-            return plan.outline.with_markers(plan.edits)
+            return edit_outline(plan.format, plan.outline, plan.edits)
         return plan.format.outline(plan.body, self._memo, plan.url)
 
     def next_due(self) -> float | None:

@@ -7,7 +7,9 @@ from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Rules
-from warmfront.wire import Edit, Format, Json, Marker
+from warmfront.wire import Format, Json, Marker, SegmentMemo
+from warmfront.wire.editor import edit_body
+from warmfront.wire.edits import Edit, Mark, Split
 from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
 
 _PLACEHOLDER = "."
@@ -18,11 +20,16 @@ def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], splits: Iterable
     places: dict[int, Marker | None] = dict.fromkeys(splits)
     for position, seconds in marks:
         places[position] = markers[seconds]
-    edits = []
+    edits: list[Edit] = []
     for position in sorted(places):
         index, block, lines = prefix.locate(position)
-        offset = prefix.segments[index].blocks[block].line_ends[lines - 1] if lines else 0
-        edits.append(Edit(index, block, offset, places[position]))
+        marker = places[position]
+        if lines:
+            edits.append(
+                Split(index, block, prefix.segments[index].blocks[block].line_ends[lines - 1], marker)
+            )
+        elif marker:
+            edits.append(Mark(index, block, marker))
     return edits
 
 
@@ -53,7 +60,7 @@ def uniform(format: Format, body: Json, prefix: Prefix) -> Json:
             messages[number] = format.message_with(message, format.message_parts(message))
     body = {**body, format.messages_field: messages}
     if isinstance(format.system(body), str) and prefix.markable_before(prefix.segment_end(SYSTEM)):
-        body = format.with_parts(body, SYSTEM, format.parts(body, SYSTEM))
+        body = {**body, format.system_field: format.parts(body, SYSTEM)}
     return body
 
 
@@ -81,7 +88,9 @@ def _key(opening: list[bytes]) -> str:
 def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Placement) -> Json:
     """The shortest valid request that holds the marked prefix, for a keep-alive or a pre-warm."""
     last = prefix.segment_at(placement.marks[-1][0])
-    body = format.edit(format.unmark(body), edits_for(prefix, placement.marks, placement.splits))
+    body = format.unmark(body)
+    outline = format.outline(body, SegmentMemo())
+    body = edit_body(format, body, outline, edits_for(prefix, placement.marks, placement.splits))
     segment = prefix.segments[last]
     # Tool calls must keep their results, and dropping the only image would change the prefix.
     whole = (

@@ -6,7 +6,8 @@ from typing import Any
 from warmfront.planner.decision import Decision
 from warmfront.rewrite.repair import Repaired
 from warmfront.rules import Rules
-from warmfront.wire import Edit, Format, Json, Outline
+from warmfront.wire import Format, Json, Outline
+from warmfront.wire.edits import Edit
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True, repr=False)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from warmfront.wire import Edit, Format, Json, Outline, SegmentMemo, guess_format
+from warmfront.wire import Format, Json, Outline, SegmentMemo, guess_format
+from warmfront.wire.editor import edit_body
+from warmfront.wire.edits import Edit, Split
 from warmfront.wire.outline import SYSTEM
 
 _SPLIT_ROLES = ("system", "developer", "user")
@@ -46,10 +48,10 @@ def split(
             if prefix and (prefix == text or not follows_prefix):
                 ends.append((index, number + added))
                 if prefix != text:
-                    edits.append(Edit(index, number, len(prefix.encode())))
+                    edits.append(Split(index, number, len(prefix.encode())))
                     added += 1
             follows_prefix = prefix is not None and prefix == text
-    return format.edit(body, edits), ends
+    return edit_body(format, body, outline, edits), ends
 
 
 def strip(body: Json, stable: Iterable[str] = ()) -> Json:

@@ -10,7 +10,7 @@ from warmfront.wire.format import Format, UnreadableRequest
 from warmfront.wire.gemini.request import GenerateContent
 from warmfront.wire.interactions.request import Interactions
 from warmfront.wire.memo import SegmentMemo
-from warmfront.wire.outline import Block, Edit, Json, Marker, Outline, Segment, Setting
+from warmfront.wire.outline import Block, Json, Marker, Outline, Segment, Setting
 from warmfront.wire.responses.request import Responses
 from warmfront.wire.streams import StreamMeter
 from warmfront.wire.undecoded import decode_body, encode_body
@@ -19,7 +19,6 @@ from warmfront.wire.usage import Usage
 __all__ = [
     "FORMATS",
     "Block",
-    "Edit",
     "Format",
     "Json",
     "Marker",

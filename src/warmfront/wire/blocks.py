@@ -1,14 +1,15 @@
 """Turns content parts into blocks, in the ways that API formats have in common."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from msgspec.json import Encoder
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
-from warmfront.wire.outline import BYTES_PER_TOKEN, Block, Json, Marker, Section, Setting
+from warmfront.wire.lines import ATOM, TextLines, Trait, read_lines, read_system_lines
+from warmfront.wire.outline import BYTES_PER_TOKEN, Block, Json, Marker, Section, Setting, role_header
 
 CACHE_CONTROL, BREAKPOINT = "cache_control", "prompt_cache_breakpoint"
 MARKER_FIELDS = (CACHE_CONTROL, BREAKPOINT)
@@ -16,9 +17,13 @@ MARKER_FIELDS = (CACHE_CONTROL, BREAKPOINT)
 IMAGE_SIZE = 1_500 * BYTES_PER_TOKEN
 _ENCODED_BYTES_PER_SIZE = 10
 _ATTRIBUTION = "x-anthropic-billing-header:"
-_END = 40
+_END = 40  # bytes at each end of a system text by which it is recognised
+_BLANK = bytes([Trait.BLANK])
+# Seeded apart from lines, or a text of one line would pass for the first line of a longer one.
+_WHOLE_TEXT_SEED = 1
 
 encode = Encoder().encode
+_encode_sorted = Encoder(order="sorted").encode
 
 
 def digest_of(value: Any) -> bytes:
@@ -53,33 +58,47 @@ def fields(part: Mapping[str, Any], *ignored: str) -> list[tuple[str, Any]]:
 def header(message: Json, *content: str) -> bytes:
     """The digest of a message's fields, other than those that hold its content."""
     if len(message) == 2 and "content" in message and isinstance(role := message.get("role"), str):
-        return _role_header(role)
+        return role_header(role)
     return digest_of(fields(message, *content))
-
-
-@lru_cache(maxsize=16)
-def _role_header(role: str) -> bytes:
-    return digest_of([("role", role)])
 
 
 def text_block(text: str, role: str, marker: Marker | None = None, markable: bool = True) -> Block:
     data = text.encode()
-    # Seeded apart from lines, or a text of one line would pass for the first line of a longer one.
-    digest, size = xxh3_64_digest(data, 1), len(data)
     markable = markable and bool(text) and not text.isspace()
-    if role == "assistant":
-        return Block("text", digest, size, markable, marker)
-    if role == "tool":
-        return Block("tool_result", digest, size, markable, marker)
-    likeness = b""
-    if role != "user":
-        if text.startswith(_ATTRIBUTION) and "\n" not in text.rstrip():
-            return Block("attribution", digest, size, False, marker)
-        start, end = (piece.translate(None, b"0123456789") for piece in (data[: 2 * _END], data[-2 * _END :]))
-        likeness = xxh3_64_digest(start[:_END]) + xxh3_64_digest(end[-_END:])
-    lines = text.rstrip().encode().splitlines(keepends=True)[:-1]
-    digests, ends = b"".join(map(xxh3_64_digest, lines)), tuple(accumulate(map(len, lines)))
-    return Block("text", digest, size, markable, marker, digests, ends, likeness)
+    if role in ("assistant", "tool"):
+        kind = "text" if role == "assistant" else "tool_result"
+        return Block(kind, xxh3_64_digest(data, _WHOLE_TEXT_SEED), len(data), markable, marker)
+    if role == "user":
+        return lined_block(read_lines(data), markable, marker)
+    if text.startswith(_ATTRIBUTION) and "\n" not in text.rstrip():
+        return replace(lined_block(read_system_lines(data), False, marker), kind="attribution")
+    start, end = (piece.translate(None, b"0123456789") for piece in (data[: 2 * _END], data[-2 * _END :]))
+    likeness = xxh3_64_digest(start[:_END]) + xxh3_64_digest(end[-_END:])
+    return lined_block(read_system_lines(data), markable, marker, likeness)
+
+
+def lined_block(
+    text: TextLines, markable: bool, marker: Marker | None = None, likeness: bytes = b""
+) -> Block:
+    """A system or user text. Its digest follows from its lines, so that edits need not read it again."""
+    whole = text.whole_lines()
+    # No split may leave a blank block, so the last line that has words is the last to start one.
+    inner = max(0, len(whole.traits.rstrip(_BLANK)) - 1)
+    ends = tuple(accumulate([size + 1 for size in whole.sizes[:inner]]))
+    digest = xxh3_64_digest(whole.prints, _WHOLE_TEXT_SEED)
+    size = sum(whole.sizes) + len(whole) - 1
+    lines = whole.prints[: inner * ATOM]
+    return Block("text", digest, size, markable, marker, lines, ends, likeness, text=text)
+
+
+def lines_of(block: Block) -> TextLines:
+    """A text block's lines, also where it comes from a version 1 log, which lacks the last line and all traits."""
+    if block.text is not None:
+        return block.text
+    sizes = [end - start - 1 for start, end in pairwise((0, *block.line_ends, block.size + 1))]
+    # The digest changes with any line, while the likeness of the text's end changes only with the last.
+    last = digest_of([block.likeness[ATOM:], sizes[-1]]) if block.lines and block.likeness else block.digest
+    return TextLines(block.lines + last, tuple(sizes), bytes([not size for size in sizes]))
 
 
 def data_block(kind: str, part: Json, markable: bool = True) -> Block:
@@ -108,7 +127,10 @@ def tool_block(tool: Json, name: object, markable: bool = True) -> Block:
     if tool.get("defer_loading"):
         return Block("deferred_tool", b"", 0, False, marker_of(tool), likeness=digest_of(name))
     data = encode(unmarked(tool))
-    return Block("tool", xxh3_64_digest(data), len(data), markable, marker_of(tool), likeness=digest_of(name))
+    digest, identity = xxh3_64_digest(data), xxh3_64_digest(_encode_sorted(unmarked(tool)))
+    return Block(
+        "tool", digest, len(data), markable, marker_of(tool), likeness=digest_of(name), identity=identity
+    )
 
 
 def settings(values: Iterable[tuple[str, Section, Any]]) -> tuple[Setting, ...]:

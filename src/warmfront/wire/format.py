@@ -1,7 +1,6 @@
 """What every API format offers, and the part of it that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ from xxhash import xxh32_intdigest
 
 from warmfront.wire.blocks import CACHE_CONTROL, MARKER_FIELDS, marked, unmarked
 from warmfront.wire.memo import SegmentMemo
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Edit, Json, Outline, Segment, require_names
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Json, Marker, Outline, Segment, require_names
 from warmfront.wire.undecoded import Undecoded, decode_except, decoded
 from warmfront.wire.usage import Usage
 
@@ -29,6 +28,8 @@ class Format(ABC):
     text_type: ClassVar[str] = "text"
     system_field: ClassVar[str] = ""
     messages_field: ClassVar[str] = "messages"
+    instruction_role: ClassVar[str] = "system"  # of a message that stands in for the top-level system prompt
+    results_take_text: ClassVar[bool] = True  # a text can be added to a message that holds a tool's result
 
     @abstractmethod
     def serves(self, path: str) -> bool:
@@ -65,7 +66,7 @@ class Format(ABC):
         """A body for these methods and msgspec's encoder, in which no message is decoded before its use."""
         return decode_except(data, self.messages_field)
 
-    def _held_messages(self, body: Json) -> list[Any]:
+    def held_messages(self, body: Json) -> list[Any]:
         """As `messages`, but what is undecoded stays so."""
         held = body.get(self.messages_field)
         return held.copy() if type(held) is Undecoded else self.messages(body)
@@ -78,7 +79,7 @@ class Format(ABC):
         try:
             segments = memo.read([self.tools(body)], self._read_tools, seed + TOOLS)
             segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
-            segments += memo.read(self._held_messages(body), self._read_held, seed + FIRST_MESSAGE)
+            segments += memo.read(self.held_messages(body), self._read_held, seed + FIRST_MESSAGE)
             outline = self._describe(body, segments, url)
             tail_ttl = outline.tail_marker.ttl if outline.tail_marker else ""
             require_names(outline.model, outline.mode, outline.default_ttl, tail_ttl)
@@ -128,38 +129,50 @@ class Format(ABC):
             return list(self.tools(body))
         if segment == SYSTEM:
             return self.content_parts(self.system(body))
-        return self.message_parts(decoded(self._held_messages(body)[segment - FIRST_MESSAGE]))
+        return self.message_parts(decoded(self.held_messages(body)[segment - FIRST_MESSAGE]))
 
     def with_parts(self, body: Json, segment: int, parts: list[Json]) -> Json:
         if segment == TOOLS:
             return {**body, "tools": parts}
         if segment == SYSTEM:
-            return {**body, self.system_field: parts}
-        messages, index = self._held_messages(body), segment - FIRST_MESSAGE
-        messages[index] = self.message_with(decoded(messages[index]), parts)
+            stays_string = isinstance(self.system(body), str) and self._is_lone_text(parts)
+            return {**body, self.system_field: parts[0]["text"] if stays_string else parts}
+        messages, index = self.held_messages(body), segment - FIRST_MESSAGE
+        messages[index] = self.edited_message(messages[index], parts)
+        return self.with_messages(body, messages)
+
+    def with_messages(self, body: Json, messages: list[Any]) -> Json:
+        """`messages` may hold some that are still undecoded."""
         undecoded = type(body.get(self.messages_field)) is Undecoded
         return {**body, self.messages_field: Undecoded(messages) if undecoded else messages}
 
-    def edit(self, body: Json, edits: Sequence[Edit]) -> Json:
-        """Apply edits that are given in prompt order. A cut that would leave a blank text is skipped."""
-        # From the back, so that a cut moves nothing that is still to be edited.
-        for edit in reversed(edits):
-            parts = self.parts(body, edit.segment)
-            part = parts[edit.block]
-            edited = self._cut(part, edit) if edit.offset else self._with_marker(part, edit)
-            parts[edit.block : edit.block + 1] = edited
-            body = self.with_parts(body, edit.segment, parts)
-        return body
+    def without_system(self, body: Json) -> Json:
+        return {name: value for name, value in body.items() if name != self.system_field}
 
-    def _cut(self, part: Json, edit: Edit) -> list[Json]:
-        data = part["text"].encode()
-        piece, rest = data[: edit.offset].decode(), data[edit.offset :].decode()
-        if not (piece.strip() and rest.strip()):
-            return [part]
-        return [*self._with_marker(self.text_part(piece), edit), {**part, "text": rest}]
+    def edited_message(self, held: Any, parts: list[Json]) -> Json:
+        """The message with these parts. A string stays a string where it can, since some hosts take no list."""
+        message = decoded(held)
+        edited = self.message_with(message, parts)
+        for field in _CONTENT_FIELDS:
+            if isinstance(message.get(field), str) and self._is_lone_text(edited[field]):
+                return {**edited, field: edited[field][0]["text"]}
+        return edited
 
-    def _with_marker(self, part: Json, edit: Edit) -> list[Json]:
-        return [marked(part, edit.marker) if edit.marker else part]
+    def new_message(self, role: str, parts: list[Json], as_string: bool = False) -> Json:
+        return self.edited_message({"role": role, "content": "" if as_string else []}, parts)
+
+    def with_marker(self, part: Json, marker: Marker | None) -> Json:
+        return marked(unmarked(part), marker) if marker else unmarked(part)
+
+    def result_with_text(self, part: Json, text: str) -> Json:
+        """A tool's result with a text added at its end."""
+        if "text" in part:
+            return {**part, "text": part["text"] + text}
+        return {**part, "content": [*self.content_parts(part.get("content") or None), self.text_part(text)]}
+
+    def _is_lone_text(self, content: Any) -> bool:
+        lone = isinstance(content, list) and len(content) == 1 and content[0]
+        return isinstance(lone, dict) and lone == self.text_part(lone.get("text", ""))
 
     def unmark(self, body: Json) -> Json:
         """The request without any marker."""
@@ -185,12 +198,7 @@ class Format(ABC):
         return plain
 
     def _plain(self, content: Any) -> Any:
-        lone = isinstance(content, list) and len(content) == 1 and content[0]
-        return (
-            lone["text"]
-            if isinstance(lone, dict) and lone == self.text_part(lone.get("text", ""))
-            else content
-        )
+        return content[0]["text"] if self._is_lone_text(content) else content
 
 
 _CONTENT_FIELDS = ("content", "output")

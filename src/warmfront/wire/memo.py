@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from warmfront.wire.outline import ATOM, Segment
 
-_SEGMENT_BYTES, _BLOCK_BYTES, _LINE_BYTES = 520, 260, 56
+_SEGMENT_BYTES, _BLOCK_BYTES, _LINE_BYTES = 520, 360, 80
 
 
 class SegmentMemo:

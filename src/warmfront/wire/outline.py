@@ -5,16 +5,19 @@ size of four is roughly a token until reported usage says otherwise.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.json import encode
 from xxhash import xxh3_64_digest
+
+from warmfront.wire.lines import ATOM as ATOM
+from warmfront.wire.lines import TextLines
 
 Json = dict[str, Any]
 Section = Literal["tools", "system", "messages"]
 
-ATOM = 8  # bytes in one fingerprint
 BYTES_PER_TOKEN = 4
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2  # indexes into Outline.segments
 HEAD_ROLES = ("tools", "system", "developer")
@@ -23,7 +26,8 @@ HEAD_ROLES = ("tools", "system", "developer")
 class Marker(Struct, frozen=True, gc=False):
     field: str  # "cache_control", "prompt_cache_breakpoint" or "cachePoint"
     ttl: str = ""  # as written; empty means the provider's default
-    nested: bool = False  # where no block can hold it: inside a tool result, or after another marker
+    nested: bool = False  # it stands inside the block's content, or where no block can hold it
+    earlier: tuple[str, ...] = ()  # the `ttl` of each further marker inside the same block, ahead of this one
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -34,12 +38,15 @@ class Block(Struct, frozen=True, gc=False):
     size: int
     markable: bool
     marker: Marker | None = None
-    # For a system or user text that may be cut: a fingerprint and an end offset per line but the last.
+    # For a system or user text that may be split: a fingerprint and an end offset per line but the last.
     lines: bytes = b""
     line_ends: tuple[int, ...] = ()
     # For tools, the digest of the name. For system text, digests of its two ends without digits.
     likeness: bytes = b""
     has_image: bool = False
+    text: TextLines | None = None  # every line of such a text. Make the block with `blocks.lined_block`.
+    # What stays the same when things are reordered: a tool with its keys sorted, or the id of a tool call.
+    identity: bytes = b""
 
 
 class Segment(Struct, gc=False, eq=False):
@@ -63,10 +70,16 @@ def require_names(*names: str) -> None:
     "".join(names)  # raises TypeError for anything but strings
 
 
+@lru_cache(maxsize=16)
+def role_header(role: str) -> bytes:
+    """The header of a message that has no field but its role and its content."""
+    return xxh3_64_digest(encode([("role", role)]))
+
+
 def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> Segment:
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
     if header is None:
-        header = xxh3_64_digest(role.encode()) if blocks else b""
+        header = role_header(role) if blocks else b""
     names, pieces, atom_ends, size_ends = [role], [header], [], []
     length, size = len(header), 0
     marked = has_thinking = has_image = False
@@ -108,6 +121,7 @@ class Outline(Struct, gc=False):
     may_think: bool = True
     server_tools: bool = False
     output_limit: int = 0  # tells apart unlike calls that share a system prompt
+    fields: dict[str, bytes] = {}  # the digest of every other top-level field of the request
 
     @property
     def size(self) -> int:
@@ -120,21 +134,3 @@ class Outline(Struct, gc=False):
         while index < len(segments) and segments[index].role in HEAD_ROLES:
             index += 1
         return index
-
-    def with_markers(self, edits: Sequence["Edit"]) -> "Outline":
-        """The outline after edits that only add markers at block ends."""
-        segments = list(self.segments)
-        for edit in edits:
-            blocks = list(segments[edit.segment].blocks)
-            blocks[edit.block] = replace(blocks[edit.block], marker=edit.marker)
-            segments[edit.segment] = replace(segments[edit.segment], blocks=tuple(blocks), marked=True)
-        return replace(self, segments=segments)
-
-
-class Edit(Struct, frozen=True, gc=False):
-    """A change to the outgoing copy: a marker, a cut in a text, or both."""
-
-    segment: int
-    block: int
-    offset: int = 0  # cut after this many UTF-8 bytes; 0 means the block's end
-    marker: Marker | None = None

@@ -6,7 +6,10 @@ from warmfront.rewrite.repair.recipe import Recipe
 from warmfront.rewrite.repair.request import Request
 from warmfront.rewrite.repair.system import Arrangement
 from warmfront.rewrite.repair.thinking import message_without_thinking
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, Edit, Json
+from warmfront.wire import SegmentMemo
+from warmfront.wire.editor import edit_body
+from warmfront.wire.edits import Split
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, Json
 
 Place = tuple[int, int]  # (segment, block)
 
@@ -104,7 +107,12 @@ class Rewrite:
         request, format = self._request, self._format
         if cuts := self._recipe.cuts:
             alone = {format.messages_field: [turns[request.opening]]}
-            cut = format.edit(alone, [Edit(FIRST_MESSAGE, block, offset) for block, offset in cuts])
+            cut = edit_body(
+                format,
+                alone,
+                format.outline(alone, SegmentMemo()),
+                [Split(FIRST_MESSAGE, block, offset) for block, offset in cuts],
+            )
             turns[request.opening] = message = cut[format.messages_field][0]
             made = len(format.message_parts(message)) - len(request.turns[request.opening].blocks)
             segment = FIRST_MESSAGE + head_count + request.opening

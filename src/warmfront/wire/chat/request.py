@@ -11,6 +11,10 @@ from warmfront.wire.usage import Usage
 
 _NO_SYSTEM = segment("system", [])
 _OUTPUT_FIELDS = ("content", "tool_calls", "reasoning", "reasoning_content", "refusal")
+# Gateways that serve Claude through this API carry its signed thinking in fields of the message.
+_SIGNED_FIELDS = ("reasoning_details", "thinking_blocks")
+_THINKING_FIELDS = (*_SIGNED_FIELDS, "reasoning", "reasoning_content")
+_THINKING_PART = "thinking_fields"
 
 
 class ChatCompletions(Format):
@@ -20,11 +24,15 @@ class ChatCompletions(Format):
         return path.endswith("/chat/completions")
 
     def message_parts(self, message: Json) -> list[Json]:
-        return self.content_parts(message.get("content") or None) + list(message.get("tool_calls") or ())
+        content = self.content_parts(message.get("content") or None)
+        return _thinking_parts(message) + content + list(message.get("tool_calls") or ())
 
     def message_with(self, message: Json, parts: list[Json]) -> Json:
-        content = parts[: len(parts) - len(message.get("tool_calls") or ())]
-        return {**message, "content": content} if content else message
+        if _thinking_parts(message) and not (parts and parts[0].get("type") == _THINKING_PART):
+            message = {name: value for name, value in message.items() if name not in _THINKING_FIELDS}
+        start, stop = len(_thinking_parts(message)), len(parts) - len(message.get("tool_calls") or ())
+        edited = {"content": parts[start:stop], "tool_calls": parts[stop:]}
+        return {**message, **{name: value for name, value in edited.items() if value}}
 
     def _read_tools(self, tools: Any) -> Segment:
         names = [(tool.get(tool.get("type") or "function") or tool).get("name") for tool in tools]
@@ -35,12 +43,17 @@ class ChatCompletions(Format):
 
     def _read_message(self, message: Json) -> Segment:
         role = "tool" if message["role"] == "function" else message["role"]
-        found = [openai.part_block(part, role) for part in self.content_parts(message.get("content") or None)]
+        thinking = _thinking_parts(message)
+        found = [blocks.data_block("thinking", part, markable=False) for part in thinking]
+        found += [
+            openai.part_block(part, role) for part in self.content_parts(message.get("content") or None)
+        ]
         found += [blocks.data_block("tool_use", call, False) for call in message.get("tool_calls") or ()]
         # Gateways such as LiteLLM take a marker on the message, and mean its last part.
         if found and (marker := blocks.marker_of(message)):
             found[-1] = replace(found[-1], marker=marker)
-        return segment(role, found, blocks.header(message, "content", "tool_calls"))
+        content_fields = ("content", "tool_calls", *(_THINKING_FIELDS if thinking else ()))
+        return segment(role, found, blocks.header(message, *content_fields))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
         names = ("response_format", "reasoning_effort", "reasoning", "verbosity", "functions")
@@ -75,3 +88,10 @@ class ChatCompletions(Format):
     def is_output(self, event: Json) -> bool:
         deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
         return any(delta.get(field) for delta in deltas for field in _OUTPUT_FIELDS)
+
+
+def _thinking_parts(message: Json) -> list[Json]:
+    """A message's signed thinking as a part, so that it can be told apart and left out as in other formats."""
+    if not any(map(message.get, _SIGNED_FIELDS)):
+        return []
+    return [{"type": _THINKING_PART, **{name: message.get(name) for name in _THINKING_FIELDS}}]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from warmfront.wire import blocks
 from warmfront.wire.format import Format, count
-from warmfront.wire.outline import TOOLS, Block, Edit, Json, Marker, Outline, Segment, segment
+from warmfront.wire.outline import SYSTEM, TOOLS, Block, Json, Marker, Outline, Segment, segment
 from warmfront.wire.usage import Usage
 
 CACHE_POINT = "cachePoint"
@@ -44,17 +44,25 @@ class Converse(Format):
     def content_parts(self, content: Any) -> list[Json]:
         return _folded(content)
 
+    def message_with(self, message: Json, parts: list[Json]) -> Json:
+        return {**message, "content": _unfolded(parts)}
+
     def with_parts(self, body: Json, segment: int, parts: list[Json]) -> Json:
         if segment == TOOLS:
             return {**body, "toolConfig": {**body.get("toolConfig", {}), "tools": _unfolded(parts)}}
-        return super().with_parts(body, segment, _unfolded(parts))
+        return super().with_parts(body, segment, _unfolded(parts) if segment == SYSTEM else parts)
 
-    def _with_marker(self, part: Json, edit: Edit) -> list[Json]:
-        bare = _bare(part)
-        if edit.marker is None:
-            return [bare]
-        ttl = {"ttl": edit.marker.ttl} if edit.marker.ttl else {}
-        return [{**bare, CACHE_POINT: {"type": "default", **ttl}}]
+    def new_message(self, role: str, parts: list[Json], as_string: bool = False) -> Json:
+        return super().new_message(role, parts)  # content is never a string here
+
+    def with_marker(self, part: Json, marker: Marker | None) -> Json:
+        if marker is None:
+            return _bare(part)
+        ttl = {"ttl": marker.ttl} if marker.ttl else {}
+        return {**_bare(part), CACHE_POINT: {"type": "default", **ttl}}
+
+    def result_with_text(self, part: Json, text: str) -> Json:
+        return {**part, "toolResult": super().result_with_text(part["toolResult"], text)}
 
     def unmark(self, body: Json) -> Json:
         bare = dict(body)

@@ -19,6 +19,7 @@ class Interactions(Format):
     name = "interactions"
     system_field = "system_instruction"
     messages_field = "input"
+    results_take_text = False
 
     def serves(self, path: str) -> bool:
         return _PATH.search(path) is not None
@@ -45,6 +46,9 @@ class Interactions(Format):
         if segment == SYSTEM:
             return {**body, self.system_field: "".join(part["text"] for part in parts)}
         return super().with_parts(body, segment, parts)
+
+    def new_message(self, role: str, parts: list[Json], as_string: bool = False) -> Json:
+        return {"type": "user_input", "content": parts}
 
     def unmark(self, body: Json) -> Json:
         return dict(body)

@@ -16,6 +16,8 @@ class Responses(Format):
     text_type = "input_text"
     system_field = "instructions"
     messages_field = "input"
+    instruction_role = "developer"
+    results_take_text = False
 
     def serves(self, path: str) -> bool:
         return path.endswith("/responses")

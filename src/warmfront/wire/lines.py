@@ -1,0 +1,203 @@
+"""A text as the fingerprints of its lines, which is enough to split it or to move lines without reading it.
+
+A text is its lines joined by newlines. In a system prompt, a very long line counts as its
+sentences, so that one sentence can be moved out of a paragraph.
+"""
+
+import re
+from collections.abc import Iterable
+from enum import IntFlag
+from itertools import accumulate, pairwise
+from threading import Lock
+
+from msgspec import Struct
+from xxhash import xxh3_64_digest
+
+from warmfront.bounded import BoundedMap
+
+ATOM = 8  # bytes in one fingerprint
+
+# Each line costs memory. Past these limits the rest of a text counts as one line.
+_MAX_LINES, _ALWAYS_ALLOWED, _BYTES_PER_FURTHER_LINE = 50_000, 32, 12
+_LONG_LINE = 1024  # bytes from which a line of a system prompt is taken sentence by sentence
+_LONGEST_CLOCK_LINE = 200  # a time within more text than this is part of a passage
+
+# Not after an initial or a title, and not inside a date such as "Jan. 4".
+_SENTENCE_END = re.compile(
+    rb"[.!?](?<![\s.]\w\.)(?<![MD]r\.)(?<!Ms\.)(?<!Mrs\.) +(?=[^\s\d])|\xe3\x80\x82(?=[^\s\xe3])"
+)
+_CLOCK = re.compile(rb"\d:[0-5]\d")
+_OPENING_TAG = re.compile(rb"<([\w:.-]+)(?:\s[^<>]*)?>")
+_CLOSING_TAG = re.compile(rb"</([\w:.-]+)>")
+_FENCE = re.compile(rb"```\w*")
+_HEADING = re.compile(rb"#{1,6} .{1,80}")
+_LEAD_IN = re.compile(rb".{1,80}(?::|\xef\xbc\x9a)")  # also a full-width colon
+_LABEL = re.compile(rb"[^:]{0,40}:|\S*")
+
+
+class Trait(IntFlag):
+    """What a line looks like. Outside system prompts, only `BLANK` is noted."""
+
+    BLANK = 1
+    CONTINUED = 2  # a sentence whose line goes on
+    CLOCK = 4  # shows a time of day
+    OPENS = 8  # an opening tag or code fence, alone on its line
+    CLOSES = 16
+    HEADING = 32  # a Markdown heading
+    LEAD_IN = 64  # a short line that ends in a colon
+
+
+class TextLines(Struct, frozen=True, gc=False):
+    """One entry for each line, in every field. It holds no text."""
+
+    prints: bytes
+    sizes: tuple[int, ...]  # UTF-8 bytes, without the newline
+    traits: bytes
+    # System prompts only: the fingerprint of a line's name, such as "Current time:" or its tag.
+    labels: bytes = b""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def print_of(self, line: int) -> bytes:
+        return self.prints[line * ATOM : (line + 1) * ATOM]
+
+    def label_of(self, line: int) -> bytes:
+        return self.labels[line * ATOM : (line + 1) * ATOM]
+
+    def has(self, line: int, trait: Trait) -> bool:
+        return bool(self.traits[line] & trait.value)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.traits.strip(_ONLY_BLANK)
+
+    def starts(self) -> list[int]:
+        """The offset at which each line starts, and then the one at which a further line would."""
+        continued = Trait.CONTINUED.value
+        steps = [size + (not trait & continued) for size, trait in zip(self.sizes, self.traits, strict=True)]
+        return list(accumulate(steps, initial=0))
+
+    def between(self, start: int, stop: int) -> "TextLines":
+        atoms = slice(start * ATOM, stop * ATOM)
+        return TextLines(
+            self.prints[atoms], self.sizes[start:stop], self.traits[start:stop], self.labels[atoms]
+        )
+
+    def ended(self) -> "TextLines":
+        """With the last sentence, if it was one, ending its line."""
+        last = self.traits[-1] & ~Trait.CONTINUED.value
+        return TextLines(self.prints, self.sizes, self.traits[:-1] + bytes([last]), self.labels)
+
+    def whole_lines(self) -> "TextLines":
+        """With the sentences of each line taken together again."""
+        if _ONLY_CONTINUED not in self.traits.translate(_KEEP_CONTINUED):
+            return self
+        ends = [line + 1 for line in range(len(self)) if not self.has(line, Trait.CONTINUED)]
+        lines = [self.between(start, stop) for start, stop in pairwise([0, *ends])]
+        return joined(
+            [
+                line if len(line) == 1 else one_line(xxh3_64_digest(line.prints), sum(line.sizes))
+                for line in lines
+            ]
+        )
+
+
+_ONLY_BLANK, _ONLY_CONTINUED = bytes([Trait.BLANK]), bytes([Trait.CONTINUED])
+_KEEP_CONTINUED = bytes([value & Trait.CONTINUED.value for value in range(256)])
+_NO_LABEL = xxh3_64_digest(b"")
+EMPTY_LINE = TextLines(xxh3_64_digest(b""), (0,), _ONLY_BLANK, _NO_LABEL)
+
+
+def one_line(fingerprint: bytes, size: int) -> TextLines:
+    """A line of which nothing else is known."""
+    return TextLines(fingerprint, (size,), b"\0", _NO_LABEL)
+
+
+def joined(texts: Iterable[TextLines]) -> TextLines:
+    parts = list(texts)
+    return TextLines(
+        b"".join([part.prints for part in parts]),
+        tuple([size for part in parts for size in part.sizes]),
+        b"".join([part.traits for part in parts]),
+        b"".join([part.labels or _NO_LABEL * len(part) for part in parts]),
+    )
+
+
+def read_lines(data: bytes) -> TextLines:
+    lines = _split(data)
+    blanks = bytes([not line or line.isspace() for line in map(bytes.decode, lines)])
+    return TextLines(b"".join(map(xxh3_64_digest, lines)), tuple(map(len, lines)), blanks)
+
+
+def read_system_lines(data: bytes) -> TextLines:
+    """As `read_lines`, with the traits and labels by which repairs tell lines apart."""
+    lines = _split(data)
+    if max(map(len, lines)) < _LONG_LINE:
+        return _described(lines)
+    sentences = list(map(_sentences, lines))
+    text = _described([sentence for line in sentences for sentence in line])
+    continued = [number + 1 < len(line) for line in sentences for number in range(len(line))]
+    traits = [
+        trait | Trait.CONTINUED * goes_on for trait, goes_on in zip(text.traits, continued, strict=True)
+    ]
+    return TextLines(text.prints, text.sizes, bytes(traits), text.labels)
+
+
+def _split(data: bytes) -> list[bytes]:
+    return data.split(b"\n", min(_MAX_LINES, _ALWAYS_ALLOWED + len(data) // _BYTES_PER_FURTHER_LINE))
+
+
+def _sentences(line: bytes) -> list[bytes]:
+    if len(line) < _LONG_LINE:
+        return [line]
+    ends = [found.end() for found in _SENTENCE_END.finditer(line)]
+    most = len(line) // _BYTES_PER_FURTHER_LINE
+    return [line[start:stop] for start, stop in pairwise([0, *ends[:most], len(line)])]
+
+
+# A prompt in which one line changes is read again on every call. This spares the patterns the other lines.
+_descriptions: BoundedMap[bytes, bytes] = BoundedMap(20_000)  # fingerprint -> traits, then label
+_descriptions_lock = Lock()
+
+
+def _described(lines: list[bytes]) -> TextLines:
+    prints = list(map(xxh3_64_digest, lines))
+    found = [
+        known or _describe_anew(fingerprint, line)
+        for known, fingerprint, line in zip(map(_descriptions.get, prints), prints, lines, strict=True)
+    ]
+    described = bytearray().join(found)
+    traits = bytes(described[:: 1 + ATOM])
+    del described[:: 1 + ATOM]
+    return TextLines(b"".join(prints), tuple(map(len, lines)), traits, bytes(described))
+
+
+def _describe_anew(fingerprint: bytes, line: bytes) -> bytes:
+    traits, label = _describe(line.decode().strip().encode())
+    description = bytes([traits]) + xxh3_64_digest(label)
+    # Never waiting for the lock keeps a process that was forked while it was held from hanging.
+    if _descriptions_lock.acquire(blocking=False):
+        try:
+            _descriptions[fingerprint] = description
+        finally:
+            _descriptions_lock.release()
+    return description
+
+
+def _describe(line: bytes) -> tuple[Trait, bytes]:
+    if not line:
+        return Trait.BLANK, b""
+    if tag := _OPENING_TAG.fullmatch(line):
+        return Trait.OPENS, tag[1]
+    if tag := _CLOSING_TAG.fullmatch(line):
+        return Trait.CLOSES, tag[1]
+    if _FENCE.fullmatch(line):
+        return Trait.OPENS | Trait.CLOSES, b"```"
+    traits = (
+        Trait.HEADING if _HEADING.fullmatch(line) else Trait.LEAD_IN if _LEAD_IN.fullmatch(line) else Trait(0)
+    )
+    if len(line) <= _LONGEST_CLOCK_LINE and _CLOCK.search(line):
+        traits |= Trait.CLOCK
+    label = _LABEL.match(line.translate(None, b"0123456789"))
+    return traits, label[0] if label else b""
