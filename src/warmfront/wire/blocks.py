@@ -92,7 +92,7 @@ def lined_block(
 
 
 def lines_of(block: Block) -> TextLines:
-    """A text block's lines, also where it comes from a version 1 log, which lacks the last line and all traits."""
+    """A text block's lines. A version 1 log has no traits, and no fingerprint of the last line."""
     if block.text is not None:
         return block.text
     sizes = [end - start - 1 for start, end in pairwise((0, *block.line_ends, block.size + 1))]

@@ -50,7 +50,7 @@ def edit_outline(format: Format, outline: Outline, edits: Sequence[Edit]) -> Out
 
 
 def edit_body(format: Format, body: Json, outline: Outline, edits: Sequence[Edit]) -> Json:
-    """A copy that shares whatever it leaves untouched, or `body` itself without edits. `outline` is its own."""
+    """A copy that shares what it leaves untouched, or `body` itself. `outline` must be that of `body`."""
     return _Editor(format, outline, body, edits).body(body) if edits else body
 
 
@@ -90,14 +90,14 @@ class _Editor:
         return replace(self._outline, segments=segments)
 
     def body(self, body: Json) -> Json:
-        format, messages = self._format, []
+        format = self._format
         for index in self._places.keys() & {TOOLS, SYSTEM}:
             body = format.with_parts(body, index, [item.part for item in self._items(index)])
         if self._lifts_system or (SYSTEM in self._places and not self._items(SYSTEM)):
             body = format.without_system(body)
         if not (self._added or self._replaced or self._lifts_system or self._places.keys() - {TOOLS, SYSTEM}):
             return body
-        messages += map(self._new_message, self._added_after(SYSTEM))
+        messages = list(map(self._new_message, self._added_after(SYSTEM)))
         for index, original in enumerate(format.held_messages(body), FIRST_MESSAGE):
             if (edited := self._edited_message(index, original)) is not None:
                 messages.append(edited)

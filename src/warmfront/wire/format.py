@@ -150,7 +150,7 @@ class Format(ABC):
         return {name: value for name, value in body.items() if name != self.system_field}
 
     def edited_message(self, held: Any, parts: list[Json]) -> Json:
-        """The message with these parts. A string stays a string where it can, since some hosts take no list."""
+        """The message with these parts. A string stays one where it can, since some hosts take no list."""
         message = decoded(held)
         edited = self.message_with(message, parts)
         for field in _CONTENT_FIELDS:

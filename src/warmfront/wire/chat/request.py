@@ -91,7 +91,7 @@ class ChatCompletions(Format):
 
 
 def _thinking_parts(message: Json) -> list[Json]:
-    """A message's signed thinking as a part, so that it can be told apart and left out as in other formats."""
+    """A message's signed thinking as a part, so that it can be left out as in other formats."""
     if not any(map(message.get, _SIGNED_FIELDS)):
         return []
     return [{"type": _THINKING_PART, **{name: message.get(name) for name in _THINKING_FIELDS}}]
