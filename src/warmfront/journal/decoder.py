@@ -29,7 +29,7 @@ class _Missing(Exception):
     """A number whose definition was in a line that is lost."""
 
 
-def is_record(line: bytes) -> bool:
+def is_record(line: bytes | memoryview) -> bool:
     """Whether a line, or its first bytes, comes from warmfront's own log."""
     return _START.match(line) is not None
 
@@ -38,6 +38,7 @@ class Decoder:
     """Reads one file, or several in a row. Lines must come in the order in which they stand."""
 
     def __init__(self) -> None:
+        self.earlier_files: set[str] = set()  # the names that the log says it was rotated to
         self._runs: dict[str, _Run] = {}
 
     def decode(self, line: bytes) -> CallRecord:
@@ -45,6 +46,8 @@ class Decoder:
             raise BadRecord(f"log version {int(start[1])}, where this warmfront reads version {VERSION}")
         try:
             record = _decode(line.removeprefix(BOM_UTF8))
+            if record.rotated:
+                self.earlier_files.add(record.rotated)
             return self._run(record).entry(record)
         except (ValueError, msgspec.MsgspecError, RecursionError) as error:
             raise BadRecord(f"a damaged line of warmfront's log ({error})") from error

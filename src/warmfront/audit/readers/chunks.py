@@ -1,119 +1,120 @@
 """Divides logs into chunks of work that need nothing from each other, and reads one."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord, Source
-from warmfront.audit.intake import Skip, SkipKind
-from warmfront.audit.readers.files import LogFile
-from warmfront.audit.readers.reader import Context
-from warmfront.audit.readers.scanner import Piece, Scanner, is_divisible
-from warmfront.audit.readers.timeline import Run, moved, pack
+from warmfront.audit.intake import Skip, SkipKind, Skipped
+from warmfront.audit.readers.checks import rename_model
+from warmfront.audit.readers.files import InputFile
+from warmfront.audit.readers.reader import ReadingContext
+from warmfront.audit.readers.scanner import FilePiece, Scanner, is_divisible
+from warmfront.audit.readers.timeline import RunBuilder, SortedRun, moved
 
 CHUNK_BYTES = 48 << 20
-_RUN_CALLS = 4_096
-_PLACES = 5
+_PLACES = 5  # that are kept of each reason for a skip
 _REASONS = 50
+_REASON_LENGTH = 200
 
 
-class Chunk(Struct, frozen=True):
+class FileChunk(Struct, frozen=True):
     """Several small files, one large one, or a piece of one."""
 
-    pieces: tuple[Piece, ...]
+    pieces: tuple[FilePiece, ...]
     size: int
-    model: str | None = None
+    model: str | None = None  # replaces that of every call
 
 
-class Tally:
+class _SkipReason(NamedTuple):
+    kind: SkipKind
+    text: str
+
+
+class SkipCounts:
     """Counts skipped rows by reason, and keeps the first few places of each."""
 
     def __init__(self) -> None:
-        self.counts: Counter[tuple[SkipKind, str]] = Counter()
-        self.places: dict[tuple[SkipKind, str], list[Source]] = {}
+        self._counts: Counter[_SkipReason] = Counter()
+        self._places: dict[_SkipReason, list[Source]] = {}
 
-    def add(self, kind: SkipKind, reason: str, places: list[Source], count: int = 1) -> None:
-        key = (kind, reason[:200])
-        if key not in self.counts and len(self.counts) >= _REASONS:
-            key = (kind, "other reasons")
-        self.counts[key] += count
-        kept = self.places.setdefault(key, [])
+    def add(self, skip: Skip) -> None:
+        self._add(_SkipReason(skip.kind, skip.reason[:_REASON_LENGTH]), [skip.source], 1)
+
+    def update(self, other: "SkipCounts", lines_before: int) -> None:
+        for reason, count in other._counts.items():
+            self._add(reason, [moved(place, lines_before) for place in other._places[reason]], count)
+
+    def most_common(self) -> list[Skipped]:
+        return [
+            Skipped(reason.kind, reason.text, count, list(map(str, self._places[reason])))
+            for reason, count in self._counts.most_common()
+        ]
+
+    def _add(self, reason: _SkipReason, places: list[Source], count: int) -> None:
+        if reason not in self._counts and len(self._counts) >= _REASONS:
+            reason = _SkipReason(reason.kind, "other reasons")
+        self._counts[reason] += count
+        kept = self._places.setdefault(reason, [])
         kept += places[: _PLACES - len(kept)]
 
-    def update(self, other: "Tally", lines_before: int) -> None:
-        for key, count in other.counts.items():
-            self.add(*key, [moved(place, lines_before) for place in other.places[key]], count)
 
-
-class Summary(Struct):
+class ChunkSummary(Struct):
     """The last thing that reading a chunk yields."""
 
     kinds: Counter[str]
-    skips: Tally
+    skips: SkipCounts
     caveats: dict[str, str]
-    halves: list[CallRecord]  # of batches, to be paired across files
-    lines: int  # in the last piece
+    earlier_files: set[str]
+    halves: list[CallRecord]  # requests and results of batches, to be paired across files
+    lines: int = 0  # in the last piece
 
 
-def divide(files: list[LogFile], model: str | None, size: int = CHUNK_BYTES) -> list[Chunk]:
-    chunks: list[Chunk] = []
-    group: list[Piece] = []
+def divide(files: list[InputFile], model: str | None, size: int = CHUNK_BYTES) -> list[FileChunk]:
+    chunks: list[FileChunk] = []
+    group: list[FilePiece] = []
     grouped = 0
     for file in files:
         if group and grouped + file.size > size:
-            chunks.append(Chunk(tuple(group), grouped, model))
+            chunks.append(FileChunk(tuple(group), grouped, model))
             group, grouped = [], 0
         if file.size > size and is_divisible(file):
-            count = -(-file.size // size)
-            cuts = [file.size * number // count for number in range(count + 1)]
-            chunks += [
-                Chunk((Piece(file, start, stop),), stop - start, model) for start, stop in pairwise(cuts)
-            ]
+            count = math.ceil(file.size / size)
+            for start, stop in pairwise(file.size * number // count for number in range(count + 1)):
+                chunks.append(FileChunk((FilePiece(file, start, stop),), stop - start, model))
         else:
-            group.append(Piece(file))
+            group.append(FilePiece(file))
             grouped += file.size
-    return [*chunks, Chunk(tuple(group), grouped, model)] if group else chunks
+    return [*chunks, FileChunk(tuple(group), grouped, model)] if group else chunks
 
 
-def stream_chunk(chunk: Chunk) -> Iterator[Run | Summary]:
-    context = Context()
-    summary = Summary(Counter(), Tally(), context.caveats, [], 0)
-    calls: list[CallRecord] = []
+def stream_chunk(chunk: FileChunk) -> Iterator[SortedRun | ChunkSummary]:
+    context, runs = ReadingContext(), RunBuilder()
+    summary = ChunkSummary(Counter(), SkipCounts(), context.caveats, context.earlier_files, [])
     for piece in chunk.pieces:
         scanner = Scanner(piece, context)
         for found in scanner:
             if isinstance(found, Skip):
-                summary.skips.add(found.kind, found.reason, [found.source])
+                summary.skips.add(found)
                 continue
             if chunk.model:
-                _rename(found, chunk.model)
+                rename_model(found, chunk.model)
             if found.batch_id:
                 summary.halves.append(found)
                 continue
             summary.kinds[found.kind] += 1
-            calls.append(found)
-            if len(calls) == _RUN_CALLS:
-                yield pack(calls)
-                calls = []
+            if run := runs.add(found):
+                yield run
         summary.lines = scanner.lines
-    if calls:
-        yield pack(calls)
+    if run := runs.flush():
+        yield run
     yield summary
 
 
-def read_chunk(chunk: Chunk) -> list[Run | Summary]:
+def read_chunk(chunk: FileChunk) -> list[SortedRun | ChunkSummary]:
     """What a worker runs."""
     return list(stream_chunk(chunk))
-
-
-def _rename(call: CallRecord, model: str) -> None:
-    call.model = model
-    for outline in (call.outline, call.sent):
-        if outline:
-            outline.model = model
-    if call.usage:
-        passes = tuple(replace(one, model=model) for one in call.usage.passes)
-        call.usage = replace(call.usage, model=model, passes=passes)

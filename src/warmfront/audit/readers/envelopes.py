@@ -6,11 +6,13 @@ from typing import Any
 from warmfront.audit.readers.rows import embedded
 
 _LISTS = (
-    "resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans",  # OpenTelemetry
+    *("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans"),  # OpenTelemetry
+    "interactions",  # VCR
+    "samples",  # Inspect
     "observations",  # Langfuse
     "entries",  # HAR
     "data",  # Jaeger, and the listings of Langfuse and LiteLLM
-)  # fmt: skip
+)
 _CLOUDWATCH = ("events", "logEvents")
 
 

@@ -23,18 +23,23 @@ from warmfront.audit.intake import UnreadableLog
 from warmfront.compat import zstd
 
 BUFFER = 1 << 18
+MAX_WINDOW_BITS = 28  # a compressed file may ask for 2 ** 28 bytes of memory to be unpacked
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
-_LOG_NAME = re.compile(r"\.(jsonl?|ndjson|har|log)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I)
+_LOG_NAME = re.compile(
+    r"\.(jsonl?|ndjson|har|log|[ct]sv|ya?ml)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I
+)
 
 
-class LogFile(Struct, frozen=True):
+class InputFile(Struct, frozen=True):
+    """A file to be audited."""
+
     name: str  # as shown to the user
     location: str  # an absolute path or a URL, which means the same on every worker
     size: int
 
 
-class _Pieces(io.RawIOBase):
+class _ByteSource(io.RawIOBase):
     """A stream over a function that returns the next bytes, or none at the end."""
 
     def __init__(self, next_piece: Callable[[], bytes]) -> None:
@@ -51,40 +56,59 @@ class _Pieces(io.RawIOBase):
         return count
 
 
+def _unxz(stream: IO[bytes]) -> Iterator[bytes]:
+    """Unlike `LZMAFile`, this limits the memory that a file can ask for."""
+    data = b""
+    while data := data or stream.read(BUFFER):
+        unpacker = lzma.LZMADecompressor(memlimit=1 << MAX_WINDOW_BITS)
+        while not unpacker.eof:
+            if unpacker.needs_input and not (data := data or stream.read(BUFFER)):
+                raise EOFError
+            piece, data = unpacker.decompress(data, BUFFER), b""
+            if piece:
+                yield piece
+        data = unpacker.unused_data.lstrip(b"\0")  # another stream may follow, after padding
+
+
 def _unpacked(stream: IO[bytes], magic: bytes) -> Callable[[], bytes] | None:
     # read1 hands over all that precedes the damage in a cut-off file.
     if magic.startswith(b"\x1f\x8b"):
         return partial(gzip.GzipFile(fileobj=stream).read1, BUFFER)
     if magic.startswith(b"\xfd7zXZ"):
-        return partial(lzma.LZMAFile(stream).read1, BUFFER)
+        return partial(next, _unxz(stream), b"")
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        long_window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # for `zstd --long=31`
-        return partial(zstd.ZstdFile(stream, options=long_window).read1, BUFFER)
+        limits: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MAX_WINDOW_BITS}
+        return partial(zstd.ZstdFile(stream, options=limits).read1, BUFFER)
     return None
 
 
 @contextmanager
-def open_log(file: LogFile) -> Iterator[io.BufferedReader]:
+def open_log(file: InputFile) -> Iterator[io.BufferedReader]:
     """The file as UTF-8. The stream can seek only if that is how the file is stored."""
     with ExitStack() as stack:
         raw: Any = _fsspec().open(file.location).open() if is_url(file.location) else io.FileIO(file.location)
         stream: Any = stack.enter_context(io.BufferedReader(raw, BUFFER))
         if next_piece := _unpacked(stream, stream.peek(6)[:6]):
-            stream = io.BufferedReader(_Pieces(next_piece), BUFFER)
+            stream = io.BufferedReader(_ByteSource(next_piece), BUFFER)
         if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "replace")
             stack.enter_context(text)
-            stream = io.BufferedReader(_Pieces(lambda: text.read(BUFFER).encode()), BUFFER)
+            stream = io.BufferedReader(_ByteSource(lambda: text.read(BUFFER).encode()), BUFFER)
         yield stream
+
+
+def open_private(path: str | Path) -> IO[bytes]:
+    """Opens a scratch file to append to, which only its owner can read."""
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def is_url(name: str) -> bool:
     return re.match(r"[a-z][a-z0-9+]+://", name) is not None
 
 
-def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[LogFile]:
+def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[InputFile]:
     """Each file once, in the order named. What can be read only once is copied into `scratch`."""
-    files: dict[str, LogFile] = {}
+    files: dict[str, InputFile] = {}
     for number, path in enumerate([os.fspath(path) for path in paths]):
         try:
             found = list(_remote(path) if is_url(path) else _local(path, scratch / f"input-{number}"))
@@ -93,13 +117,15 @@ def find_files(paths: Iterable[str | os.PathLike[str]], scratch: Path) -> list[L
             reason = "no such file or folder" if missing else error.strerror or error
             raise UnreadableLog(f"{_shown(path) if is_url(path) else path}: {reason}") from error
         if not found:
-            raise UnreadableLog(f"{path}: no log files there (*.jsonl, *.ndjson, *.json, *.har, *.log)")
+            raise UnreadableLog(
+                f"{path}: no log files there (*.jsonl, *.ndjson, *.json, *.har, *.log, *.csv, *.yaml)"
+            )
         for file in found:
             files.setdefault(file.location, file)
     return list(files.values())
 
 
-def _local(path: str, spool: Path) -> Iterator[LogFile]:
+def _local(path: str, spool: Path) -> Iterator[InputFile]:
     if path == "-":
         yield _spooled("<stdin>", sys.stdin.buffer, spool)
         return
@@ -118,18 +144,18 @@ def _local(path: str, spool: Path) -> Iterator[LogFile]:
                 yield _spooled(match, pipe, spool)
 
 
-def _stored(path: str) -> LogFile:
+def _stored(path: str) -> InputFile:
     name = os.fsencode(path).decode(errors="replace")
-    return LogFile(name, os.path.realpath(path), os.path.getsize(path))
+    return InputFile(name, os.path.realpath(path), os.path.getsize(path))
 
 
-def _spooled(name: str, stream: IO[bytes], spool: Path) -> LogFile:
-    with spool.open("wb") as copy:
+def _spooled(name: str, stream: IO[bytes], spool: Path) -> InputFile:
+    with open_private(spool) as copy:
         shutil.copyfileobj(stream, copy)
-    return LogFile(name, str(spool), spool.stat().st_size)
+    return InputFile(name, str(spool), spool.stat().st_size)
 
 
-def _remote(url: str) -> Iterator[LogFile]:
+def _remote(url: str) -> Iterator[InputFile]:
     try:
         system, path = _fsspec().url_to_fs(url)
     except (ImportError, ValueError) as error:
@@ -146,7 +172,7 @@ def _remote(url: str) -> Iterator[LogFile]:
     for name, info in sorted(found.items()):
         if info["type"] == "file":
             location = url if named else system.unstrip_protocol(name)
-            yield LogFile(_shown(location), location, info["size"] or 0)
+            yield InputFile(_shown(location), location, info["size"] or 0)
 
 
 def _shown(url: str) -> str:

@@ -6,20 +6,28 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from msgspec.json import Encoder
 
 from warmfront.accounts.record import CallRecord, Source
-from warmfront.audit.intake import Intake, Skipped, UnreadableLog
-from warmfront.audit.readers.chunks import CHUNK_BYTES, Tally, divide, read_chunk, stream_chunk
-from warmfront.audit.readers.files import LogFile, find_files
+from warmfront.audit.intake import Intake, UnreadableLog
+from warmfront.audit.readers.checks import rename_model
+from warmfront.audit.readers.chunks import (
+    CHUNK_BYTES,
+    ChunkSummary,
+    SkipCounts,
+    divide,
+    read_chunk,
+    stream_chunk,
+)
+from warmfront.audit.readers.files import InputFile, find_files, open_private
 from warmfront.audit.readers.kinds.batch import paired
-from warmfront.audit.readers.reader import Context
-from warmfront.audit.readers.scanner import Piece, Scanner, is_divisible
-from warmfront.audit.readers.timeline import Run, Timeline, moved, pack
+from warmfront.audit.readers.reader import ReadingContext
+from warmfront.audit.readers.scanner import FilePiece, Scanner, is_divisible
+from warmfront.audit.readers.timeline import Timeline, moved, pack
 from warmfront.audit.workers import Map
 from warmfront.wire import Json
 
@@ -27,13 +35,18 @@ PathName = str | os.PathLike[str]
 Inputs = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]
 Progress = Callable[[int, int], object]
 
+_REASONS_SHOWN = 5
+
 
 class Logs:
-    def __init__(self, files: list[LogFile], scratch: Path, model: str | None, chunk_bytes: int) -> None:
+    """The logs of one audit. Get one from `open_logs`."""
+
+    def __init__(self, files: list[InputFile], scratch: Path, model: str | None, chunk_bytes: int) -> None:
         self._files = {file.name: file for file in files}
         self._scratch = scratch
+        self._model = model
         self._timeline: Timeline | None = None
-        self._kinds: Counter[str] = Counter()
+        self._found = ChunkSummary(Counter(), SkipCounts(), {}, set(), [])  # in all chunks together
         self._batch_repeats = 0
         self.size = sum(file.size for file in files)
         self.chunks = divide(files, model, chunk_bytes)
@@ -43,69 +56,21 @@ class Logs:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
         timeline = self.timeline()
         yield from timeline
-        self.intake.repeats = self._batch_repeats + sum(timeline.repeats.values())
-        self.intake.kinds = dict((self._kinds - Counter(timeline.repeats)).most_common())
+        self.intake.repeats = self._batch_repeats + timeline.repeats.total()
+        self.intake.kinds = dict((self._found.kinds - timeline.repeats).most_common())
 
     def timeline(self, map: Map = map, progress: Progress | None = None) -> Timeline:
         """Read the files, the first time only. `map` keeps its order, as an executor's does."""
         if self._timeline is None:
-            self._timeline = self._read(map, progress or (lambda done, total: None))
+            timeline = self._read(map, progress or (lambda done, total: None))
+            self._add_batches(timeline)
+            self.intake.skips = self._found.skips.most_common()
+            caveats = self._found.caveats
+            self.intake.caveats = self._rotation_caveat() + [caveats[topic] for topic in sorted(caveats)]
+            if not self._found.kinds:
+                raise UnreadableLog(self._why_nothing())
+            self._timeline = timeline
         return self._timeline
-
-    def _read(self, map: Map, progress: Progress) -> Timeline:
-        timeline, skips = Timeline(str(self._scratch / "timeline")), Tally()
-        caveats: dict[str, str] = {}
-        halves: list[CallRecord] = []
-        done = lines = 0
-        progress(done, self.size)
-        # In this process, a chunk's runs can go to disk one by one.
-        results = map(stream_chunk if map is builtins.map else read_chunk, self.chunks)
-        for chunk, parts in zip(self.chunks, results, strict=True):
-            lines = lines if chunk.pieces[0].start else 0
-            for part in parts:
-                if isinstance(part, Run):
-                    timeline.add(part, lines)
-                    continue
-                self._kinds += part.kinds
-                skips.update(part.skips, lines)
-                caveats = part.caveats | caveats
-                for half in part.halves:
-                    half.source = moved(half.source, lines)
-                halves += part.halves
-                lines += part.lines
-            done += chunk.size
-            progress(done, self.size)
-        self._add_batches(timeline, halves)
-        self.intake.caveats = [caveats[topic] for topic in sorted(caveats)]
-        self.intake.skips = [
-            Skipped(kind, reason, count, [str(place) for place in skips.places[kind, reason]])
-            for (kind, reason), count in skips.counts.most_common()
-        ]
-        if not self._kinds:
-            raise UnreadableLog(self._why_nothing())
-        return timeline
-
-    def _add_batches(self, timeline: Timeline, halves: list[CallRecord]) -> None:
-        unique: dict[object, CallRecord] = {}
-        for half in halves:
-            unique.setdefault((half.batch_id, half.identity) if half.identity else half.source, half)
-        self._batch_repeats = len(halves) - len(unique)
-        if calls := paired(list(unique.values())):
-            for call in calls:
-                call.identity = 0
-            self._kinds["batch"] += len(calls)
-            timeline.add(pack(calls))
-
-    def _why_nothing(self) -> str:
-        if not self.intake.skips:
-            names = next(iter(self._files)) if len(self._files) == 1 else f"{len(self._files)} files"
-            return f"{names}: {'no calls to a model in it' if self.size else 'empty'}"
-        prefixes = {"unsupported": "only calls that are not audited: ", "unknown": "rows of no known kind: "}
-        return "\n".join(
-            f"{skip.places[0]}: {prefixes.get(skip.kind, '')}{skip.reason}"
-            + (f" (and {skip.count - 1:,} more)" if skip.count > 1 else "")
-            for skip in self.intake.skips[:5]
-        )
 
     def bodies(self, sources: Iterable[Source]) -> dict[Source, Json]:
         """The requests at these places, read again. Those that the log has no text for are left out."""
@@ -117,18 +82,96 @@ class Logs:
             file = self._files[name]
             if is_divisible(file):
                 for source in wanted:
-                    piece = Piece(file, source.offset, source.offset + 1)
-                    found |= _bodies(piece, {(1, source.item): source})
+                    one_line = FilePiece(file, source.offset, source.offset + 1)
+                    found |= _bodies(one_line, {(1, source.item): source})
             else:
-                found |= _bodies(Piece(file), {(source.line, source.item): source for source in wanted})
+                found |= _bodies(FilePiece(file), {(source.line, source.item): source for source in wanted})
         return found
 
+    def transcript_requests(self, names: Iterable[str] | None = None) -> Iterator[CallRecord]:
+        """The calls in coding agents' transcripts, read again, each with a rebuilt `body` in its `format`.
 
-def _bodies(piece: Piece, wanted: dict[tuple[int, int], Source]) -> dict[Source, Json]:
-    context = Context(wanted)
-    scanner, last = Scanner(piece, context), max(wanted)[0]
+        A body lacks what transcripts do: the tools, the markers and mostly the system prompt. Calls come
+        file by file (those with these `names`, or all), each once. They share messages: do not change them.
+        """
+        seen: set[int] = set()
+        for name in self._files if names is None else names:
+            for call in Scanner(FilePiece(self._files[name]), ReadingContext(histories=True)):
+                if isinstance(call, CallRecord) and call.body and call.identity not in seen:
+                    if call.identity:
+                        seen.add(call.identity)
+                    if self._model:
+                        rename_model(call, self._model)
+                    call.body["model"] = call.model
+                    yield call
+
+    def _read(self, map: Map, progress: Progress) -> Timeline:
+        timeline = Timeline(str(self._scratch / "timeline"))
+        done = lines_before = 0
+        progress(done, self.size)
+        # In this process, a chunk's runs can go to disk one by one.
+        results = map(stream_chunk if map is builtins.map else read_chunk, self.chunks)
+        for chunk, parts in zip(self.chunks, results, strict=True):
+            if not chunk.pieces[0].start:
+                lines_before = 0
+            for part in parts:
+                if isinstance(part, ChunkSummary):
+                    self._add_summary(part, lines_before)
+                    lines_before += part.lines
+                else:
+                    timeline.add(part, lines_before)
+            done += chunk.size
+            progress(done, self.size)
+        return timeline
+
+    def _add_summary(self, summary: ChunkSummary, lines_before: int) -> None:
+        found = self._found
+        found.kinds += summary.kinds
+        found.skips.update(summary.skips, lines_before)
+        found.caveats = summary.caveats | found.caveats
+        found.earlier_files |= summary.earlier_files
+        for half in summary.halves:
+            half.source = moved(half.source, lines_before)
+            found.halves.append(half)
+
+    def _add_batches(self, timeline: Timeline) -> None:
+        halves, self._found.halves = self._found.halves, []
+        unique: dict[object, CallRecord] = {}
+        for half in halves:
+            unique.setdefault((half.batch_id, half.identity) if half.identity else half.source, half)
+        self._batch_repeats = len(halves) - len(unique)
+        if calls := paired(list(unique.values())):
+            self._found.kinds["batch"] += len(calls)
+            timeline.add(pack(calls))
+
+    def _rotation_caveat(self) -> list[str]:
+        names = {PurePath(name).name for name in self._files}
+        names |= {PurePath(name).stem for name in names}  # a rotated file may have been compressed since
+        missing = sorted(self._found.earlier_files - names)
+        if not missing:
+            return []
+        return [
+            f"Earlier calls are missing from these figures: the log was rotated to {missing[-1]}, which has "
+            "been deleted or was not named. Name the log's folder to read all of its files that are left."
+        ]
+
+    def _why_nothing(self) -> str:
+        if not self.intake.skips:
+            names = next(iter(self._files)) if len(self._files) == 1 else f"{len(self._files)} files"
+            return f"{names}: {'no calls to a model in it' if self.size else 'empty'}"
+        prefixes = {"unsupported": "only calls that are not audited: ", "unknown": "rows of no known kind: "}
+        return "\n".join(
+            f"{skip.places[0]}: {prefixes.get(skip.kind, '')}{skip.reason}"
+            + (f" (and {skip.count - 1:,} more)" if skip.count > 1 else "")
+            for skip in self.intake.skips[:_REASONS_SHOWN]
+        )
+
+
+def _bodies(piece: FilePiece, wanted: dict[tuple[int, int], Source]) -> dict[Source, Json]:
+    context = ReadingContext(wanted)
+    scanner, last_line = Scanner(piece, context), max(line for line, _ in wanted)
     for _ in scanner:
-        if scanner.lines > last:
+        if scanner.lines > last_line:
             break
     return {wanted[place]: body for place, body in context.bodies.items()}
 
@@ -151,11 +194,11 @@ def open_logs(inputs: Inputs, model: str | None = None, chunk_bytes: int = CHUNK
         yield Logs(files, scratch, model, chunk_bytes)
 
 
-def _written(rows: Iterable[Mapping[str, Any]], path: Path) -> LogFile:
+def _written(rows: Iterable[Mapping[str, Any]], path: Path) -> InputFile:
     encode = Encoder(enc_hook=_plain).encode
-    with path.open("wb") as file:
+    with open_private(path) as file:
         file.writelines(encode(row) + b"\n" for row in rows)
-    return LogFile("<rows>", str(path), path.stat().st_size)
+    return InputFile("<rows>", str(path), path.stat().st_size)
 
 
 def _plain(value: Any) -> Any:

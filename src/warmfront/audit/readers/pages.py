@@ -1,40 +1,72 @@
 """Calls as compact bytes. A segment that many of them share is stored once, and is shared again."""
 
-import pickle
+from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import count
 
-from msgspec import msgpack
-from msgspec.structs import astuple
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
 from warmfront.compat import zstd
 from warmfront.wire import Outline, Segment
 
-_decode = msgpack.Decoder(tuple[list[Segment], list[CallRecord]]).decode
+_FASTEST = -1  # zstd's level
+_NUMBERS = "I"  # array's code for 32 bits
 
 
-def write_page(keys: list[float], calls: list[CallRecord]) -> bytes:
+class _PackedOutline(Struct, array_like=True, gc=False):
+    rest: Outline  # without its segments
+    numbers: bytes  # of its segments in the page's list
+
+
+class _PackedCall(Struct, array_like=True, gc=False):
+    time: float
+    rest: CallRecord  # without its outlines
+    outline: _PackedOutline | None
+    sent: _PackedOutline | None  # None where it is `outline`
+
+
+class _Page(Struct, array_like=True):
+    segments: list[Segment]
+    calls: list[_PackedCall]
+
+
+_decode = msgpack.Decoder(_Page).decode
+
+
+def write_page(times: list[float], calls: list[CallRecord]) -> bytes:
     """Strips the calls of their outlines."""
-    outlines = [(index, "outline", call.outline) for index, call in enumerate(calls) if call.outline]
-    outlines += [(index, "sent", call.sent) for index, call in enumerate(calls) if call.sent and call.changed]
-    # Each segment gets its number when it is first asked for.
-    numbers: dict[Segment, int] = defaultdict(count().__next__)
-    number = numbers.__getitem__
-    numbered = []
-    for index, field, outline in outlines:
-        format, model, segments, *rest = astuple(outline)
-        numbered.append((index, field, format, model, list(map(number, segments)), rest))
-        calls[index].outline = calls[index].sent = None
-    # MessagePack is several times faster than pickle for structs, and pickle for plain values.
-    return zstd.compress(pickle.dumps((keys, numbered, msgpack.encode((list(numbers), calls)))), -1)
+    numbers: dict[Segment, int] = defaultdict(count().__next__)  # a new segment gets the next number
+
+    def packed(outline: Outline | None) -> _PackedOutline | None:
+        if outline is None:
+            return None
+        listed = array(_NUMBERS, map(numbers.__getitem__, outline.segments))
+        return _PackedOutline(replace(outline, segments=[]), listed.tobytes())
+
+    packed_calls = []
+    for time, call in zip(times, calls, strict=True):
+        sent = call.sent if call.changed else None
+        packed_calls.append(_PackedCall(time, call, packed(call.outline), packed(sent)))
+        call.outline = call.sent = None
+    return zstd.compress(msgpack.encode(_Page(list(numbers), packed_calls)), _FASTEST)
 
 
-def read_page(page: bytes) -> tuple[list[float], list[CallRecord]]:
-    keys, numbered, packed = pickle.loads(zstd.decompress(page))
-    segments, calls = _decode(packed)
-    segment = segments.__getitem__
-    for index, field, format, model, numbers, rest in numbered:
-        calls[index].sent = Outline(format, model, list(map(segment, numbers)), *rest)
-        setattr(calls[index], field, calls[index].sent)
-    return keys, calls
+def read_page(data: bytes) -> Iterator[tuple[float, CallRecord]]:
+    """An outline is put together only when its call is taken, and the page does not hold on to it."""
+    page = _decode(zstd.decompress(data))
+
+    def unpacked(packed: _PackedOutline) -> Outline:
+        packed.rest.segments = list(map(page.segments.__getitem__, array(_NUMBERS, packed.numbers)))
+        return packed.rest
+
+    page.calls.reverse()
+    while page.calls:
+        packed = page.calls.pop()
+        call = packed.rest
+        if packed.outline:
+            call.outline = unpacked(packed.outline)
+        call.sent = unpacked(packed.sent) if packed.sent else call.outline
+        yield packed.time, call

@@ -4,64 +4,76 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from msgspec import ValidationError, convert, json
-from msgspec.msgpack import encode
+from msgspec import ValidationError, convert, json, msgpack
 from xxhash import xxh3_64_intdigest
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
 from warmfront.audit.readers.rows import BadRow, decode
 from warmfront.audit.readers.times import Time, parse_time
-from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, Usage, guess_format
+from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest
 from warmfront.wire.undecoded import Undecoded
 
-Row = TypeVar("Row")
+Shape = TypeVar("Shape")
 Found = Iterable[CallRecord | Skip]
+Label = str | int | None
 
 
-class Context:
+class ReadingContext:
     """What the readers of one chunk have in common."""
 
-    def __init__(self, wanted: Iterable[tuple[int, int]] = ()) -> None:
+    def __init__(self, wanted: Iterable[tuple[int, int]] = (), *, histories: bool = False) -> None:
         self.memo = SegmentMemo()
         self.caveats: dict[str, str] = {}  # by topic, so that each is said once
+        self.earlier_files: set[str] = set()  # the names that warmfront's log says it was rotated to
         self.wanted = set(wanted)  # the line and item of each request whose text is to be kept
         self.bodies: dict[tuple[int, int], Json] = {}
+        self.histories = (
+            histories  # whether an agent's calls get a `body` that is rebuilt from its transcript
+        )
 
     def keep(self, source: Source, body: Json) -> None:
         if self.wanted and (source.line, source.item) in self.wanted:
             self.bodies[source.line, source.item] = decode(json.encode(body))
 
 
-class Reader(ABC, Generic[Row]):
-    """One instance reads the rows of its kind in one file, in order."""
+class Reader(ABC, Generic[Shape]):
+    """Turns the rows of one kind of log into calls. One instance reads one file, in order."""
 
     kind: ClassVar[str]
     shape: ClassVar[type]  # what a row is checked against and converted to before `read`
     stateless: ClassVar[bool] = True  # each row stands alone, so a file can be read in pieces
-    # Once a row of this kind is seen, the next is first tried as this type, which skips what it lacks.
-    skim: ClassVar[type | None] = None
+    # Once a row of this kind is read, the next line is decoded straight into this type. That is several
+    # times faster than decoding it whole, since the fields that the type lacks are passed over.
+    quick_shape: ClassVar[type | None] = None
     caveat: ClassVar[str] = ""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ReadingContext) -> None:
         self.context = context
 
     @staticmethod
     @abstractmethod
-    def claims(row: Json) -> bool: ...
+    def claims(row: Json) -> bool:
+        """Whether a row is of this kind."""
 
     @abstractmethod
-    def read(self, row: Row, source: Source) -> Found:
+    def read(self, row: Shape, source: Source) -> Found:
         """May raise `BadRow`."""
 
-    def typed(self, row: Json) -> Row:
+    def parts(self, row: Json) -> Iterable[Json] | None:
+        """For a document that holds many calls: the rows to read in its place."""
+        return None
+
+    def typed(self, row: Json) -> Shape:
         try:
-            return cast(Row, convert(row, self.shape, strict=False))
+            if self.quick_shape is self.shape:  # it may keep fields as JSON text, which `convert` cannot
+                return cast(Shape, json.decode(json.encode(row), type=self.shape, strict=False))
+            return cast(Shape, convert(row, self.shape, strict=False))
         except ValidationError as error:
             raise BadRow(f"not a valid {self.kind} row: {error}") from None
 
-    def is_familiar(self, row: Row) -> bool:
-        """For readers that skim: whether a row that happens to fit `skim` is really of this kind."""
+    def is_familiar(self, row: Shape) -> bool:
+        """Whether a line that happens to fit `quick_shape` is really of this kind."""
         return False
 
     def finish(self) -> Found:
@@ -81,44 +93,41 @@ class Reader(ABC, Generic[Row]):
             )
             return None
 
-    def with_prompt(self, exchange: CallRecord, body: Any) -> CallRecord:
-        """Fingerprint the request. A call whose request is unreadable keeps its counters."""
+    def with_prompt(self, call: CallRecord, body: Any) -> CallRecord:
+        """Fingerprint the request. A call whose request is unreadable keeps its token counts."""
         if not isinstance(body, dict) or not body:
-            return exchange
+            return call
         try:
-            exchange.outline = FORMATS[exchange.format].outline(body, self.context.memo, exchange.url)
-            exchange.sent = exchange.outline
+            outline = FORMATS[call.format].outline(body, self.context.memo, call.url)
         except UnreadableRequest:
-            if Undecoded in map(type, body.values()):
-                return self.with_prompt(exchange, decode(json.encode(body)))
-            if exchange.usage and not exchange.approximate:
+            if Undecoded in map(type, body.values()):  # `decode` mends what a strict decoder refuses
+                return self.with_prompt(call, decode(json.encode(body)))
+            if call.usage and not call.approximate:
                 self.context.caveats.setdefault(
                     "request",
-                    f"Some requests in {exchange.source.file} do not have their API's shape, "
+                    f"Some requests in {call.source.file} do not have their API's shape, "
                     "so only their token counts are used.",
                 )
-        else:
-            exchange.model = exchange.outline.model or exchange.model
-            self.context.keep(exchange.source, body)
-        return exchange
+            return call
+        call.outline = call.sent = outline
+        call.model = outline.model or call.model
+        self.context.keep(call.source, body)
+        return call
 
 
 def identity(*parts: object) -> int:
-    return xxh3_64_intdigest(encode(parts))
+    """A number for `CallRecord.identity`, from what tells a call from all others."""
+    return xxh3_64_intdigest(msgpack.encode(parts))
 
 
 def elapsed(start: float | None, end: float | None) -> float | None:
     return end - start if start is not None and end is not None and end >= start else None
 
 
-def native_format(model: str) -> str:
-    """The API that a model is usually called through, for logs that do not say."""
-    format = guess_format({"model": model, "messages": []})
-    return format.name if format else "chat"
+def label(value: Label) -> str:
+    return "" if value is None else str(value)
 
 
-def inclusive_usage(total: Any, read: Any, write: Any, output: Any, model: str = "") -> Usage | None:
-    """From counts in which the input includes what was read and written. None is not reported."""
-    details = {"cached_tokens": read, "cache_write_tokens": write}
-    counts = {"prompt_tokens": total, "completion_tokens": output, "prompt_tokens_details": details}
-    return FORMATS["chat"].usage({"usage": counts, "model": model})
+def labels(**values: Label) -> dict[str, str]:
+    """Tags or clues, without those that the log leaves empty."""
+    return {name: str(value) for name, value in values.items() if value not in (None, "")}

@@ -1,6 +1,5 @@
 """From a stream of bytes to the JSON values in it, each with its line number."""
 
-import codecs
 import io
 import json
 import re
@@ -16,10 +15,14 @@ TOO_LONG = f"over the limit of {MAX_ROW >> 20} MB for one JSON value"
 NOT_JSON = "not valid JSON"
 CUT_OFF = "cut off before its end"
 
-Row = tuple[int, int, "bytes | BadRow"]  # line, offset, text
+_REST_UNREAD = "; the rest of the file is not read"
+# A small compressed file can unpack to more empty lines than could be passed in an hour.
+_LINE_SAMPLE, _SHORTEST_MEAN_LINE = 100_000, 16
+
+Row = tuple[int, int, Any]  # a line, an offset, and the value there or a `BadRow`
 
 _OTHER_KINDS = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it first",
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     b"BZh": "compressed with bzip2; use gzip, xz or zstd",
     b"%PDF": "a PDF document",
     b"\x89PNG": "an image",
@@ -32,6 +35,7 @@ _ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _INDENTED = re.compile(rb"\s*\{[^\r\n]*[\r\n]")
 _ONE_LINE_OBJECT = re.compile(rb'^\{.*\}[ \t\r]*$|\n\{"', re.M)
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
+_find_end = json.JSONDecoder().raw_decode
 
 
 class BadRow(ValueError):
@@ -42,9 +46,8 @@ class NotALog(ValueError):
     """The message says what the file is instead."""
 
 
-def is_lines(stream: io.BufferedReader) -> bool:
-    """Whether the stream is JSON Lines, as against an array or indented JSON."""
-    head = stream.peek(BUFFER).removeprefix(codecs.BOM_UTF8)
+def refuse_other_files(head: bytes) -> None:
+    """Raises `NotALog` for a file that its first bytes show to be something else."""
     for magic, kind in _OTHER_KINDS.items():
         if head.startswith(magic):
             raise NotALog(f"not a log: it is {kind}")
@@ -52,6 +55,10 @@ def is_lines(stream: io.BufferedReader) -> bool:
         raise NotALog("not a log: it is a tar archive; unpack it first")
     if b"\0" in head[:512] and b'{"' not in head[:512]:
         raise NotALog("not a log: it is a binary file")
+
+
+def is_json_lines(head: bytes) -> bool:
+    """As against an array, or indented JSON."""
     if _ARRAY.match(head):
         return False
     if b"\n" not in head:
@@ -59,14 +66,15 @@ def is_lines(stream: io.BufferedReader) -> bool:
     return not _INDENTED.match(head) or _ONE_LINE_OBJECT.search(head) is not None
 
 
-def lines(stream: io.BufferedReader, start: int = 0, stop: int | None = None) -> Iterator[Row]:
-    """The lines that begin from byte `start` up to `stop`, blank ones too, numbered from 1."""
+def lines(
+    stream: io.BufferedReader, start: int = 0, stop: int | None = None
+) -> Iterator[tuple[int, int, bytes | BadRow]]:
+    """The lines that begin from byte `start` up to `stop`, blank ones too, with their numbers and offsets."""
     number, offset = 0, start
     if start:
         stream.seek(start - 1)
         offset += _pass_line(stream) - 1
-    readline = stream.readline
-    while (stop is None or offset < stop) and (line := readline(MAX_ROW)):
+    while (stop is None or offset < stop) and (line := stream.readline(MAX_ROW)):
         number += 1
         size = len(line)
         if size == MAX_ROW and not line.endswith(b"\n"):
@@ -75,6 +83,8 @@ def lines(stream: io.BufferedReader, start: int = 0, stop: int | None = None) ->
         else:
             yield number, offset, line
         offset += size
+        if number % _LINE_SAMPLE == 0 and offset - start < number * _SHORTEST_MEAN_LINE:
+            raise NotALog(f"not a log: its first {number:,} lines are nearly all empty")
 
 
 def _pass_line(stream: io.BufferedReader) -> int:
@@ -89,42 +99,34 @@ def _pass_line(stream: io.BufferedReader) -> int:
 def values(stream: io.BufferedReader) -> Iterator[Row]:
     """The items of top-level arrays, and other top-level values, however they are laid out."""
     with io.TextIOWrapper(stream, "utf-8", "replace") as reader:
-        yield from _values(reader)
-
-
-def _values(reader: io.TextIOWrapper) -> Iterator[Row]:
-    decoder = json.JSONDecoder()
-    text, position, line = "", 0, 1
-    while True:
-        gap = _BETWEEN_VALUES.match(text, position)
-        start = gap.end() if gap else position
-        line += text.count("\n", position, start)
-        try:
-            position = decoder.raw_decode(text, start)[1]
-        except json.JSONDecodeError as error:
-            text, position = text[start:], 0
-            # No JSON token holds a line break, so an error ahead of one is not for want of text.
-            broken = "\n" in text[error.pos - start :]
-            if not broken and len(text) >= MAX_ROW:
-                yield line, 0, BadRow(f"{TOO_LONG}; the rest of the file is not read")
+        text, position, line = "", 0, 1
+        while True:
+            gap = _BETWEEN_VALUES.match(text, position)
+            start = gap.end() if gap else position
+            line += text.count("\n", position, start)
+            try:
+                position = _find_end(text, start)[1]
+                yield line, 0, decode(text[start:position].encode())
+                line += text.count("\n", start, position)
+            except json.JSONDecodeError as error:
+                text, position = text[start:], 0
+                # No JSON token holds a line break, so an error ahead of one is not for want of text.
+                may_go_on = "\n" not in text[error.pos - start :] and len(text) < MAX_ROW
+                if may_go_on and (more := reader.read(max(BUFFER, len(text)))):
+                    text += more
+                    continue
+                if text:
+                    yield line + text.count("\n", 0, error.pos - start), 0, _why_broken(error, len(text))
                 return
-            if not broken and (more := reader.read(max(BUFFER, len(text)))):
-                text += more
-                continue
-            if text:
-                problem = f"not valid JSON ({error.msg}); the rest of the file is not read"
-                place = line + text.count("\n", 0, error.pos - start)
-                yield place, 0, BadRow(CUT_OFF if _ends_early(error) else problem)
-            return
-        except (RecursionError, ValueError):
-            yield (
-                line,
-                0,
-                BadRow("nested too deeply or holds a huge number; the rest of the file is not read"),
-            )
-            return
-        yield line, 0, text[start:position].encode()
-        line += text.count("\n", start, position)
+            except (RecursionError, ValueError):
+                yield line, 0, BadRow(f"nested too deeply or holds a huge number{_REST_UNREAD}")
+                return
+
+
+def _why_broken(error: json.JSONDecodeError, size: int) -> BadRow:
+    if size >= MAX_ROW:
+        return BadRow(TOO_LONG + _REST_UNREAD)
+    return BadRow(CUT_OFF if _ends_early(error) else f"{NOT_JSON} ({error.msg}){_REST_UNREAD}")
 
 
 def decode(text: bytes | str | msgspec.Raw) -> Any:
@@ -156,3 +158,8 @@ def embedded(value: Any) -> Any:
         except BadRow:
             pass
     return value
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -2,8 +2,10 @@
 
 import io
 import re
-from collections.abc import Iterator
-from itertools import count
+from codecs import BOM_UTF8
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -11,175 +13,168 @@ from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
-from warmfront.audit.readers import rows
+from warmfront.audit.readers import rows, tables
+from warmfront.audit.readers.checks import checked
 from warmfront.audit.readers.envelopes import leaves
-from warmfront.audit.readers.files import READ_ERRORS, LogFile, open_log
-from warmfront.audit.readers.kinds import READERS
-from warmfront.audit.readers.reader import Context, Found, Reader
+from warmfront.audit.readers.files import READ_ERRORS, InputFile, open_log
+from warmfront.audit.readers.kinds import reader_for
+from warmfront.audit.readers.reader import Found, Reader, ReadingContext
 from warmfront.audit.readers.rows import BadRow, NotALog
-from warmfront.wire import Json, Usage
+from warmfront.wire import Json
 
 PATIENCE = 10_000  # rows of no known kind at a file's start, before the file is given up
-MAX_TOKENS = 10**10
+_OPENING_BYTES = 4 << 20  # where the first known row is looked for, to decide whether a file can be divided
 _STAMPED = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{)")  # how CloudWatch exports a line to S3
 
 
-class Piece(Struct, frozen=True):
+class FilePiece(Struct, frozen=True):
     """The rows of a file that begin from byte `start` up to `stop`."""
 
-    file: LogFile
+    file: InputFile
     start: int = 0
     stop: int | None = None
 
 
-def reader_for(row: Json) -> type[Reader[Any]] | None:
-    for reader in READERS:
-        if reader.claims(row):
-            return reader
-    return None
-
-
-def is_divisible(file: LogFile) -> bool:
+def is_divisible(file: InputFile) -> bool:
     """Whether a file can be read from any line on, going by its first rows."""
-    try:
-        with open_log(file) as stream:
-            if not stream.seekable() or not rows.is_lines(stream):
-                return False
-            for _, _, text in rows.lines(stream, stop=4 << 20):
+    with suppress(NotALog, *READ_ERRORS), open_log(file) as stream:  # reading the file will report these
+        if stream.seekable() and _whole_file_layout(stream) is None:
+            for _, _, text in rows.lines(stream, stop=_OPENING_BYTES):
                 row = rows.embedded(text.decode("utf-8-sig", "replace")) if isinstance(text, bytes) else None
                 if isinstance(row, dict) and (reader := reader_for(row)):
                     return reader.stateless
-    except (NotALog, *READ_ERRORS):
-        pass  # Reading the file reports it.
     return False
 
 
-class Scanner:
-    """Line numbers count from the piece's start. `lines` is how many it has passed."""
+def _whole_file_layout(stream: io.BufferedReader) -> Callable[[io.BufferedReader], Iterator[rows.Row]] | None:
+    """How to take a file apart into rows, going by its first bytes. None for JSON Lines."""
+    head = stream.peek().removeprefix(BOM_UTF8)
+    rows.refuse_other_files(head)
+    if tables.is_cassette(head):
+        return tables.cassette_rows
+    if tables.is_csv(head):
+        return tables.csv_rows
+    return None if rows.is_json_lines(head) else rows.values
 
-    def __init__(self, piece: Piece, context: Context) -> None:
-        self.piece = piece
-        self.lines = 0
+
+class Scanner:
+    """Yields the calls in a piece, and what it has to skip. Lines are counted from the piece's start."""
+
+    def __init__(self, piece: FilePiece, context: ReadingContext) -> None:
+        self.lines = 0  # how many it has passed
+        self._piece = piece
         self._context = context
         self._readers: dict[type[Reader[Any]], Reader[Any]] = {}
-        self._skimming: tuple[Reader[Any], Any] | None = None  # a reader and its decoder
+        self._quick_reader: Reader[Any] | None = None  # that of the last row, if it has a `quick_shape`
+        self._quick_decode: Callable[[bytes], Any] = msgspec.json.decode
 
     def __iter__(self) -> Iterator[CallRecord | Skip]:
-        file = self.piece.file
-        # Until a row is recognised, what looks like bad rows may be a file of another kind.
-        doubts: list[Skip] | None = None if self.piece.start else []
-        try:
-            with open_log(file) as stream:
-                for found in self._read(stream):
-                    if doubts is not None:
-                        if not self._readers and isinstance(found, Skip):
-                            doubts.append(found)
-                            if len(doubts) >= PATIENCE:
-                                break
-                            continue
-                        yield from doubts
-                        doubts = None
-                    yield _checked(found)
-        except NotALog as error:
-            yield Skip("file", str(error), Source(file.name, 0))
-            return
-        except READ_ERRORS as error:
-            problem = rows.CUT_OFF if isinstance(error, EOFError) else f"unreadable ({_why(error)})"
-            yield Skip("file", problem, Source(file.name, self.lines and self.lines + 1))
-        if doubts and not self._readers:
-            yield _refusal(doubts)
-        else:
-            yield from doubts or ()
+        with closing(self._read_file()) as found:
+            yield from map(checked, found if self._piece.start else self._unless_foreign(found))
         for reader in self._readers.values():
-            yield from map(_checked, reader.finish())
+            yield from map(checked, reader.finish())
 
-    def _read(self, stream: io.BufferedReader) -> Iterator[CallRecord | Skip]:
-        name, start, stop = self.piece.file.name, self.piece.start, self.piece.stop
-        is_lines = start > 0 or rows.is_lines(stream)
-        # Where values can share a line, they are numbered through the file.
-        items = None if is_lines else count(1)
-        for line, offset, text in rows.lines(stream, start, stop) if is_lines else rows.values(stream):
-            self.lines = line
-            source = Source(name, line, 0, offset)
+    def _unless_foreign(self, found: Iterator[CallRecord | Skip]) -> Found:
+        """A file in which no row is recognised is refused as a whole, and not row by row."""
+        unread: list[Skip] = []
+        for item in found:
+            if isinstance(item, CallRecord) or self._readers or item.kind == "file":
+                return chain(unread, [item], found)
+            unread.append(item)
+            if len(unread) >= PATIENCE:
+                break
+        return [_refusal(unread)] if unread and not self._readers else unread
+
+    def _read_file(self) -> Generator[CallRecord | Skip, None, None]:
+        name = self._piece.file.name
+        try:
+            with open_log(self._piece.file) as stream:
+                layout = None if self._piece.start else _whole_file_layout(stream)
+                yield from self._read_lines(stream) if layout is None else self._read_values(layout(stream))
+        except NotALog as error:
+            yield Skip("file", str(error), Source(name, 0))
+        except READ_ERRORS as error:
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            problem = rows.CUT_OFF if isinstance(error, EOFError) else f"unreadable ({cause})"
+            yield Skip("file", problem, Source(name, self.lines and self.lines + 1))
+
+    def _read_lines(self, stream: io.BufferedReader) -> Found:
+        name = self._piece.file.name
+        for self.lines, offset, text in rows.lines(stream, self._piece.start, self._piece.stop):  # noqa: B020
+            source = Source(name, self.lines, 0, offset)
             try:
                 if isinstance(text, BadRow):
                     raise text
-                if self._skimming and is_lines:
-                    reader, decode = self._skimming
-                    try:
-                        row = decode(text)
-                    except (ValueError, RecursionError):
-                        pass
-                    else:
-                        if reader.is_familiar(row):
-                            yield from reader.read(row, source)
-                            continue
-                if text[:1] != b"{":
-                    if not text.removeprefix(b"\xef\xbb\xbf").strip():
-                        continue
-                    text = text[stamp.end() :] if (stamp := _STAMPED.match(text)) else text
-                yield from self._unwrap(rows.decode(text), source, items)
+                yield from self._read_line(text, source)
             except BadRow as error:
                 yield Skip("bad", str(error), source)
 
-    def _unwrap(self, value: Any, source: Source, items: Iterator[int] | None) -> Found:
-        for row, item in zip(leaves(value, reader_for), items or count(1), strict=False):
-            is_alone = row is value and not items
-            place = source if is_alone else Source(source.file, source.line, item, source.offset)
+    def _read_line(self, text: bytes, source: Source) -> Found:
+        if reader := self._quick_reader:
             try:
-                yield from self._route(row, place)
-            except BadRow as error:
-                yield Skip("bad", str(error), place)
+                row = self._quick_decode(text)
+            except (ValueError, RecursionError):
+                row = None
+            if row is not None and reader.is_familiar(row):
+                return reader.read(row, source)
+        if stamp := _STAMPED.match(text):
+            text = text[stamp.end() :]
+        if not text.removeprefix(BOM_UTF8).strip():
+            return ()
+        return self._unwrap(rows.decode(text), source, count(1), is_line=True)
 
-    def _route(self, row: Any, source: Source) -> Found:
-        if not isinstance(row, dict):
-            raise BadRow("not a JSON object")
+    def _read_values(self, values: Iterator[rows.Row]) -> Found:
+        items = count(1)  # values can share a line, so they are numbered through the file
+        for self.lines, _, value in values:
+            source = Source(self._piece.file.name, self.lines)
+            if isinstance(value, BadRow):
+                yield Skip("bad", str(value), source)
+            else:
+                is_line = isinstance(value, dict) and tables.COLUMNS in value
+                yield from self._unwrap(value, source, items, is_line)
+
+    def _unwrap(self, value: Any, source: Source, items: Iterator[int], is_line: bool) -> Found:
+        """Read the rows in a value. Each gets a number within the line, unless it is the line itself."""
+        for leaf in leaves(value, reader_for):
+            reader = self._reader(leaf) if isinstance(leaf, dict) else None
+            parts = reader.parts(leaf) if reader else None
+            for row in [leaf] if parts is None else parts:
+                item = 0 if is_line and row is value else next(items)
+                place = Source(source.file, source.line, item, source.offset)
+                try:
+                    yield from self._read_row(reader, row, place) if reader else [_unknown(row, place)]
+                except BadRow as error:
+                    yield Skip("bad", str(error), place)
+
+    def _reader(self, row: Json) -> Reader[Any] | None:
         kind = reader_for(row)
-        if kind is None:
-            keys = ", ".join(key[:24] for key in list(row)[:5]) + (", ..." if len(row) > 5 else "")
-            return (Skip("unknown", f"keys {keys}" if keys else "an empty object", source),)
-        reader = self._readers.get(kind)
-        if reader is None:
-            reader = self._readers[kind] = kind(self._context)
+        if kind and kind not in self._readers:
+            self._readers[kind] = kind(self._context)
             if kind.caveat:
                 self._context.caveats[kind.kind] = kind.caveat
-        if not kind.skim:
-            self._skimming = None
-        elif not self._skimming or self._skimming[0] is not reader:
-            self._skimming = reader, msgspec.json.Decoder(kind.skim, strict=False).decode
-        return reader.read(reader.typed(row), source)
+        return self._readers[kind] if kind else None
+
+    def _read_row(self, reader: Reader[Any], row: Json, source: Source) -> Found:
+        found = reader.read(reader.typed(row), source)
+        if reader.quick_shape is None:
+            self._quick_reader = None
+        elif reader is not self._quick_reader:
+            self._quick_reader = reader
+            self._quick_decode = msgspec.json.Decoder(reader.quick_shape, strict=False).decode
+        return found
 
 
-def _checked(found: CallRecord | Skip) -> CallRecord | Skip:
-    """One absurd number would spoil every sum."""
-    if isinstance(found, CallRecord):
-        if found.usage and not _is_credible(found.usage):
-            return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
-        if not 0 <= found.status < 1000:
-            return Skip("bad", "its status is no HTTP status", found.source)
-        if found.ttft is not None and not 0 <= found.ttft < 1e6:
-            found.ttft = None
-        if found.duration is not None and not 0 <= found.duration < 1e6:
-            found.duration = None
-    return found
+def _unknown(row: Any, source: Source) -> Skip:
+    if not isinstance(row, dict):
+        return Skip("bad", "not a JSON object", source)
+    keys = ", ".join(str(key)[:24] for key in list(row)[:5]) + (", ..." if len(row) > 5 else "")
+    return Skip("unknown", f"keys {keys}" if keys else "an empty object", source)
 
 
-def _is_credible(usage: Usage) -> bool:
-    counts = (usage.read, usage.write, usage.fresh, usage.output, usage.context or 0)
-    for tokens in (*counts, *usage.write_by_ttl.values()):
-        if not 0 <= tokens <= MAX_TOKENS:
-            return False
-    return not usage.passes or all(map(_is_credible, usage.passes))
-
-
-def _refusal(doubts: list[Skip]) -> Skip:
-    whole = Source(doubts[0].source.file, 0)
-    if unknown := next((skip for skip in doubts if skip.kind == "unknown"), None):
+def _refusal(unread: list[Skip]) -> Skip:
+    whole = Source(unread[0].source.file, 0)
+    if unknown := next((skip for skip in unread if skip.kind == "unknown"), None):
         return Skip("file", f"JSON, but no log of model calls (it has {unknown.reason})", whole)
-    if len(doubts) == 1 and doubts[0].reason != rows.NOT_JSON:
-        return Skip("file", doubts[0].reason, doubts[0].source)
-    return Skip("file", "not a log: it is text, such as CSV, with no line that is a JSON object", whole)
-
-
-def _why(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if len(unread) == 1 and unread[0].reason != rows.NOT_JSON:
+        return Skip("file", unread[0].reason, unread[0].source)
+    return Skip("file", "not a log: it is text, with no JSON object and no CSV columns that are known", whole)

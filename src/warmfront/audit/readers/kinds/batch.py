@@ -12,71 +12,70 @@ from warmfront.audit.readers.kinds.http import HttpReader
 from warmfront.audit.readers.reader import Found, identity
 from warmfront.wire import Json
 
-
-class _Result(Struct):
-    type: str
-    message: Json | None = None
-
-
-class _Response(Struct):
-    status_code: int = 200
-    body: Json | None = None
-
-
-class _Line(Struct):
-    custom_id: str
-    params: Json | None = None
-    result: _Result | None = None
-    url: str = ""
-    body: Json | None = None
-    response: _Response | None = None
-
-
 _ANTHROPIC = "/v1/messages"
 
 
-class BatchReader(HttpReader[_Line]):
+class _BatchOutcome(Struct):
+    status_code: int = 200
+    message: Json | None = None  # Anthropic's reply
+    body: Json | None = None  # OpenAI's
+
+
+class _BatchLine(Struct):
+    """Anthropic's fields, then OpenAI's."""
+
+    custom_id: str
+    params: Json | None = None
+    result: _BatchOutcome | None = None
+    url: str = ""
+    body: Json | None = None
+    response: _BatchOutcome | None = None
+
+
+class BatchReader(HttpReader[_BatchLine]):
     kind = "batch"
-    shape = _Line
+    shape = _BatchLine
     caveat = "Batch files do not say when a request ran, and the provider may run them in any order."
 
     @staticmethod
     def claims(row: Json) -> bool:
         return "custom_id" in row
 
-    def read(self, row: _Line, source: Source) -> Found:
-        found: CallRecord | Skip
+    def read(self, row: _BatchLine, source: Source) -> Found:
+        is_anthropic = bool(row.params or row.result)
+        url = _ANTHROPIC if is_anthropic else row.url
         if request := row.params or row.body:
-            same = identity(row.custom_id, encode(request))
-            found = self.call(source, _ANTHROPIC if row.params else row.url, request, None, identity=same)
-        elif row.result and row.result.message:
-            found = self.call(source, _ANTHROPIC, None, row.result.message)
-        elif row.response and row.response.status_code == 200 and row.response.body:
-            if row.response.body.get("object") == "list":
-                yield Skip("unsupported", "/v1/embeddings", source)
-                return
-            found = self.call(source, "", None, row.response.body)
+            found = self.call(source, url, request, None, identity=identity(row.custom_id, encode(request)))
         else:
-            status = row.response.status_code if row.response and row.response.status_code != 200 else 500
-            format = "anthropic" if row.result else "chat"
-            found = CallRecord(source=source, kind=self.kind, format=format, model="", status=status)
+            found = self._result(row.result or row.response or _BatchOutcome(), url, source)
         if isinstance(found, CallRecord):
-            found.batch_id = row.custom_id
+            found.batch_id = f"{'anthropic' if is_anthropic else 'openai'}:{row.custom_id}"
             found.usage = found.usage and replace(found.usage, tier="batch")
-        yield found
+        return (found,)
+
+    def _result(self, outcome: _BatchOutcome, url: str, source: Source) -> CallRecord | Skip:
+        reply = outcome.message or outcome.body
+        if not reply or outcome.status_code != 200:
+            status = 500 if outcome.status_code == 200 else outcome.status_code
+            format = "anthropic" if url == _ANTHROPIC else "chat"
+            return CallRecord(source=source, kind=self.kind, format=format, status=status)
+        if reply.get("object") == "list":
+            return Skip("unsupported", "/v1/embeddings", source)
+        return self.call(source, url, None, reply)
 
 
 def paired(halves: list[CallRecord]) -> list[CallRecord]:
     """Join each request with its result. Where batches share ids, they pair up in the order of the files."""
-    results: dict[tuple[bool, str], deque[CallRecord]] = defaultdict(deque)
+    results: dict[str, deque[CallRecord]] = defaultdict(deque)
     requests = []
     for half in halves:
+        half.identity = 0  # its repeats are gone already
         if half.outline:
             requests.append(half)
         else:
-            results[half.format == "anthropic", half.batch_id].append(half)
+            results[half.batch_id].append(half)
     for request in requests:
-        if waiting := results.get((request.format == "anthropic", request.batch_id)):
+        if waiting := results.get(request.batch_id):
             result = waiting.popleft()
-            request.usage, request.status, request.identity = result.usage, result.status, result.identity
+            request.usage, request.status = result.usage, result.status
     return requests + [result for waiting in results.values() for result in waiting]

@@ -1,34 +1,26 @@
-"""Exchange logs and bare bodies: what went over HTTP, as it went."""
+"""What all logs of HTTP traffic share: from a URL, a request and a reply to a call."""
 
-from base64 import b64decode
+import zlib
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
-from msgspec import Raw, Struct
-from msgspec.msgpack import Encoder
-from xxhash import xxh3_64_intdigest
-
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
-from warmfront.audit.readers.reader import Context, Found, Reader, Row, identity
-from warmfront.audit.readers.rows import BadRow, decode, embedded
-from warmfront.audit.readers.times import Time
+from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts
+from warmfront.audit.readers.reader import Reader, Shape, identity
+from warmfront.audit.readers.rows import BadRow, embedded
 from warmfront.wire import FORMATS, Format, Json, StreamMeter, detect_format, guess_format
-from warmfront.wire.undecoded import Undecoded
 
-Label = str | int | None
-# A reply's JSON, the events of its stream, or the stream's bytes.
-Reply = Json | list[Any] | bytes | None
+Reply = Json | list[Any] | bytes | None  # a reply's JSON, the events of its stream, or the stream's bytes
 
-_WORTH_KEEPING = range(1_000, 200_000)  # bytes in a list such as the tools or the system prompt's blocks
-_LISTS_KEPT = 32
-_joined = Encoder().encode
-_atoms = attrgetter("atoms")
+_MAX_UNPACKED = 64 << 20  # bytes of one compressed body that are read
+_GZIP, _GZIP_BITS = b"\x1f\x8b", 31
 
 
-class HttpReader(Reader[Row]):
+class HttpReader(Reader[Shape]):
+    """The base of readers whose rows hold requests and replies as they travelled."""
+
     def call(self, source: Source, url: str, body: Any, reply: Reply, **fields: Any) -> CallRecord | Skip:
         """The call behind a request and its reply, either of which may be missing."""
         url, endpoint = _public(url)
@@ -39,25 +31,36 @@ class HttpReader(Reader[Row]):
             raise BadRow("has no URL, and its request is of no known API")
         response = merged(format, reply)
         usage = format.usage(response) if response else None
-        exchange = CallRecord(
-            source=source, kind=self.kind, format=format.name, model=usage.model if usage else "",
-            url=url, usage=usage, **fields,
-        )  # fmt: skip
-        self.with_prompt(exchange, body)
-        if exchange.succeeded and not usage and response.get("error"):
-            exchange.status = 500
-        if exchange.succeeded and not usage and not exchange.outline:
-            if isinstance(body, dict) and "prompt" in body:
-                return Skip("unsupported", "text completions", source)
-            raise BadRow(f"has neither a readable {format.name} request nor token counts")
-        reply_id = response.get("id") or response.get("responseId")
-        if isinstance(reply_id, str) and not exchange.identity:
-            # Test servers give every reply the same id, so the id alone does not make a repeat.
-            segments = exchange.outline.segments if exchange.outline else ()
-            prompt = b"".join(map(_atoms, segments))
-            counts = f"{usage.read} {usage.write} {usage.fresh} {usage.output}" if usage else ""
-            exchange.identity = identity(reply_id, exchange.time, exchange.scope, counts, prompt)
-        return exchange
+        call = CallRecord(source=source, kind=self.kind, format=format.name, url=url, usage=usage, **fields)
+        call.model = (usage and usage.model) or call.model
+        self.with_prompt(call, body)
+        if isinstance(upstream := response.get("provider"), str):  # as OpenRouter names it
+            call.clues["upstream"] = upstream
+        call.identity = call.identity or _identity(call, response)
+        return _without_usage(call, body, response) if call.succeeded and not usage else call
+
+
+def _without_usage(call: CallRecord, body: Any, response: Json) -> CallRecord | Skip:
+    if response.get("error"):
+        call.status = 500
+    elif call.outline:
+        refuse_unknown_counts({"response": response})
+    elif isinstance(body, dict) and "prompt" in body:
+        return Skip("unsupported", "text completions", call.source)
+    else:
+        raise BadRow(f"has neither a readable {call.format} request nor token counts")
+    return call
+
+
+def _identity(call: CallRecord, response: Json) -> int:
+    reply_id = response.get("id") or response.get("responseId")
+    if not isinstance(reply_id, str):
+        return 0
+    # Test servers give every reply the same id, so the id alone does not make a repeat.
+    prompt = b"".join([segment.atoms for segment in call.outline.segments]) if call.outline else b""
+    usage = call.usage
+    counts = f"{usage.read} {usage.write} {usage.fresh} {usage.output}" if usage else ""
+    return identity(reply_id, call.time, call.scope, counts, prompt)
 
 
 def merged(format: Format, reply: Reply) -> Json:
@@ -76,7 +79,17 @@ def merged(format: Format, reply: Reply) -> Json:
     return meter.response()
 
 
-def reply_of(value: Any) -> Reply:
+def body_of(value: Any) -> Reply:
+    """A body as a log holds it: JSON, text, or bytes that may still be compressed."""
+    if isinstance(value, bytes):
+        try:
+            if value.startswith(_GZIP):
+                value = zlib.decompressobj(_GZIP_BITS).decompress(value, _MAX_UNPACKED)
+        except zlib.error:
+            return None
+        if value.lstrip()[:1] not in (b"{", b"["):
+            return bytes(value)
+        value = value.decode(errors="replace")
     value = embedded(value)
     if isinstance(value, str):
         return value.encode()
@@ -97,110 +110,10 @@ def _public(url: str) -> tuple[str, str]:
 
 def _guess(body: Any, reply: Reply) -> Format | None:
     """Anthropic's and OpenAI's requests can look alike, but their usage is counted differently."""
-    format = guess_format(body) if isinstance(body, dict) else None
-    if format and format.name not in ("anthropic", "chat"):
-        return format
-    if isinstance(reply, bytes):
-        return FORMATS["anthropic" if b"message_start" in reply[:200] else "chat"] if format else None
-    if isinstance(reply, dict) and isinstance(counts := reply.get("usage"), dict):
-        if "prompt_tokens" in counts:
-            return FORMATS["chat"]
-        if "input_tokens" in counts:
-            return FORMATS["responses" if "input_tokens_details" in counts else "anthropic"]
-    return format
-
-
-def label(value: Label) -> str:
-    return "" if value is None else str(value)
-
-
-class _Record(Struct):
-    request: Any
-    response: Any = None
-    response_sse: str | None = None
-    response_b64: str | None = None
-    time: Time = None
-    url: str | None = None
-    provider: str | None = None
-    status: int | None = None
-    scope: Label = None
-    route: Label = None
-    conversation: Label = None
-    ttft: float | None = None
-    duration: float | None = None
-
-
-class _Skimmed(_Record):
-    request: dict[str, list[Raw] | Json | str | int | float | bool | None]
-
-
-class ExchangeReader(HttpReader[_Record]):
-    kind = "exchange"
-    shape = _Record
-    skim = _Skimmed
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._decoded: dict[int, list[Any]] = {}
-
-    @staticmethod
-    def claims(row: Json) -> bool:
-        return "request" in row
-
-    def is_familiar(self, row: _Record) -> bool:
-        # Without a URL, telling the API takes every message, so nothing is gained by leaving them undecoded.
-        return bool(row.url)
-
-    def _lazily(self, request: Json) -> Json:
-        """Most of a request has been seen before, and fingerprinting knows it by its text."""
-        for name, value in request.items():
-            if type(value) is list:
-                request[name] = Undecoded(value) if name in ("messages", "input") else self._items(value)
-        return request
-
-    def _items(self, raws: list[Raw]) -> list[Any]:
-        text = _joined(raws)
-        digest = xxh3_64_intdigest(text)
-        if (items := self._decoded.get(digest)) is None:
-            items = list(map(decode, raws))
-            if len(text) in _WORTH_KEEPING:
-                if len(self._decoded) >= _LISTS_KEPT:
-                    self._decoded.clear()
-                self._decoded[digest] = items
-        return items
-
-    def read(self, row: _Record, source: Source) -> Found:
-        body = self._lazily(row.request) if isinstance(row, _Skimmed) else embedded(row.request)
-        reply = reply_of(row.response_sse or row.response)
-        if row.response_b64:
-            try:
-                reply = b64decode(row.response_b64)
-            except ValueError as error:
-                raise BadRow("`response_b64` is not base64") from error
-        call = self.call(
-            source, row.url or "", body, reply,
-            time=self.time(row.time, source), status=200 if row.status is None else row.status,
-            scope=label(row.scope), route=label(row.route), conversation=label(row.conversation),
-            provider=row.provider or "", ttft=row.ttft, duration=row.duration,
-        )  # fmt: skip
-        return (call,)
-
-
-class BodyReader(HttpReader[Json]):
-    """A request alone, a reply alone, or a request with the reply's `usage` and a time added."""
-
-    kind = "bodies"
-    shape = dict
-
-    @staticmethod
-    def claims(row: Json) -> bool:
-        if "messages" in row or "contents" in row:
-            return isinstance(row.get("messages", row.get("contents")), list)
-        return "model" in row and ("input" in row or isinstance(row.get("usage"), dict))
-
-    def read(self, row: Json, source: Source) -> Found:
-        stamp = next((row[key] for key in ("time", "ts", "timestamp", "created") if key in row), None)
-        is_request = "messages" in row or "contents" in row or "input" in row
-        reply = row if "usage" in row else reply_of(row.get("response"))
-        time = self.time(stamp if isinstance(stamp, int | float | str) else None, source)
-        yield self.call(source, "", row if is_request else None, reply, time=time)
+    by_request = guess_format(body) if isinstance(body, dict) else None
+    by_reply = format_of_reply(reply) if isinstance(reply, dict) else None
+    if isinstance(reply, bytes) and by_request and reply.lstrip().startswith((b"event:", b"data:", b":")):
+        by_reply = FORMATS["anthropic" if b"message_start" in reply[:200] else "chat"]
+    if by_request and by_reply and by_request.messages_field != by_reply.messages_field:
+        return by_request
+    return by_reply or by_request

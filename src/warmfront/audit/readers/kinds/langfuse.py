@@ -1,27 +1,36 @@
 """Langfuse's observations, from a trace download, an export or its API."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord, Source
-from warmfront.audit.readers.kinds.spans import SpanReader
-from warmfront.audit.readers.reader import Found, elapsed, identity, inclusive_usage, native_format
+from warmfront.audit.readers.counts import inclusive_usage, native_format, with_lifetimes
+from warmfront.audit.readers.kinds.spans import SpanReader, first_of
+from warmfront.audit.readers.reader import Found, elapsed, identity
 from warmfront.audit.readers.rows import embedded
 from warmfront.audit.readers.times import Time
 from warmfront.wire import Json, Usage
 
 _READ = (
-    "input_cache_read", "input_cached_tokens", "cache_read_input_tokens", "prompt_details.cache_read",
+    "input_cache_read",
+    "input_cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_details.cache_read",
     "cache_read.input_tokens",
-)  # fmt: skip
+)
 _WRITE = (
-    "input_cache_creation", "input_cache_write_tokens", "cache_creation_input_tokens",
-    "prompt_details.cache_write", "cache_creation.input_tokens",
-)  # fmt: skip
+    "input_cache_creation",
+    "input_cache_write_tokens",
+    "cache_creation_input_tokens",
+    "prompt_details.cache_write",
+    "cache_creation.input_tokens",
+)
+_WRITE_BY_LIFETIME = re.compile(r"(?:ephemeral|creation)_(5m|1h)")
 
 
-class _Observation(Struct, rename="camel"):
+class _LangfuseObservation(Struct, rename="camel"):
     id: str
     type: str
     trace_id: str | None = None
@@ -36,45 +45,54 @@ class _Observation(Struct, rename="camel"):
     usage: Json | None = None
 
 
-class LangfuseReader(SpanReader[_Observation]):
+class LangfuseReader(SpanReader[_LangfuseObservation]):
     """Each observation comes as a row."""
 
     kind = "langfuse"
-    shape = _Observation
+    shape = _LangfuseObservation
 
     @staticmethod
     def claims(row: Json) -> bool:
         return "traceId" in row and "type" in row and "startTime" in row
 
-    def read(self, row: _Observation, source: Source) -> Found:
+    def read(self, row: _LangfuseObservation, source: Source) -> Found:
         call = self._call(row, source) if row.type.upper() == "GENERATION" else None
         return self.add(row.trace_id or "", row.id, row.parent_observation_id or "", call)
 
-    def _call(self, row: _Observation, source: Source) -> CallRecord:
+    def _call(self, row: _LangfuseObservation, source: Source) -> CallRecord:
         start, model = self.time(row.start_time, source), row.model or ""
         usage = _usage(row.usage_details or row.usage or {})
-        exchange = CallRecord(
-            source=source, kind=self.kind, format=native_format(model), model=model, time=start, usage=usage,
-            status=500 if row.level == "ERROR" and not usage else 200, approximate=True,
+        call = CallRecord(
+            source=source,
+            kind=self.kind,
+            format=native_format(model),
+            model=model,
+            time=start,
+            usage=usage,
+            status=500 if row.level == "ERROR" and not usage else 200,
+            approximate=True,
             ttft=elapsed(start, self.time(row.completion_start_time, source)),
-            duration=elapsed(start, self.time(row.end_time, source)), identity=identity(row.trace_id, row.id),
-        )  # fmt: skip
-        if not self.with_messages(exchange, _prompt(embedded(row.input))).outline:
-            exchange.conversation = row.trace_id or ""
-        return exchange
+            duration=elapsed(start, self.time(row.end_time, source)),
+            identity=identity(row.trace_id, row.id),
+        )
+        if not self.with_messages(call, _prompt(embedded(row.input))).outline:
+            call.conversation = row.trace_id or ""
+        return call
 
 
 def _usage(details: Json) -> Usage | None:
     counts = {key: value for key, value in details.items() if isinstance(value, int)}
-    read, write = (next((counts[key] for key in keys if key in counts), None) for keys in (_READ, _WRITE))
+    by_lifetime = {found[1]: counts[key] for key in counts if (found := _WRITE_BY_LIFETIME.search(key))}
+    read, write = first_of(counts, _READ), first_of(counts, _WRITE)
+    if by_lifetime:  # the sum is then zero, or absent, or the same tokens again
+        write = max(write or 0, sum(by_lifetime.values()))
     prompt, output = counts.get("input", counts.get("input_tokens", 0)), counts.get("output", 0)
     # Langfuse's own rule is that no two keys overlap, but some integrations leave cached tokens in
     # `input`. The total tells which.
     if counts.get("total") != prompt + output and "prompt_details.cache_read" not in counts:
-        others = {key: count for key, count in counts.items() if key not in (*_READ, *_WRITE, "input_tokens")}
-        prompt += (read or 0) + (write or 0) + others.get("input_audio", 0)
-        output += sum(count for key, count in others.items() if key.startswith("output_"))
-    return inclusive_usage(prompt, read, write, output) if prompt else None
+        prompt += (read or 0) + (write or 0) + counts.get("input_audio", 0)
+        output += sum(count for key, count in counts.items() if key.startswith("output_"))
+    return with_lifetimes(inclusive_usage(prompt, read, write, output), by_lifetime) if prompt else None
 
 
 def _prompt(logged: Any) -> Any:

@@ -3,6 +3,7 @@
 Their attributes follow the GenAI conventions, OpenLLMetry or OpenInference.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,37 +11,43 @@ from msgspec import Struct, field
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
+from warmfront.audit.readers.counts import inclusive_usage, native_format, with_lifetimes
 from warmfront.audit.readers.kinds.otel_prompts import prompt_of
-from warmfront.audit.readers.kinds.spans import SpanReader
-from warmfront.audit.readers.reader import Found, elapsed, identity, inclusive_usage, native_format
+from warmfront.audit.readers.kinds.spans import SpanReader, first_of
+from warmfront.audit.readers.reader import Found, elapsed, identity
 from warmfront.audit.readers.times import Time
-from warmfront.wire import Json
+from warmfront.wire import Json, Usage
 
 _INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
 _READ = (
-    "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens",
-    "gen_ai.usage.input_tokens.cached", "llm.token_count.prompt_details.cache_read",
-)  # fmt: skip
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_read_input_tokens",
+    "gen_ai.usage.input_tokens.cached",
+    "llm.token_count.prompt_details.cache_read",
+)
 _WRITE = (
-    "gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens",
-    "gen_ai.usage.cache_write.input_tokens", "llm.token_count.prompt_details.cache_write",
-)  # fmt: skip
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "llm.token_count.prompt_details.cache_write",
+)
 _MODEL = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name")
+_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 _OPERATION = ("gen_ai.operation.name", "llm.request.type", "openinference.span.kind")
 _GENERATING = ("chat", "text_completion", "completion", "generate_content", "llm")
 
 
-class _Attribute(Struct):
+class _SpanAttribute(Struct):
     key: str
     value: Any = None
 
 
-class _Reference(Struct):
+class _SpanReference(Struct):
     span: str = field(default="", name="spanID")
 
 
-class _Span(Struct, rename="camel"):
+class _OtelSpan(Struct, rename="camel"):
     """OTLP's fields, then Jaeger's, then the console exporter's."""
 
     trace_id: str = ""
@@ -48,15 +55,15 @@ class _Span(Struct, rename="camel"):
     parent_span_id: str | None = None
     start_time_unix_nano: Time = None
     end_time_unix_nano: Time = None
-    attributes: list[_Attribute] | Json | None = None
+    attributes: list[_SpanAttribute] | Json | None = None
     status: Json | None = None
 
     jaeger_trace: str = field(default="", name="traceID")
     jaeger_span: str = field(default="", name="spanID")
-    references: list[_Reference] | None = None
+    references: list[_SpanReference] | None = None
     start_time: Time = None
     duration: float | None = None  # microseconds
-    tags: list[_Attribute] | None = None
+    tags: list[_SpanAttribute] | None = None
 
     context: dict[str, str] = {}
     console_parent: str | None = field(default=None, name="parent_id")
@@ -64,17 +71,17 @@ class _Span(Struct, rename="camel"):
     console_end: Time = field(default=None, name="end_time")
 
 
-class OtelReader(SpanReader[_Span]):
+class OtelReader(SpanReader[_OtelSpan]):
     """Each span comes as a row."""
 
     kind = "otel"
-    shape = _Span
+    shape = _OtelSpan
 
     @staticmethod
     def claims(row: Json) -> bool:
         return "spanId" in row or "spanID" in row or ("context" in row and "attributes" in row)
 
-    def read(self, row: _Span, source: Source) -> Found:
+    def read(self, row: _OtelSpan, source: Source) -> Found:
         trace = row.trace_id or row.jaeger_trace or row.context.get("trace_id", "")
         span = row.span_id or row.jaeger_span or row.context.get("span_id", "")
         parent = (
@@ -82,52 +89,66 @@ class OtelReader(SpanReader[_Span]):
         )
         listed = row.attributes or row.tags or {}
         attributes = listed if isinstance(listed, dict) else dict(_plain(listed))
-        operation = str(_first(attributes, _OPERATION)).lower()
+        operation = str(first_of(attributes, _OPERATION)).lower()
         call = None
         if operation.startswith(("embed", "rerank")):
             yield Skip("unsupported", f"{operation} spans", source)
-        elif _first(attributes, _INPUT) is not None or (
-            operation in _GENERATING and _first(attributes, _MODEL)
+        elif first_of(attributes, _INPUT) is not None or (
+            operation in _GENERATING and first_of(attributes, _MODEL)
         ):
             call = self._call(row, attributes, source)
             call.identity = identity(trace, span) if span else 0
         yield from self.add(trace, span or str(source), parent, call)
 
-    def _call(self, row: _Span, attributes: Json, source: Source) -> CallRecord:
-        model = str(_first(attributes, _MODEL) or "")
+    def _call(self, row: _OtelSpan, attributes: Json, source: Source) -> CallRecord:
+        model = str(first_of(attributes, _MODEL) or "")
         start = self.time(row.start_time_unix_nano or row.start_time or row.console_start, source)
         end = self.time(row.end_time_unix_nano or row.console_end, source)
-        counts = [_number(_first(attributes, names)) for names in (_INPUT, _READ, _WRITE, _OUTPUT)]
-        usage = inclusive_usage(counts[0], counts[1], counts[2], counts[3])
+        usage = _usage(attributes)
         status = row.status or {}
         failed = status.get("code", status.get("status_code")) in (2, "STATUS_CODE_ERROR", "ERROR")
-        exchange = CallRecord(
-            source=source, kind=self.kind, format=native_format(model), model=model, time=start,
-            route=str(attributes.get("gen_ai.agent.name") or ""), usage=usage, approximate=True,
+        call = CallRecord(
+            source=source,
+            kind=self.kind,
+            format=native_format(model),
+            model=model,
+            time=start,
+            route=str(attributes.get("gen_ai.agent.name") or ""),
+            usage=usage,
+            approximate=True,
             status=500 if not usage and (failed or attributes.get("error") is True) else 200,
             ttft=_number(attributes.get("gen_ai.response.time_to_first_chunk")),
             duration=row.duration / 1e6 if row.duration else elapsed(start, end),
-        )  # fmt: skip
-        self.with_messages(exchange, prompt_of(attributes))
+        )
+        self.with_messages(call, prompt_of(attributes))
         # One session's calls may be to several agents, which their prompts tell apart better than an id.
-        if not exchange.outline:
-            exchange.conversation = str(_first(attributes, ("gen_ai.conversation.id", "session.id")) or "")
-        return exchange
+        if not call.outline:
+            call.conversation = str(first_of(attributes, ("gen_ai.conversation.id", "session.id")) or "")
+        return call
 
 
-def _plain(attributes: list[_Attribute]) -> Iterator[tuple[str, Any]]:
+def _usage(attributes: Json) -> Usage | None:
+    total, read, write, output = (
+        _number(first_of(attributes, names)) for names in (_INPUT, _READ, _WRITE, _OUTPUT)
+    )
+    by_lifetime = {
+        lifetime: _number(attributes.get(f"anthropic.usage.cache_creation.ephemeral_{lifetime}_input_tokens"))
+        for lifetime in ("5m", "1h")
+    }
+    tier = first_of(attributes, _TIER)
+    return with_lifetimes(inclusive_usage(total, read, write, output, tier), by_lifetime)
+
+
+def _plain(attributes: list[_SpanAttribute]) -> Iterator[tuple[str, Any]]:
     """OTLP wraps each value in an object that names its type."""
     for attribute in attributes:
         value = attribute.value
         yield attribute.key, next(iter(value.values()), None) if isinstance(value, dict) else value
 
 
-def _first(attributes: Json, names: tuple[str, ...]) -> Any:
-    return next((attributes[name] for name in names if attributes.get(name) is not None), None)
-
-
 def _number(value: Any) -> float | None:
     try:
-        return float(value)
+        number = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
+    return number if math.isfinite(number) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.json import encode
 
-from warmfront.audit.readers.rows import embedded
+from warmfront.audit.readers.rows import embedded, objects_in
 from warmfront.wire import Json
 
 _NUMBERED = re.compile(
@@ -75,5 +75,4 @@ def _message(role: Any, contents: list[Any]) -> Json:
 
 
 def _objects(value: Any) -> list[Json]:
-    value = embedded(value)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return objects_in(embedded(value))

@@ -4,7 +4,7 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from warmfront.accounts.record import Source
-from warmfront.audit.readers.reader import Context, Found, Reader
+from warmfront.audit.readers.reader import Found, Reader, ReadingContext
 from warmfront.audit.readers.rows import BadRow
 from warmfront.journal import BadRecord, Decoder, is_record
 from warmfront.wire import FORMATS, Json
@@ -12,41 +12,43 @@ from warmfront.wire import FORMATS, Json
 
 class OwnReader(Reader[Raw]):
     kind = "warmfront"
-    shape = Raw
+    shape = quick_shape = Raw
     stateless = False
-    skim = Raw
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ReadingContext) -> None:
         super().__init__(context)
         self._decoder = Decoder()
+        self._decoder.earlier_files = context.earlier_files
 
     @staticmethod
     def claims(row: Json) -> bool:
         return "warmfront" in row
 
     def typed(self, row: Json) -> Raw:
-        return Raw(encode({"warmfront": None, **row}))
+        return Raw(
+            encode({"warmfront": None, **row})
+        )  # the version comes first, however the keys were sorted
 
     def is_familiar(self, row: Raw) -> bool:
-        return is_record(bytes(memoryview(row)[:64]))
+        return is_record(memoryview(row))
 
     def read(self, row: Raw, source: Source) -> Found:
         try:
-            entry = self._decoder.decode(bytes(row))
+            call = self._decoder.decode(bytes(row))
         except BadRecord as error:
             raise BadRow(str(error)) from None
-        if entry.format not in FORMATS:
-            raise BadRow(f"a call in the {entry.format!r} format, which this warmfront does not know")
-        if entry.incomplete:
+        if call.format not in FORMATS:
+            raise BadRow(f"a call in the {call.format!r} format, which this warmfront does not know")
+        if call.incomplete:
             self.context.caveats.setdefault(
                 "incomplete",
                 f"Some lines of {source.file} build on earlier ones that are missing or out of place, "
                 "so only their token counts are used.",
             )
-        if entry.partial:
-            self.context.caveats["partial"] = "Some replies were cut off, so their token counts may be short."
-        if entry.sent_body:
-            self.context.keep(source, entry.sent_body)
-        entry.source, entry.time = source, self.time(entry.time, source)
-        entry.body = entry.sent_body = None
-        yield entry
+        if call.partial:
+            self.context.caveats["partial"] = "Some replies broke off, so their token counts may be short."
+        if call.sent_body:
+            self.context.keep(source, call.sent_body)
+        call.source, call.time = source, self.time(call.time, source)
+        call.body = call.sent_body = None
+        return (call,)

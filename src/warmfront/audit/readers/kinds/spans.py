@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.readers.reader import Context, Found, Reader, Row
+from warmfront.audit.readers.reader import Found, Reader, ReadingContext, Shape
 from warmfront.wire import Json, guess_format
 
 OPEN_TRACES = 2_000  # a trace is complete once this many others have begun after it
 
 
-class _Trace:
+class _SpanTree:
+    """The spans of one trace."""
+
     def __init__(self) -> None:
         self.parents: dict[str, str] = {}
         self.calls: dict[str, CallRecord] = {}
@@ -36,19 +38,24 @@ class _Trace:
                 yield call
 
 
-class SpanReader(Reader[Row]):
+def first_of(fields: Json, names: tuple[str, ...]) -> Any:
+    """The value under the first of the names that instrumentations have for one thing."""
+    return next((fields[name] for name in names if fields.get(name) is not None), None)
+
+
+class SpanReader(Reader[Shape]):
     stateless = False
     caveat = (
         "Traces restate a prompt and may leave out its markers and tools, "
         "so causes found in them are less sure than in a log of the requests themselves."
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ReadingContext) -> None:
         super().__init__(context)
-        self._traces: dict[str, _Trace] = {}
+        self._traces: dict[str, _SpanTree] = {}
 
     def add(self, trace_id: str, span: str, parent: str, call: CallRecord | None) -> Found:
-        trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, _Trace())
+        trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, _SpanTree())
         trace.parents[span] = parent
         if call:
             trace.calls[span] = call
@@ -59,12 +66,12 @@ class SpanReader(Reader[Row]):
     def finish(self) -> Found:
         return (call for trace in self._traces.values() for call in trace.innermost())
 
-    def with_messages(self, exchange: CallRecord, prompt: Any) -> CallRecord:
+    def with_messages(self, call: CallRecord, prompt: Any) -> CallRecord:
         """`prompt` is a request's body or its list of messages."""
         body: Json = prompt if isinstance(prompt, dict) else {"messages": prompt}
-        body = {**body, "model": exchange.model}
+        body = {**body, "model": call.model}
         if prompt and (format := guess_format(body)):
-            native, exchange.format = exchange.format, format.name
-            if not self.with_prompt(exchange, body).outline:
-                exchange.format = native
-        return exchange
+            native, call.format = call.format, format.name
+            if not self.with_prompt(call, body).outline:
+                call.format = native
+        return call

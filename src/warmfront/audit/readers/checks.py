@@ -1,0 +1,50 @@
+"""What is done to every call that a reader finds, whichever kind of log it came from."""
+
+import re
+
+from msgspec.structs import replace
+
+from warmfront.accounts.record import CallRecord
+from warmfront.audit.intake import Skip
+from warmfront.wire import Usage
+
+MAX_TOKENS = 10**12  # one absurd number would spoil every sum
+_MAX_SECONDS = 1e6
+_MAX_STATUS = 999
+# These name the gateway that a call went through, which says nothing of who served or billed it.
+_GATEWAY_PREFIX = re.compile(r"^((litellm_proxy|litellm|helicone|portkey|vercel_ai_gateway|openhands)/)+")
+
+
+def checked(found: CallRecord | Skip) -> CallRecord | Skip:
+    if isinstance(found, Skip):
+        return found
+    if found.usage and not _is_credible(found.usage):
+        return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
+    if not 0 <= found.status <= _MAX_STATUS:
+        return Skip("bad", "its status is no HTTP status", found.source)
+    found.ttft, found.duration = _credible_seconds(found.ttft), _credible_seconds(found.duration)
+    if found.usage and found.usage.miss_reason:
+        found.clues.setdefault("miss_reason", found.usage.miss_reason)
+    if "/" in found.model and _GATEWAY_PREFIX.match(found.model):
+        rename_model(found, _GATEWAY_PREFIX.sub("", found.model))
+    return found
+
+
+def rename_model(call: CallRecord, model: str) -> None:
+    call.model = model
+    for outline in (call.outline, call.sent):
+        if outline:
+            outline.model = model
+    if call.usage:
+        passes = tuple(replace(one, model=model) for one in call.usage.passes)
+        call.usage = replace(call.usage, model=model, passes=passes)
+
+
+def _is_credible(usage: Usage) -> bool:
+    counts = [usage.read, usage.write, usage.fresh, usage.output, usage.context or 0]
+    counts += usage.write_by_ttl.values()
+    return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
+
+
+def _credible_seconds(seconds: float | None) -> float | None:
+    return seconds if seconds is not None and 0 <= seconds < _MAX_SECONDS else None
