@@ -131,7 +131,7 @@ def test_a_cut_off_file_is_used_up_to_the_cut(read, layout):
     [
         (b"", "empty"),
         (b"\n\n", "no calls"),
-        (b"time,tokens\n1,2\n3,4\n", "such as CSV"),
+        (b"time,tokens\n1,2\n3,4\n", "no CSV columns"),
         (b"hello\n", "not a log"),
         (b"PK\x03\x04....", "zip archive"),
         (b"<!doctype html>", "HTML"),

@@ -51,10 +51,10 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     # Evidence for why a call missed the cache. The keys:
     #   miss_reason     the provider's own diagnosis, as it spells it
-    #   missed_tokens   how many tokens that diagnosis says were missed
     #   upstream        the host that a gateway chose
     #   client_version  of the program that made the call
-    #   event           what came just before, joined by commas: "resume", "skill"
+    #   event           what came just before, joined by commas: resume, skill, prompt, tool-search, mode
+    #   blocks          how many blocks a transcript gained since the conversation's last call
     #   process         differs between processes that wrote one log
     #   written_by      "wrap" or "proxy"
     #   options         warmfront's switches that were on, joined by commas

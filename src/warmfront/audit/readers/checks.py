@@ -22,6 +22,8 @@ def checked(found: CallRecord | Skip) -> CallRecord | Skip:
         return Skip("bad", f"a token count is negative or over {MAX_TOKENS:,}", found.source)
     if not 0 <= found.status <= _MAX_STATUS:
         return Skip("bad", "its status is no HTTP status", found.source)
+    if found.outline and not 0 <= found.outline.output_limit <= MAX_TOKENS:
+        found.outline.output_limit = 0
     found.ttft, found.duration = _credible_seconds(found.ttft), _credible_seconds(found.duration)
     if found.usage and found.usage.miss_reason:
         found.clues.setdefault("miss_reason", found.usage.miss_reason)
@@ -41,7 +43,7 @@ def rename_model(call: CallRecord, model: str) -> None:
 
 
 def _is_credible(usage: Usage) -> bool:
-    counts = [usage.read, usage.write, usage.fresh, usage.output, usage.context or 0]
+    counts = [usage.read, usage.write, usage.fresh, usage.output, usage.cleared, usage.context or 0]
     counts += usage.write_by_ttl.values()
     return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
 

@@ -33,11 +33,15 @@ class AgentThread:
     def compact(self) -> None:
         self.compacted, self.messages = True, []
 
-    def title_from(self, prompt: Any) -> None:
-        """Until the log names the conversation, the first thing that its user typed does."""
+    def note_prompt(self, prompt: Any) -> None:
+        """The user typed something. Until the log names the conversation, the first such text does."""
+        if self.calls:
+            self.events.add("prompt")
+        if self.title:
+            return
         texts = [block["text"] for block in blocks_of(prompt) if isinstance(block.get("text"), str)]
         typed = [text for text in texts if not text.lstrip().startswith("<")]  # agents add context in tags
-        if typed and not self.title:
+        if typed:
             self.title = as_title(typed[0])
 
     def add_blocks(self, role: str, blocks: list[Json]) -> None:

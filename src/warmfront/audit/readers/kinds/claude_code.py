@@ -16,6 +16,8 @@ from warmfront.wire import FORMATS, Json
 _OPEN_REPLIES = 1_000  # tool results and other agents' rows can fall between the rows of a reply
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")
 _SKILL_CALL = re.compile(rb'"name":\s?"Skill"')
+_TOOL_RESULT, _TOOL_REFERENCE = re.compile(rb'"tool_(use_id|result)"'), re.compile(rb'"tool_reference"')
+_OPENING_BYTES = 256  # of a content, which show what kind it is
 _SKILL_ATTACHMENTS = ("command_permissions", "invoked_skills")
 _FORMAT = FORMATS["anthropic"]
 
@@ -48,6 +50,7 @@ class ClaudeRow(Struct, rename="camel", gc=False):
     agent_id: str | None = None
     cwd: str | None = None
     version: str | None = None
+    permission_mode: str | None = None
     message: _ClaudeMessage | str | None = None
     attachment: _ClaudeNote | None = None
     data: _ClaudeNote | str | None = None
@@ -78,6 +81,7 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         self._threads: dict[str, AgentThread] = {}  # by name
         self._replies: dict[str, _OpenReply] = {}
         self._titles: dict[str | None, str] = {}  # by session
+        self._modes: dict[str, str] = {}  # the permission mode, by thread
         self._named_by_user: set[str | None] = set()
 
     @staticmethod
@@ -119,9 +123,18 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
     def _read_prompt(self, row: ClaudeRow, thread: AgentThread) -> None:
         thread.asked = row.timestamp
         thread.blocks += 1
-        content = row.message.content if isinstance(row.message, _ClaudeMessage) else row.message
-        if not thread.title and not thread.calls and not row.is_meta:
-            thread.title_from(content)
+        if not isinstance(row.message, _ClaudeMessage):
+            return
+        content = row.message.content
+        if _TOOL_RESULT.search(content, 0, _OPENING_BYTES):
+            if _TOOL_REFERENCE.search(content, 0, _OPENING_BYTES):
+                thread.events.add("tool-search")
+        elif not row.is_meta:
+            thread.note_prompt(content)
+        if row.permission_mode:
+            if self._modes.setdefault(thread.name, row.permission_mode) != row.permission_mode:
+                thread.events.add("mode")
+            self._modes[thread.name] = row.permission_mode
         if self.context.histories:
             thread.add_blocks("user", blocks_of(content))
 

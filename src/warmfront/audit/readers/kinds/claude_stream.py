@@ -41,8 +41,8 @@ class ClaudeStreamReader(ClaudeCodeReader):
     kind = "claude-stream"
     shape = quick_shape = _StreamRow
     caveat = (
-        "Dollars are at API prices, also on a subscription. `claude -p` prints no row for some calls, so what "
-        "its totals hold beyond the rows counts as one more request for each model."
+        "Dollars are at API prices, also on a subscription. `claude -p` prints no row for some calls, so "
+        "what its totals hold beyond the rows counts as one more request for each model."
     )
 
     def __init__(self, context: ReadingContext) -> None:

@@ -58,8 +58,8 @@ class ClineReader(AgentReader[_ClineRow]):
         thread = self._thread
         thread.name = thread.name or PureWindowsPath(source.file).parent.name + f"/{row.ts}"
         self._model = str((row.model_info or {}).get("modelId") or self._model)
-        if row.say in ("task", "text") and not thread.calls:
-            thread.title_from(row.text)
+        if row.say == "user_feedback" or (row.say in ("task", "text") and not thread.calls):
+            thread.note_prompt(row.text)
         elif row.ask in ("resume_task", "resume_completed_task"):
             thread.events.add("resume")
         if row.say != _REQUEST and row.say not in _SUMS:

@@ -117,8 +117,8 @@ class CodexReader(AgentReader[_CodexRow]):
             self._model, self._tier = settings.model or self._model, settings.service_tier
         elif event.thread_name:
             self._thread.title = as_title(event.thread_name)
-        elif event.type == "user_message" and not self._thread.title:
-            self._thread.title_from(event.message)
+        elif event.type == "user_message":
+            self._thread.note_prompt(event.message)
 
     def _read_item(self, item: _CodexPayload, stamp: Time) -> None:
         thread = self._thread

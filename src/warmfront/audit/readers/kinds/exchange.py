@@ -150,7 +150,7 @@ class BodyReader(HttpReader[Json]):
 
 
 def _refuse_saved_chats(row: Json, has_reply: bool) -> None:
-    """Many programs save a whole conversation under `messages`. To audit that as one request would mislead."""
+    """Many programs save a whole conversation under `messages`, which must not pass for one request."""
     messages = row.get("messages") or ()
     extended = [message for message in messages if isinstance(message, dict) and len(message) > 2]
     refuse_unknown_counts({**({} if has_reply else row), "messages": extended})

@@ -60,7 +60,7 @@ class GeminiCliReader(AgentReader[_GeminiCliRow]):
             self._thread = self.thread(row.session_id, _project(source), is_subagent=row.kind == "subagent")
             self._thread.title = as_title(row.summary or "")
         elif row.type == "user":
-            self._thread.title_from(row.content)
+            self._thread.note_prompt(row.content)
         if not (counts := row.tokens) or not counts.input:
             return ()
         call = self.next_call(self._thread, source, "gemini", row.model or "")

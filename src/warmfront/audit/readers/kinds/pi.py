@@ -101,8 +101,8 @@ class PiReader(AgentReader[_PiRow]):
             call.duration = elapsed(call.time, self.time(row.timestamp, source))
             if thread.messages:  # pi has a format of its own, which is nearest to Anthropic's
                 call.format, call.body = "anthropic", {"messages": list(thread.messages)}
-        elif message.role == "user" and not thread.title:
-            thread.title_from(message.content)
+        elif message.role == "user":
+            thread.note_prompt(message.content)
         if self.context.histories:
             thread.add_blocks("assistant" if message.role == "assistant" else "user", _blocks(message))
         return call
