@@ -138,7 +138,7 @@ class Timeline:
 
 
 def _keep_the_fuller(held: deque[CallRecord], repeat: CallRecord) -> CallRecord:
-    """One record of a call may lack its prompt, or date from early in the stream. Returns the one left out."""
+    """One record of a call may lack its prompt, or date from early in the stream. Returns the other."""
     for index, original in enumerate(held):
         if original.identity == repeat.identity and _fullness(repeat) > _fullness(original):
             repeat.time = original.time if original.time is not None else repeat.time

@@ -84,6 +84,9 @@ class OpenRouterReader(_ExportReader):
         self.required(row, "model_permaslug", "tokens_completion")
         prompt, output = whole_number(row, "tokens_prompt"), whole_number(row, "tokens_completion")
         read = whole_number(row, "tokens_cached") or (0 if "tokens_cached" in row[COLUMNS] else None)
+        if prompt is not None and read and read > prompt:
+            # OpenRouter's `tokens_prompt` includes what was read, so it cannot be less.
+            prompt = read
         first_token, duration = (
             whole_number(row, f"{name}_ms") for name in ("time_to_first_token", "generation_time")
         )
