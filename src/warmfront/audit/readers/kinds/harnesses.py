@@ -67,7 +67,11 @@ class InspectReader(HttpReader[_InspectEvent]):
         if row.cache == "read":
             return (Skip("unsupported", "answered from Inspect's own response cache", source),)
         start, model = self.time(row.timestamp, source), row.model.partition("/")[2] or row.model
-        facts = {"time": start, "duration": elapsed(start, self.time(row.completed, source)), "model": model}
+        facts: Json = {
+            "time": start,
+            "duration": elapsed(start, self.time(row.completed, source)),
+            "model": model,
+        }
         request, response = (row.call.get("request"), row.call.get("response")) if row.call else (None, None)
         call: CallRecord | Skip
         if row.call and isinstance(response, dict) and format_of_reply(response):
@@ -78,7 +82,7 @@ class InspectReader(HttpReader[_InspectEvent]):
             usage = row.output.usage.usage() if row.output.usage else None
             call = CallRecord(
                 source=source, kind=self.kind, format=native_format(model), usage=usage, **facts
-            )  # type: ignore[arg-type]
+            )
             call.status = 500 if row.error and not usage else 200
             call.identity = identity(row.sample, start, model, repr(usage)) if start else 0
         if isinstance(call, CallRecord):
