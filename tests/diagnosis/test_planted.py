@@ -9,9 +9,19 @@ from tests.diagnosis.support import CLOCK, SHUFFLED, bill, causes, diagnosed, pl
 from warmfront.audit import audit
 from warmfront.audit.report import Cause
 
+# These need more than the requests and their counts, and have tests of their own.
+FROM_CLUES = {
+    "server-edited",
+    "upstream-changed",
+    "separate-processes",
+    "resumed",
+    "client-updated",
+    "skill-loaded",
+}
+
 
 def test_every_cause_is_planted():
-    assert {plant.cause for plant in PLANTS.values()} == set(get_args(Cause))
+    assert {plant.cause for plant in PLANTS.values()} == set(get_args(Cause)) - FROM_CLUES
 
 
 @pytest.mark.parametrize("name", PLANTS)

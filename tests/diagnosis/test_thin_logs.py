@@ -38,8 +38,8 @@ def calls(records) -> list[CallRecord]:
 
 
 def report_of(found):
-    report, learned = survey(found, lambda sources: {}, Rulebook())
-    add_bills(report, found, learned, Rulebook())
+    report, explanations, parts = survey([found], lambda sources: {}, Rulebook())
+    add_bills(report, parts, explanations, Rulebook())
     return report
 
 
@@ -140,7 +140,7 @@ def test_counters_claim_no_more_than_they_show(name, expected):
 
 
 def test_the_report_says_when_conversations_did_not_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(examiner, "Lineage", partial(examiner.Lineage, memory=30_000))
+    monkeypatch.setattr(examiner, "ConversationIndex", partial(examiner.ConversationIndex, memory=30_000))
     report = diagnosed(planted(CLOCK, False))
     assert causes(report) == []
     assert any("forgotten early" in note for note in report.notes)

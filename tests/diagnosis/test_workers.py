@@ -10,7 +10,6 @@ import pytest
 from tests.diagnosis.support import CLOCK, PAUSES, causes, planted
 from warmfront.audit import audit, run, workers
 from warmfront.audit.readers import open_logs
-from warmfront.audit.replay import bills
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -39,7 +38,6 @@ def alone(log, monkeypatch):
 
 def test_a_pool_gives_the_same_report(log, alone, monkeypatch):
     monkeypatch.setattr(workers, "cores", lambda: 3)
-    monkeypatch.setattr(bills, "_WORTH_A_PROCESS", 1)
     assert audit(log) == alone
 
 

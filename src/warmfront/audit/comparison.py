@@ -4,16 +4,18 @@ from msgspec import Struct
 
 from warmfront.accounts.record import Source
 from warmfront.audit.diagnosis.advice import advise
-from warmfront.audit.diagnosis.blame import site_of
+from warmfront.audit.diagnosis.analysis import site_of
 from warmfront.audit.diagnosis.call import Evidence
-from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, difference
+from warmfront.audit.diagnosis.changes import MAX_CHANGES
+from warmfront.audit.diagnosis.differences import difference
+from warmfront.audit.diagnosis.explanation import Explanation, explain_site
 from warmfront.audit.diagnosis.lines import Place
-from warmfront.audit.diagnosis.naming import name_site
 from warmfront.audit.diagnosis.quotes import place_name
 from warmfront.audit.report import Cause
-from warmfront.cache import Prefix, PrefixIndex
+from warmfront.cache import Prefix
+from warmfront.cache.index import shared_atoms
 from warmfront.rules import Rulebook
-from warmfront.wire import Json, SegmentMemo, UnreadableRequest, detect_format, guess_format
+from warmfront.wire import Format, Json, SegmentMemo, UnreadableRequest, detect_format, guess_format
 from warmfront.wire.outline import BYTES_PER_TOKEN, Outline
 
 _EARLIER, _LATER = Source("earlier", 1), Source("later", 1)
@@ -50,77 +52,80 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
     format = detect_format(url) or guess_format(later) or guess_format(earlier)
     if format is None:
         raise UnreadableRequest("not a request of an API that warmfront knows")
-    rulebook, memo = rules or Rulebook.from_environment(), SegmentMemo()
-
-    def outline(name: str, body: Json) -> Outline:
-        try:
-            return format.outline(body, memo, url)
-        except UnreadableRequest:
-            raise UnreadableRequest(f"the {name} one is not a request of the {format.name} API") from None
-
-    old, new = outline("earlier", earlier), outline("later", later)
-    if old.partial or new.partial:
-        raise UnreadableRequest("part of the prompt is held by the server, so there is no prefix to compare")
-    before, after = (Prefix(each, rulebook.resolve(url, format.name, each.model)) for each in (old, new))
-    index = PrefixIndex[None]()
-    index.visit(before, 0, None)
-    position = max([match.end for match in index.find(after)], default=0)
+    rulebook = rules or Rulebook.from_environment()
+    before, after = (
+        _prefix("earlier", earlier, format, url, rulebook),
+        _prefix("later", later, format, url, rulebook),
+    )
+    position = shared_atoms(after.atoms, 0, before.atoms)
     shared = after.size_at(position) if position else 0
-    follows = _follows(old, new)
-    found = difference(old, new, after.rules, before.rules.model == after.rules.model, follows)
-
-    def evidence(segment: int, change: Change | None = None) -> Evidence:
-        role = after.segments[segment].role if 0 <= segment < len(after.segments) else ""
-        return Evidence(
-            _EARLIER,
-            _LATER,
-            format.name,
-            after.rules,
-            change,
-            None,
-            new.head,
-            role,
-            models=(old.model, new.model),
-        )
-
-    breaks: dict[tuple[Cause, str], Break] = {}
-    reusable = found.reusable
-    for change in found.changes[:MAX_CHANGES]:
-        site = site_of("", change, found, follows)
-        named = name_site(
-            site, [evidence(change.new.segment, change)], {_EARLIER: earlier, _LATER: later}, True
-        )
-        reusable += round(change.size * named.alike) if change.is_long_line else 0
-        # What ends a request is bound to differ, and so is all of a line that only looked like a template.
-        if named.cause != "misplaced-marker" and not (
-            site.trailing and change.new.segment >= new.head and named.alike < 0.5
-        ):
-            advice = advise(named)
-            key = named.cause, named.where if named.cause != "serialization" else named.detail
-            breaks.setdefault(
-                key, Break(named.cause, named.where, named.was, named.now, advice.summary, advice.fix)
-            )
+    breaks, reusable = _breaks(before, after, {_EARLIER: earlier, _LATER: later})
     lost = max(0, reusable - shared) // BYTES_PER_TOKEN if breaks else 0
     prices = rulebook.prices(after.rules, after.size // BYTES_PER_TOKEN)
-    parts_at = next(iter(breaks.values())).where if breaks else ""
-    if not breaks and position < before.end:
-        segment, block, lines = after.locate(min(position + 1, after.end))
-        in_text = block >= 0 and bool(after.segments[segment].blocks[block].lines)
-        line = (lines or len(after.segments[segment].blocks[block].line_ends) + 1) - 1 if in_text else 0
-        parts_at = (
-            place_name(evidence(segment), Place(segment, block, line), in_text)
-            if position < after.end
-            else ""
-        )
     return Comparison(
-        breaks=list(breaks.values()),
+        breaks=breaks,
         extends=position == before.end,
-        parts_at=parts_at,
+        parts_at=breaks[0].where if breaks else _parting_place(before, after, position),
         tokens=after.size // BYTES_PER_TOKEN,
         shared_tokens=shared // BYTES_PER_TOKEN,
         lost_tokens=lost,
         lost_usd=lost * (prices.write() - prices.read) if prices and prices.read_known else None,
     )
+
+
+def _prefix(which: str, body: Json, format: Format, url: str, rulebook: Rulebook) -> Prefix:
+    try:
+        outline = format.outline(body, SegmentMemo(), url)
+    except UnreadableRequest:
+        raise UnreadableRequest(f"the {which} one is not a request of the {format.name} API") from None
+    if outline.partial:
+        raise UnreadableRequest("part of the prompt is held by the server, so there is no prefix to compare")
+    return Prefix(outline, rulebook.resolve(url, format.name, outline.model))
+
+
+def _breaks(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> tuple[list[Break], int]:
+    """The breaks, and the size of what could have been read without them."""
+    follows = _follows(before.outline, after.outline)
+    found = difference(
+        before.outline, after.outline, after.rules, before.rules.model == after.rules.model, follows
+    )
+    breaks: dict[tuple[Cause, str], Break] = {}
+    reusable = found.reusable
+    for change in found.changes[:MAX_CHANGES]:
+        site, evidence = site_of("", change, found, follows), _evidence(before, after, change.new.segment)
+        each = explain_site(site, [evidence._replace(change=change)], bodies, ever_new=True)
+        reusable += round(change.size * each.alike) if change.is_long_line else 0
+        # What ends a request is bound to differ, and so is all of a line that only looked like a template.
+        is_question = site.trailing and change.new.segment >= after.head and not each.inside_a_line
+        if each.cause != "misplaced-marker" and not is_question:
+            breaks.setdefault(
+                (each.cause, each.detail if each.cause == "serialization" else each.where), _break(each)
+            )
+    return list(breaks.values()), reusable
+
+
+def _break(explanation: Explanation) -> Break:
+    advice = advise(explanation)
+    return Break(
+        explanation.cause, explanation.where, explanation.was, explanation.now, advice.summary, advice.fix
+    )
+
+
+def _evidence(before: Prefix, after: Prefix, segment: int) -> Evidence:
+    role = after.segments[segment].role if 0 <= segment < len(after.segments) else ""
+    models = before.outline.model, after.outline.model
+    return Evidence(
+        _EARLIER, _LATER, after.outline.format, after.rules, head=after.head, role=role, models=models
+    )
+
+
+def _parting_place(before: Prefix, after: Prefix, position: int) -> str:
+    if position in (before.end, after.end):
+        return ""
+    segment, block, lines = after.locate(position + 1)
+    line_ends = after.segments[segment].blocks[block].line_ends if block >= 0 else ()
+    place = Place(segment, block, lines - 1 if lines else len(line_ends))
+    return place_name(_evidence(before, after, segment), place, line=bool(line_ends))
 
 
 def _follows(old: Outline, new: Outline) -> bool:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from warmfront.accounts.record import CallRecord
+from warmfront.audit.diagnosis.causes import Bodies, Explanations
 from warmfront.audit.diagnosis.examiner import Assessment
-from warmfront.audit.diagnosis.ledger import Bodies, Names
 from warmfront.audit.groups import SpendGroups, by_spend
 from warmfront.audit.meter import RouteMeter
 from warmfront.audit.report import Finding, Report, Route
@@ -55,7 +55,7 @@ class Readings:
             whole.merge(meter)
         return whole
 
-    def fill(self, report: Report, names: Names, bodies: Bodies) -> None:
+    def fill(self, report: Report, explanations: Explanations, bodies: Bodies) -> None:
         """Complete a report that has its findings."""
         whole = self.whole()
         whole.read(report)
@@ -63,18 +63,18 @@ class Readings:
         if self._span:
             report.start, report.end = self._span
         report.monthly_usd = report.per_month(report.total_usd)
-        report.routes = self._read_routes(report.findings, names)
+        report.routes = self._read_routes(report.findings, explanations)
         if self._groups:
             report.by, report.groups = self._groups.by, self._groups.read(report.routes)
-        explainer = MissExplainer(names, report.findings)
+        explainer = MissExplainer(explanations, report.findings)
         report.strips, report.periods = self._strips.read(explainer), self._periods.read(explainer)
         explainer.quote(bodies)
-        report.notes[:0] = [*notes_on_figures(report, whole), *notes_on_causes(report, whole, names)]
+        report.notes[:0] = [*notes_on_figures(report, whole), *notes_on_causes(report, whole, explanations)]
 
-    def _read_routes(self, findings: list[Finding], names: Names) -> list[Route]:
+    def _read_routes(self, findings: list[Finding], explanations: Explanations) -> list[Route]:
         meters: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)
         for route, meter in self._routes.items():
-            meters[names.route(route)].merge(meter)
+            meters[explanations.route(route)].merge(meter)
         found: defaultdict[str, list[Finding]] = defaultdict(list)
         for finding in findings:
             found[finding.route].append(finding)

@@ -14,12 +14,33 @@ REPORT_VERSION = 1
 _SHORTEST_FOR_A_RATE = 3 * DAY
 
 Cause = Literal[
-    "timestamp", "personalization", "tool-order", "tools-changed", "serialization",
-    "documents-in-system", "system-changed", "history-edited", "sliding-window",
-    "settings-changed", "model-changed", "cache-key",
-    "expired", "below-minimum", "lookback", "parallel-cold-start",
-    "unmarked", "misplaced-marker", "unread-writes", "unexplained",
-]  # fmt: skip
+    "timestamp",
+    "personalization",
+    "tool-order",
+    "tools-changed",
+    "serialization",
+    "documents-in-system",
+    "system-changed",
+    "history-edited",
+    "sliding-window",
+    "settings-changed",
+    "model-changed",
+    "cache-key",
+    "expired",
+    "below-minimum",
+    "lookback",
+    "parallel-cold-start",
+    "unmarked",
+    "misplaced-marker",
+    "unread-writes",
+    "server-edited",
+    "upstream-changed",
+    "separate-processes",
+    "resumed",
+    "client-updated",
+    "skill-loaded",
+    "unexplained",
+]
 # confirmed: the provider reported the read that the explanation predicts.
 # likely: there was no usage or no prompt to check it against, or the two disagree.
 Grade = Literal["confirmed", "likely", "unknown"]

@@ -6,7 +6,7 @@ from warmfront.audit.advising import add_advice
 from warmfront.audit.readers import Inputs, open_logs
 from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
-from warmfront.audit.survey import rows, survey
+from warmfront.audit.survey import call_rows, survey
 from warmfront.audit.termination import unwinding_on_termination
 from warmfront.audit.window import When, Window
 from warmfront.audit.workers import workers
@@ -39,14 +39,15 @@ def audit(
     with unwinding_on_termination(), open_logs(logs, model) as opened:
         with workers(len(opened.chunks), scheduler) as spread:
             timeline = window.select(opened.timeline(spread, progress))
-        calls = window.select(opened.exchanges())
-        report, learned = survey(calls, opened.bodies, rulebook, by)
+        found = survey([window.select(opened.exchanges())], opened.bodies, rulebook, by, replay)
+        found.parts[0] = found.parts[0]._replace(calls=timeline)
+        report = found.report
         report.notes += window.notes
         report.intake, report.skipped = opened.intake, opened.intake.skipped
         if replay:
-            add_bills(report, timeline, learned, rulebook)
+            add_bills(report, found.parts, found.explanations, rulebook)
         add_advice(report)
         if on_call:
-            for row in rows(timeline, learned.names, rulebook):
+            for row in call_rows(found, rulebook):
                 on_call(row)
     return report

@@ -1,99 +1,145 @@
-"""One pass over a log's calls: the meter, the diagnosis and the series, gathered into a report."""
+"""The first pass over a log's calls: the meter and the diagnosis, part by part, gathered into a report."""
 
+import heapq
 from collections.abc import Iterable, Iterator
-from sys import intern
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
 from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.examiner import Assessment, Examiner
-from warmfront.audit.diagnosis.ledger import Bodies, Names
+from warmfront.audit.diagnosis.causes import Bodies, Explanations
+from warmfront.audit.diagnosis.examiner import Examiner
+from warmfront.audit.diagnosis.prediction import PredictionScore
 from warmfront.audit.findings import Diagnosis
 from warmfront.audit.readings import Readings
-from warmfront.audit.replay.scenarios import Facts
+from warmfront.audit.replay.notes import ReplayNotes, SurveyedPart
 from warmfront.audit.report import CallRow, Report
-from warmfront.audit.workers import batches
+from warmfront.audit.workers import Map, batches
 from warmfront.rules import Rulebook
 
 
-class Learned(NamedTuple):
-    """What a later pass over the same calls needs."""
+class SurveyTask(NamedTuple):
+    """A piece of work for one process: the part `number` of `parts`."""
 
-    names: Names
-    facts: Facts
-    routes: list[str]  # of each call
+    calls: Iterable[CallRecord]
+    number: int
+    parts: int
+    rulebook: Rulebook
+    by: str | None = None
+    for_replay: bool = False
+
+    def conversation_numbers(self) -> Iterator[int]:
+        """Numbers that no other part gives to a conversation."""
+        return count(self.number + 1, self.parts)
+
+
+@dataclass
+class PartSurvey:
+    """What was found in one part of a log, or in several."""
+
+    readings: Readings
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    prediction: PredictionScore = field(default_factory=PredictionScore)
+    notes: ReplayNotes = field(default_factory=ReplayNotes)  # these stay with their part
+    forgotten: int = 0  # conversations that did not fit in memory
+
+    def merge(self, other: "PartSurvey") -> None:
+        self.readings.merge(other.readings)
+        self.diagnosis.merge(other.diagnosis)
+        self.prediction.merge(other.prediction)
+        self.forgotten += other.forgotten
+
+
+class Survey(NamedTuple):
+    """A report without its simulated bills, and what later passes over the same calls need."""
+
+    report: Report
+    explanations: Explanations
+    parts: list[SurveyedPart]
 
 
 def survey(
-    exchanges: Iterable[CallRecord], bodies: Bodies, rulebook: Rulebook, by: str | None = None
-) -> tuple[Report, Learned]:
-    diagnosis, readings = Diagnosis(rulebook), Readings(by)
-    report, facts, routes = Report(), Facts(), []
-    for exchange, found in _diagnosed(exchanges, diagnosis):
-        call, usage, time = found.call, found.usage, exchange.time
-        cost = rulebook.cost(call.rules, usage, time) if usage else None
-        readings.add(exchange, found, cost)
-        routes.append(intern(call.route))
-        facts.wrapped = facts.wrapped or exchange.changed
-        if usage:
-            facts.asked.update(
-                [entry.lifetime for entry in call.entries] or [call.lifetime * (usage.read + usage.write > 0)]
-            )
-    findings, report.minor_usd, names = diagnosis.conclude(bodies)
-    if names.one_offs:
-        routes = list(map(names.route, routes))
-    report.findings, report.prediction = findings, diagnosis.examiner.prediction
-    readings.fill(report, names, bodies)
-    if forgotten := diagnosis.examiner.forgotten:
+    parts: list[Iterable[CallRecord]],
+    bodies: Bodies,
+    rulebook: Rulebook,
+    by: str | None = None,
+    for_replay: bool = True,
+    spread: Map = map,
+) -> Survey:
+    """Each of the `parts` has its calls in time order."""
+    tasks = [
+        SurveyTask(calls, number, len(parts), rulebook, by, for_replay) for number, calls in enumerate(parts)
+    ]
+    whole, surveyed = PartSurvey(Readings(by)), []
+    for calls, found in zip(parts, spread(_survey_part, tasks), strict=True):
+        whole.merge(found)
+        surveyed.append(SurveyedPart(calls, found.notes))
+    report = Report(prediction=whole.prediction.result())
+    report.findings, report.minor_usd, explanations = whole.diagnosis.conclude(bodies)
+    whole.readings.fill(report, explanations, bodies)
+    if whole.forgotten:
         report.notes.append(
-            f"Too many conversations were live at once: {forgotten:,} were forgotten early, so losses may "
-            "be understated. Audit the routes or accounts separately."
+            f"Too many conversations were live at once: {whole.forgotten:,} were forgotten early, so losses "
+            "may be understated. Audit the routes or accounts separately."
         )
-    whole = readings.whole()
-    facts.prompts = whole.with_prompt > 0
-    for rules in whole.rules:
-        facts.pings = facts.pings or rules.ping_tokens is not None
-        if len(rules.lifetimes) > 1 and rules.marker_field:
-            facts.lifetimes |= {life.name: life.seconds for life in rules.lifetimes}
-    return report, Learned(names, facts, routes)
+    return Survey(report, explanations, surveyed)
 
 
-def _diagnosed(
-    exchanges: Iterable[CallRecord], diagnosis: Diagnosis
-) -> Iterator[tuple[CallRecord, Assessment]]:
-    for batch in batches(exchanges):
-        yield from zip(batch, list(map(diagnosis.add, batch)), strict=True)
+def _survey_part(task: SurveyTask) -> PartSurvey:
+    part = PartSurvey(Readings(task.by))
+    examiner = Examiner(task.rulebook, part.diagnosis.ledger.add_unread, task.conversation_numbers())
+    for batch in batches(task.calls):
+        for record, found in zip(batch, list(map(examiner.examine, batch)), strict=True):
+            cost = task.rulebook.cost(found.call.rules, found.usage, record.time) if found.usage else None
+            part.readings.add(record, found, cost)
+            part.diagnosis.add(record, found)
+            if task.for_replay:
+                part.notes.add(record, found)
+    examiner.conversations.close()
+    part.prediction, part.forgotten = examiner.prediction, examiner.conversations.forgotten
+    return part
 
 
-def rows(exchanges: Iterable[CallRecord], names: Names, rulebook: Rulebook) -> Iterator[CallRow]:
+def call_rows(found: Survey, rulebook: Rulebook) -> Iterator[CallRow]:
     """Causes are known only at a log's end, so this goes through its calls once more."""
-    examiner = Examiner(rulebook)
-    for exchange in exchanges:
-        found = examiner.examine(exchange)
+    tasks = [
+        SurveyTask(part.calls, number, len(found.parts), rulebook) for number, part in enumerate(found.parts)
+    ]
+    parts = [_rows(task, found.explanations) for task in tasks]
+    return heapq.merge(*parts, key=lambda row: inf if row.time is None else row.time)
+
+
+def _rows(task: SurveyTask, explanations: Explanations) -> Iterator[CallRow]:
+    examiner = Examiner(task.rulebook, conversation_numbers=task.conversation_numbers())
+    for record in task.calls:
+        found = examiner.examine(record)
         call, usage = found.call, found.usage
-        cost = rulebook.cost(call.rules, usage, exchange.time) if usage else None
+        cost = task.rulebook.cost(call.rules, usage, record.time) if usage else None
         shares = [
-            (loss.units * share, (loss.usd or 0.0) * share, names.named[site].cause)
+            (loss.times(share), explanations.by_site[site].cause)
             for loss in found.losses
-            for site, share in names.shares(loss.sites, loss.doubt).items()
+            for site, share in explanations.shares(loss.sites, loss.long_line).items()
         ]
-        counted = usage is not None and usage.cache_reported
+        _, cause = max([(loss.units, cause) for loss, cause in shares if loss.units > 0], default=(0, None))
+        counts = usage if usage and usage.cache_reported else None
         yield CallRow(
-            time=exchange.time,
-            source=str(exchange.source),
-            route=names.route(call.route),
+            time=record.time,
+            source=str(record.source),
+            route=explanations.route(call.route),
             conversation=call.conversation,
-            model=exchange.model,
-            status=exchange.status,
-            is_ping=exchange.is_ping,
+            model=record.model,
+            status=record.status,
+            is_ping=record.is_ping,
             predicted=found.predicted,
-            read=usage.read if usage and counted else None,
-            write=usage.write if usage and counted else None,
+            read=counts.read if counts else None,
+            write=counts.write if counts else None,
             fresh=usage.fresh if usage else None,
-            output=usage.output if usage and not found.predicted else None,
+            output=record.usage.output if record.usage else None,
             input_usd=cost.input_usd if cost else None,
             uncached_usd=cost.uncached_usd if cost else None,
-            output_usd=cost.output_usd if cost and not found.predicted else None,
-            ttft=exchange.ttft,
-            cause=max(shares)[2] if shares and max(shares)[0] > 0 else None,
-            lost_usd=sum([usd for _, usd, _ in shares], 0.0) if cost else None,
+            output_usd=cost.output_usd if cost and record.usage else None,
+            ttft=record.ttft,
+            cause=cause,
+            lost_usd=sum([loss.usd or 0.0 for loss, _ in shares], 0.0) if cost else None,
         )

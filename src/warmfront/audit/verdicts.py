@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from warmfront.audit.diagnosis.ledger import Names
+from warmfront.audit.diagnosis.causes import Explanations
 from warmfront.audit.meter import RouteMeter
 from warmfront.audit.report import Finding, Report, Route, RouteStatus
 from warmfront.audit.units import listed, percent, plural
@@ -55,7 +55,7 @@ def notes_on_figures(report: Report, whole: RouteMeter) -> Iterator[str]:
         yield f"The cost of {_requests(estimated)} is estimated: a write's lifetime or a price is not known."
 
 
-def notes_on_causes(report: Report, whole: RouteMeter, names: Names) -> Iterator[str]:
+def notes_on_causes(report: Report, whole: RouteMeter, explanations: Explanations) -> Iterator[str]:
     if whole.untimed:
         yield f"{_requests(whole.untimed)} had no time. They are taken in order, with nothing expiring."
     if whole.partial_prompts:
@@ -64,7 +64,7 @@ def notes_on_causes(report: Report, whole: RouteMeter, names: Names) -> Iterator
     unverified = sorted({rules.model for rules in whole.rules if rules.unverified and rules.model})
     if unverified and whole.with_prompt:
         yield f"Simulations are estimates for {listed(unverified)}: not all cache rules are documented."
-    guessed = {(site.route, name.cause) for site, name in names.named.items() if name.guessed}
+    guessed = {(site.route, name.cause) for site, name in explanations.by_site.items() if name.guessed}
     if any((each.route, each.cause) in guessed and each.grade == "likely" for each in report.findings):
         yield "With no text, causes are told by shape alone. Log with record=True to see what changed."
 

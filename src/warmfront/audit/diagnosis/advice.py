@@ -11,7 +11,7 @@ from warmfront.audit.diagnosis.advice_table import (
     Advice,
 )
 from warmfront.audit.diagnosis.call import Evidence
-from warmfront.audit.diagnosis.naming import Named
+from warmfront.audit.diagnosis.explanation import Explanation
 from warmfront.audit.units import duration
 from warmfront.wire.outline import SYSTEM, TOOLS
 
@@ -23,49 +23,51 @@ NOTHING_PAYS = (
 )
 
 
-def advise(named: Named) -> Advice:
-    evidence = named.evidence
-    if named.cause == "expired":
+def advise(explanation: Explanation) -> Advice:
+    evidence = explanation.evidence
+    if explanation.cause == "expired":
         return _expired(evidence)
-    if named.cause == "below-minimum":
+    if explanation.cause == "below-minimum":
         return Advice(
             f"The calls share about {evidence.tokens:,} tokens, and this model caches nothing "
             f"under {evidence.rules.minimum:,}.",
             "Move more of the stable text ahead of the marker, or use a model with a lower minimum.",
         )
-    advice = ADVICE.get(f"{named.cause}: {named.detail}") or ADVICE[named.cause]
-    if named.cause == "unexplained" and not named.detail:
+    advice = ADVICE.get(f"{explanation.cause}: {explanation.detail}") or ADVICE[explanation.cause]
+    if explanation.cause == "unexplained" and not explanation.detail:
         return _best_effort(advice, evidence)
-    if named.cause == "misplaced-marker" and advice.switch == DEFAULTS:
+    if explanation.cause == "misplaced-marker" and advice.switch == DEFAULTS:
         return _marker_move(advice, evidence)
-    return advice if _switch_applies(advice.switch, named) else advice._replace(switch="")
+    return advice if _switch_applies(advice.switch, explanation) else advice._replace(switch="")
 
 
 def longer_lifetime(name: str) -> str:
     return f"Ask for the {name} cache lifetime."
 
 
-def _switch_applies(switch: str, named: Named) -> bool:
+def _switch_applies(switch: str, explanation: Explanation) -> bool:
     if switch == REPAIR:
-        return _is_repairable(named)
+        return _is_repairable(explanation)
     # Holding parallel calls helps on any provider. The other defaults place markers.
     return (
-        switch != DEFAULTS or named.cause == "parallel-cold-start" or bool(named.evidence.rules.marker_field)
+        switch != DEFAULTS
+        or explanation.cause == "parallel-cold-start"
+        or bool(explanation.evidence.rules.marker_field)
     )
 
 
-def _is_repairable(named: Named) -> bool:
+def _is_repairable(explanation: Explanation) -> bool:
     """Repairs put tools, their keys and their results in order, and move changing system lines back."""
-    change = named.evidence.change
+    change = explanation.evidence.change
     if change is None:
         return False
-    if named.detail == "tool-results":
+    if explanation.detail == "tool-results":
         return True
     if change.new.segment == TOOLS:
-        return named.cause in ("tool-order", "serialization")
-    inside_a_line = change.is_long_line and named.alike > 0.5
-    movable = change.new.segment < named.evidence.head and not inside_a_line
-    return movable and named.cause != "serialization" and named.constant
+        return explanation.cause in ("tool-order", "serialization")
+    inside_a_line = change.is_long_line and explanation.alike > 0.5
+    movable = change.new.segment < explanation.evidence.head and not inside_a_line
+    return movable and explanation.cause != "serialization" and explanation.constant
 
 
 def _best_effort(advice: Advice, evidence: Evidence) -> Advice:

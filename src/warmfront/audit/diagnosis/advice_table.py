@@ -56,6 +56,10 @@ ADVICE = {
         "A tool's definition changes, and tools come first in the prompt.",
         "Keep descriptions and schemas constant, and put run-time state in a message.",
     ),
+    "tools-changed: tool-search": Advice(
+        "The cache missed just after a tool search, which adds the tools that it finds to the prompt.",
+        "Load the tools that a conversation needs at its start, or keep found tools in the deferred list.",
+    ),
     "serialization": Advice(
         "The same content comes in another order.",
         "Sort documents, list items and keys before rendering them.",
@@ -107,6 +111,10 @@ ADVICE = {
     "history-edited: id": Advice(
         "An id in the history is generated again each time it is sent.",
         "Store each id with its message, and send the same one every time.",
+    ),
+    "history-edited: new-prompt": Advice(
+        "Part of the history missed just after the user spoke, when clients take out reminders or thinking.",
+        "Send earlier messages again exactly as they were first sent.",
     ),
     "history-edited: latest": Advice(
         "The newest message is sent one way and kept in the history another, so it is never found again.",
@@ -183,6 +191,10 @@ ADVICE = {
         "The same text is sent again and again, but this provider caches only up to a marker.",
         "Put a cache marker at the end of the system prompt, and one on the last message.",
         DEFAULTS,
+    ),
+    "unmarked: instructions": Advice(
+        "The same `instructions` come with every call, and this model reads them last and never caches them.",
+        "Send fixed text as a developer message that opens `input`. Keep `instructions` for what changes.",
     ),
     "misplaced-marker": Advice(
         "The marker comes after text that differs in every call, so what is cached is never found again.",

@@ -1,5 +1,7 @@
-"""A call as the diagnosis remembers it, and what it lost."""
+"""A call as the diagnosis remembers it, and the terms in which its losses are recorded."""
 
+from bisect import bisect_left
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord, Source
@@ -7,61 +9,21 @@ from warmfront.audit.diagnosis.changes import Change
 from warmfront.audit.report import Cause
 from warmfront.cache import Entry
 from warmfront.rules.model import Rules
-from warmfront.wire.outline import Outline
+from warmfront.wire.outline import Outline, Segment, Setting
+from warmfront.wire.usage import Usage
+
+PAUSE_EDGES = (900, 3_600, 4 * 3_600, 86_400)  # seconds: where one band of pauses ends and the next begins
 
 
-class Call:
-    """Counts are in tokens. Only the latest call of a conversation keeps its outline."""
-
-    __slots__ = (
-        "__weakref__", "anchors", "changed", "cold_since", "continued", "conversation", "doubts", "dropped",
-        "entries", "first_read", "labelled", "last_mark", "lifetime", "managed", "messages", "model",
-        "opening", "outline", "prompt", "reach", "read", "reused", "route", "route_idle", "rules", "source",
-        "time", "turn", "unread", "write",
-    )  # fmt: skip
-
-    def __init__(self, exchange: CallRecord, rules: Rules, time: float) -> None:
-        self.source, self.rules, self.time = exchange.source, rules, time
-        self.outline: Outline | None = exchange.sent
-        self.model, self.route = exchange.model, exchange.route
-        self.labelled = bool(exchange.route)
-        self.conversation = exchange.conversation
-        self.route_idle = 0.0  # seconds since its route's last call
-        self.managed = exchange.kind == "warmfront"  # the engine has decided what to mark
-        self.turn = 0  # how many calls of its conversation came before it
-        self.messages = 0
-        self.opening = 0  # the position at which its conversation's first call ended
-        self.changed = False  # it did more than append to its conversation
-        self.continued = False
-        self.anchors: tuple[int, ...] = ()
-        self.entries: list[Entry] = []  # those that it read, renewed or wrote
-        self.last_mark = 0
-        self.lifetime = rules.lifetimes[0].seconds
-        self.prompt = self.read = self.write = 0
-        self.first_read = 0  # of its conversation, which shows what others keep warm
-        self.reach = 0  # what it could have read
-        self.reused = 0  # the most of it that a later call could have read
-        self.doubts: list[Loss] = []  # its changed long lines
-        self.dropped: Dropped | None = None
-        self.cold_since = time  # when the first of a burst of calls found its prefix cold
-        self.unread: Loss | None = None  # the premium on each written token, if none is ever read
-
-
-class Site(NamedTuple):
+class LossSite(NamedTuple):
     """Where on a route, and in what way, calls lose money. The text then gives each site its cause."""
 
     route: str
     cause: Cause
     detail: str = ""
-    spot: object = None
+    spot: object = None  # tells apart the sites of one cause, such as two lines of a template
     across: bool = False  # seen between conversations, not within one
     trailing: bool = False  # nothing that is shared follows it
-
-
-def expiry(call: Call, earlier: Call) -> Site:
-    """Pauses that a longer lifetime would span call for other advice than those that none does."""
-    spanned = call.time - earlier.time <= call.rules.lifetimes[-1].seconds
-    return Site(call.route, "expired", spot=spanned, across=call.conversation != earlier.conversation)
 
 
 class Evidence(NamedTuple):
@@ -82,27 +44,121 @@ class Evidence(NamedTuple):
     models: tuple[str, str] = ("", "")  # as the two calls spell them
     may_think: bool = False
     again: bool = False  # the earlier call had changed too
-
-
-class Dropped(NamedTuple):
-    """History that a conversation no longer carries. Without the fault, every later call would read it."""
-
-    size: int
-    site: Site
-    evidence: Evidence
+    time: float | None = None  # of the later call, in epoch seconds
+    earlier_clues: dict[str, str] = {}  # noqa: RUF012
+    clues: dict[str, str] = {}  # noqa: RUF012
 
 
 class Loss(NamedTuple):
     """A stretch of a prompt that was paid for in full. Each of its sites alone would have caused that."""
 
-    sites: tuple[Site, ...]
+    sites: tuple[LossSite, ...]
     tokens: float
     units: float  # the cost, in tokens at the ordinary input price
     usd: float | None
     evidence: Evidence  # for the last of the sites
     confirmed: bool = False
-    doubt: Site | None = None  # a changed long line: the loss counts as far as that is the old line
+    long_line: LossSite | None = (
+        None  # of a changed long line: the loss counts as far as that is the old line
+    )
 
-    def times(self, tokens: float) -> "Loss":
-        usd = None if self.usd is None else self.usd * tokens
-        return self._replace(tokens=self.tokens * tokens, units=self.units * tokens, usd=usd)
+    def times(self, factor: float) -> "Loss":
+        usd = None if self.usd is None else self.usd * factor
+        return self._replace(tokens=self.tokens * factor, units=self.units * factor, usd=usd)
+
+
+class DroppedHistory(NamedTuple):
+    """History that a conversation no longer carries. Without the fault, every later call would read it."""
+
+    size: int
+    site: LossSite
+    evidence: Evidence
+
+
+@dataclass(slots=True, eq=False)
+class ExaminedCall:
+    """What later calls need to know of an earlier one. Counts are in tokens."""
+
+    source: Source
+    rules: Rules
+    model: str  # as the log spells it
+    route: str
+    conversation: str
+    clues: dict[str, str]
+    lifetime: int  # of its last entry, in seconds
+    time: float  # on a clock that also runs where the log has no times
+    logged_time: float | None
+    cold_since: float  # when the first of a burst of calls found its prefix cold
+    number: int = 0  # how many calls were examined before it
+    turn: int = 0  # how many calls of its conversation came before it
+    route_idle: float = 0.0  # seconds since its route's last call
+
+    # Only the latest call of a conversation keeps these three.
+    outline: Outline | None = None  # what later calls are compared with
+    history: list[Segment] | None = None  # its messages as the caller wrote them
+    anchors: tuple[int, ...] = ()  # the keys under which its last messages are found
+
+    other_fields: tuple[Setting, ...] = ()  # of the request, with no known bearing on the cache
+    instructions: bytes = b""  # their fingerprint, on a model that never caches them
+    head: int = 0  # segments ahead of its messages
+    messages: int = 0
+    opening: int = 0  # the position at which its conversation's first call ended
+    changed: bool = False  # it did more than append to its conversation
+    continued: bool = False
+    entries: list[Entry] = field(default_factory=list)  # those that it read, renewed or wrote
+    last_mark: int = 0
+
+    prompt: int = 0
+    read: int = 0
+    write: int = 0
+    cleared: int = 0  # what the server took out of the prompt
+    first_prompt: int = 0  # of its conversation
+    first_read: int = 0  # of its conversation, which shows what others keep warm
+    reach: int = 0  # what it could have read
+    reused: int = 0  # the most of it that a later call could have read
+
+    long_lines: tuple[Loss, ...] = ()  # what it was charged for changed long lines
+    dropped: DroppedHistory | None = None
+    unread: Loss | None = None  # the premium on each written token, if none is ever read
+
+    @classmethod
+    def of(cls, record: CallRecord, rules: Rules, now: float) -> "ExaminedCall":
+        clues = record.clues
+        if record.usage and record.usage.miss_reason:
+            clues = {"miss_reason": record.usage.miss_reason, **clues}
+        names = record.model, record.route, record.conversation
+        return cls(record.source, rules, *names, clues, rules.lifetimes[0].seconds, now, record.time, now)
+
+    def count(self, usage: Usage) -> None:
+        self.prompt, self.read, self.write, self.cleared = (
+            usage.prompt_tokens,
+            usage.read,
+            usage.write,
+            usage.cleared,
+        )
+
+    def outlived(self, earlier: "ExaminedCall") -> bool:
+        """Whether the entries of an earlier call had expired by the time of this one."""
+        return self.time - earlier.time > earlier.lifetime
+
+    def site(self, cause: Cause, earlier: "ExaminedCall", detail: str = "", spot: object = None) -> LossSite:
+        if cause == "expired":
+            spot = bisect_left(PAUSE_EDGES, self.time - earlier.time)  # long pauses call for other advice
+        return LossSite(self.route, cause, detail, spot, across=self.conversation != earlier.conversation)
+
+    def evidence(self, earlier: "ExaminedCall", format: str) -> Evidence:
+        return Evidence(
+            earlier.source,
+            self.source,
+            format,
+            self.rules,
+            gap=self.time - earlier.time,
+            lifetime=earlier.lifetime,
+            tokens=self.reach,
+            read=self.read,
+            models=(earlier.model, self.model),
+            again=earlier.changed,
+            time=self.logged_time,
+            earlier_clues=earlier.clues,
+            clues=self.clues,
+        )

@@ -1,72 +1,73 @@
-"""What the counters alone can show, in logs that hold no prompts."""
-
-from collections import OrderedDict
+"""What the token counts alone can show, where the log does not hold the prompt that the model read."""
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.call import Call, Evidence, Loss, Site, expiry
-from warmfront.audit.diagnosis.pricing import Rates, Tab
-from warmfront.audit.report import Cause
-from warmfront.cache.recent import remember
+from warmfront.audit.diagnosis.call import ExaminedCall, LossSite
+from warmfront.audit.diagnosis.clues import listed, suspected_site
+from warmfront.bounded import BoundedMap
 from warmfront.wire.usage import Usage
 
 _MAX_CONVERSATIONS = 50_000
 _SHRUNK = 0.9  # a prompt below this share of the last one was compacted, or is another agent's
-_MISSED = 0.05
+_MISSED = 0.05  # of what a call could have read
 
 
-class Counters:
-    """A conversation that only grows should read all that its previous call sent."""
+class CountedConversations:
+    """Follows conversations by their ids. One that only grows should read all that its last call sent."""
 
     def __init__(self) -> None:
-        self._latest: OrderedDict[tuple[str, str, str], Call] = OrderedDict()
+        self._latest: BoundedMap[tuple[str, str, str], ExaminedCall] = BoundedMap(_MAX_CONVERSATIONS)
 
-    def follow(self, exchange: CallRecord, call: Call, usage: Usage) -> Call | None:
+    def follow(self, record: CallRecord, call: ExaminedCall, usage: Usage) -> ExaminedCall | None:
         """Record a call. Returns the one that it appends to, if there is one."""
-        rules = call.rules
-        call.prompt, call.read, call.write = usage.prompt_tokens, usage.read, usage.write
         if not call.conversation or not usage.cache_reported or usage.passes:
             return None
-        key = exchange.scope, call.route, call.conversation
+        key = record.scope, call.route, call.conversation
         earlier = self._latest.get(key)
-        remember(self._latest, key, call, _MAX_CONVERSATIONS)
+        self._latest[key] = call
         # The reply's split of the writes says which lifetime was granted, whatever was configured.
-        granted = [life.seconds for life in rules.lifetimes if usage.write_by_ttl.get(life.name)]
-        if granted or earlier:
-            call.lifetime = granted[0] if granted or not earlier else earlier.lifetime
-        call.first_read = earlier.first_read if earlier else usage.read
+        granted = [life.seconds for life in call.rules.lifetimes if usage.write_by_ttl.get(life.name)]
+        call.lifetime = granted[0] if granted else (earlier or call).lifetime
         if earlier is None:
+            call.first_prompt, call.first_read = call.prompt, call.read
             return None
-        call.turn = earlier.turn + 1
-        if exchange.compacted or call.prompt < _SHRUNK * earlier.prompt or rules.style == "none":
+        call.turn, call.first_prompt, call.first_read = (
+            earlier.turn + 1,
+            earlier.first_prompt,
+            earlier.first_read,
+        )
+        shrunk = call.prompt + call.cleared < _SHRUNK * (earlier.prompt + earlier.cleared)
+        if record.compacted or shrunk or call.rules.style == "none":
             return None
-        call.reach = min(earlier.prompt, call.prompt)
         return earlier
 
-    def losses(
-        self, exchange: CallRecord, call: Call, earlier: Call, usage: Usage, rates: Rates
-    ) -> tuple[Loss, ...]:
-        rules = call.rules
-        if (
-            call.reach - call.read < max(_MISSED * call.reach, rules.holdback + 2 * rules.step)
-            or call.reach < rules.minimum
-        ):
-            return ()
-        gap = call.time - earlier.time
-        cause: Cause = "unexplained"
-        if earlier.rules.model != rules.model:
-            cause = "model-changed"
-        elif gap > earlier.lifetime:
-            cause = "expired"
-        elif rules.style == "markers" and not call.write and not earlier.write:
-            cause = "unmarked"
-        elif rules.style == "markers" and call.read >= earlier.read + earlier.write:
-            return ()  # it read all that had been written
-        evidence = Evidence(
-            earlier.source, call.source, exchange.format, rules, gap=gap, lifetime=earlier.lifetime,
-            tokens=call.reach, read=call.read, models=(earlier.model, call.model),
-        )  # fmt: skip
-        tab = Tab(usage, rates, confirmed=False)
-        detail = "counters" if exchange.time is not None else "untimed"
-        site = Site(call.route, cause, detail) if cause != "expired" else expiry(call, earlier)
-        tab.charge((site,), call.reach, evidence, earlier)
-        return tuple(tab.losses)
+
+def counted_miss(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None:
+    """Why a call read less than its `reach`, or None if it did not."""
+    rules = call.rules
+    rounding = rules.holdback + 2 * rules.step
+    if call.reach - call.read < max(_MISSED * call.reach, rounding) or call.reach < rules.minimum:
+        return None
+    if earlier.rules.model != rules.model:
+        return call.site("model-changed", earlier)
+    if call.outlived(earlier):
+        return call.site("expired", earlier)
+    if call.cleared != earlier.cleared:
+        return call.site("server-edited", earlier)
+    if rules.style == "markers" and not call.write and not earlier.write:
+        return call.site("unmarked", earlier)
+    if rules.style == "markers" and call.read >= earlier.read + earlier.write:
+        return None  # it read all that had been written
+    unexplained = call.site("unexplained", earlier, "untimed" if call.logged_time is None else "counters")
+    return suspected_site(call, earlier) or _suspected_turn(call, earlier) or unexplained
+
+
+def _suspected_turn(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None:
+    if call.rules.style != "markers":
+        return None
+    blocks = call.clues.get("blocks", "")
+    if blocks.isdecimal() and int(blocks) >= call.rules.lookback:
+        return call.site("lookback", earlier, "wide-turn")
+    # Clients take reminders and thinking out of the history when the user speaks, and leave the head.
+    if "prompt" in listed(call.clues, "event") and call.read > call.first_prompt:
+        return call.site("history-edited", earlier, "new-prompt")
+    return None

@@ -1,200 +1,287 @@
 """Takes a log's calls in time order, and says for each what it lost and to what."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from math import inf
 from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.blame import Blame
-from warmfront.audit.diagnosis.call import Call, Loss
-from warmfront.audit.diagnosis.changes import Difference, difference
-from warmfront.audit.diagnosis.counters import Counters
-from warmfront.audit.diagnosis.lineage import Kin, Lineage
+from warmfront.audit.diagnosis.analysis import MissAnalysis, last_user
+from warmfront.audit.diagnosis.call import ExaminedCall, Loss, LossSite
+from warmfront.audit.diagnosis.changes import Difference
+from warmfront.audit.diagnosis.clues import changed_fields
+from warmfront.audit.diagnosis.conversations import ConversationIndex, Predecessor
+from warmfront.audit.diagnosis.counters import CountedConversations, counted_miss
+from warmfront.audit.diagnosis.differences import difference
+from warmfront.audit.diagnosis.history import shared_messages
 from warmfront.audit.diagnosis.lines import SHORT
 from warmfront.audit.diagnosis.logged import (
-    Clock,
+    LogClock,
     compared_outline,
     has_hidden_input,
+    has_markers,
     logged_placement,
+    prices_for,
     rules_for,
-    unready,
+    write_delay,
 )
-from warmfront.audit.diagnosis.pricing import NOTICEABLE, Rates, Tab
-from warmfront.audit.report import Prediction
+from warmfront.audit.diagnosis.prediction import PredictionScore
+from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses
 from warmfront.cache import CacheModel, Outcome, Prefix
 from warmfront.planner.routes import Routes
 from warmfront.rules import Rulebook
 from warmfront.wire.outline import SYSTEM, Outline
 from warmfront.wire.usage import Usage
 
+_CACHE_MEMORY = 32_000_000
 _CHANGEABLE = 0.7  # of a system prompt
+# How far a read may fall short of the expected one, where the provider has reported that count before, and
+# where it is worked out from a size; and how near it must come to confirm an explanation.
+_EXACT_MARGIN, _ESTIMATE_MARGIN, _CONFIRMING = 0.05, 0.35, 0.1
 
 
 class Assessment(NamedTuple):
-    call: Call
+    """What the diagnosis makes of one call."""
+
+    call: ExaminedCall
     usage: Usage | None  # as reported, or else as predicted
     predicted: bool = False
     losses: tuple[Loss, ...] = ()
-    kin: Kin | None = None
-    difference: Difference | None = None  # from its relative
+    predecessor: Predecessor | None = None
+    difference: Difference | None = None  # from its predecessor
+    provider_miss: LossSite | None = None  # where it read less than the cache model expected
     familiar: bool = False  # it opens with a head that was sent before, and not just now
+    harmless_fields: tuple[str, ...] = ()  # of the request: they changed, and the cache was read all the same
 
 
 class Examiner:
+    """`on_unread` learns, long after a call, that nothing ever read what it wrote."""
+
     def __init__(
-        self, rulebook: Rulebook, on_unread: Callable[[list[Loss]], None] = lambda losses: None
+        self,
+        rulebook: Rulebook,
+        on_unread: Callable[[list[Loss]], None] = lambda losses: None,
+        conversation_numbers: Iterator[int] | None = None,
     ) -> None:
-        self.prediction = Prediction()
+        self.prediction = PredictionScore()
+        self.conversations = ConversationIndex(self._retire)
         self._rulebook, self._on_unread = rulebook, on_unread
-        self._model, self._counters, self._routes = CacheModel(32_000_000), Counters(), Routes()
-        self._lineage = Lineage(self._retire)
-        self._clock = Clock()
-        self._conversations = 0
+        self._cache, self._counted, self._routes = CacheModel(_CACHE_MEMORY), CountedConversations(), Routes()
+        self._clock = LogClock()
+        self._call_numbers, self._conversation_numbers = count(), conversation_numbers or count(1)
         self._last_call: dict[str, float] = {}  # by route
         self._partial = False  # some calls continue a prompt that the server holds, which may be any call's
 
-    def examine(self, exchange: CallRecord) -> Assessment:
-        now = self._clock.at(exchange)
-        rules = rules_for(exchange, self._rulebook)
-        call, outline, usage = Call(exchange, rules, now), exchange.sent, exchange.usage
-        if outline and not outline.partial and exchange.succeeded:
-            return self._with_prompt(exchange, call, outline)
-        call.outline = None
-        self._partial = self._partial or bool(outline and outline.partial)
-        if not call.route:
-            call.route = self._routes.name(outline, exchange.scope) if outline else rules.model or "unknown"
-        if usage is None or exchange.is_ping or not exchange.succeeded:
+    def examine(self, record: CallRecord) -> Assessment:
+        call = ExaminedCall.of(record, rules_for(record, self._rulebook), self._clock.at(record))
+        call.number = next(self._call_numbers)
+        if record.sent and not record.sent.partial and record.succeeded:
+            return self._with_prompt(record, call, record.sent)
+        return self._without_prompt(record, call)
+
+    def _without_prompt(self, record: CallRecord, call: ExaminedCall) -> Assessment:
+        outline, usage = record.sent, record.usage
+        if outline:
+            self._partial = self._partial or outline.partial
+            call.route = call.route or self._routes.name(outline, record.scope)
+        call.route = call.route or call.rules.model or "unknown"
+        if record.is_ping or not record.succeeded:
             return Assessment(call, usage)
-        earlier = self._counters.follow(exchange, call, usage)
-        if earlier is None or call.read >= call.reach - NOTICEABLE:
+        self.prediction.add(record, call.rules.provider)
+        if usage is None:
             return Assessment(call, usage)
-        losses = self._counters.losses(exchange, call, earlier, usage, self._rates(exchange, call))
-        return Assessment(call, usage, False, losses)
+        call.count(usage)
+        earlier = self._counted.follow(record, call, usage)
+        return Assessment(call, usage, False, self._counted_losses(record, call, earlier) if earlier else ())
 
-    @property
-    def forgotten(self) -> int:
-        return self._lineage.forgotten
-
-    def close(self) -> None:
-        self._lineage.close()
-
-    def _with_prompt(self, exchange: CallRecord, call: Call, outline: Outline) -> Assessment:
-        prefix = Prefix(outline, call.rules, exchange.scope)
-        reported = exchange.usage if exchange.usage and exchange.usage.cache_reported else None
-        outcome = self._serve(exchange, call, prefix, reported)
-        usage = reported or outcome.usage()
-        call.prompt, call.read, call.write = usage.prompt_tokens, usage.read, usage.write
-        if exchange.is_ping:
-            call.route = call.route or self._routes.name(outline, exchange.scope)
-            return Assessment(call, exchange.usage or usage, exchange.usage is None)
-        call.outline = outline = compared_outline(exchange, outline)
-        kin = self._lineage.admit(call, prefix, outline, exchange.scope)
-        found = None
-        if kin.relative and kin.outline:
-            same_model = kin.relative.rules.model == call.rules.model
-            found = difference(kin.outline, outline, call.rules, same_model, kin.follows)
-        self._place(call, kin, found, prefix, exchange.scope)
-        call.route_idle = call.time - self._last_call.get(call.route, -inf)
-        self._last_call[call.route] = call.time
-        losses: tuple[Loss, ...] = ()
-        plain = not has_hidden_input(exchange)
-        missed = reported is not None and plain and self._check(exchange, outcome, reported)
-        call.reach = call.read
-        if (
-            plain
-            and call.rules.style != "none"
-            and (missed or found or call.dropped or not call.turn or kin.end > outcome.read_position)
-        ):
-            losses = self._losses(exchange, call, kin, outcome, found, usage, missed)
-        if reported:
-            self._model.settle(outcome, reported)
-        familiar = not call.turn and _returns(kin, prefix, call.time - call.route_idle)
-        return Assessment(call, exchange.usage or usage, exchange.usage is None, losses, kin, found, familiar)
-
-    def _serve(self, exchange: CallRecord, call: Call, prefix: Prefix, reported: Usage | None) -> Outcome:
-        placement = logged_placement(exchange, prefix)
-        known = exchange.usage.prompt_tokens if exchange.usage and not reported else None
-        outcome = self._model.serve(
-            prefix, placement, call.time, call.time + unready(exchange, prefix), known
+    def _counted_losses(
+        self, record: CallRecord, call: ExaminedCall, earlier: ExaminedCall
+    ) -> tuple[Loss, ...]:
+        call.reach = min(earlier.prompt - max(0, call.cleared - earlier.cleared), call.prompt)
+        site = counted_miss(call, earlier) if call.read < call.reach - NOTICEABLE else None
+        if site is None or record.usage is None:
+            return ()
+        losses = CallLosses(
+            record.usage, call.rules, prices_for(record, call.rules, call.prompt, self._rulebook)
         )
+        losses.charge((site,), call.reach, call.evidence(earlier, record.format), earlier)
+        return tuple(losses.items)
+
+    def _with_prompt(self, record: CallRecord, call: ExaminedCall, sent: Outline) -> Assessment:
+        prefix = Prefix(sent, call.rules, record.scope)
+        reported = record.usage if record.usage and record.usage.cache_reported else None
+        outcome = self._serve(record, call, prefix, reported)
+        usage = reported or outcome.usage()
+        call.count(usage)
+        if record.is_ping:
+            call.route = call.route or self._routes.name(sent, record.scope)
+            return Assessment(call, record.usage or usage, record.usage is None)
+        self.prediction.add(record, call.rules.provider, outcome.read)
+        before, found = self._compare(record, call, prefix)
+        comparable = not has_hidden_input(record)
+        missed = bool(reported) and comparable and _read_less(usage, outcome)
+        call.reach = call.read
+        losses: tuple[Loss, ...] = ()
+        if edited_by_server := _edited_by_server(call, before, found):
+            losses, missed = self._counted_losses(record, call, edited_by_server), False
+        elif comparable and call.rules.style != "none":
+            losses = self._losses(record, call, before, outcome, found, usage, missed)
+        if reported and not call.cleared:
+            self._cache.settle(outcome, reported)
+        return Assessment(
+            call,
+            record.usage or usage,
+            record.usage is None,
+            losses,
+            before,
+            found,
+            provider_miss=losses[0].sites[0] if missed and losses else None,
+            familiar=not call.turn and _head_returns(before, prefix, call.time - call.route_idle),
+            harmless_fields=() if missed else _harmless_fields(call, before, outcome),
+        )
+
+    def _serve(
+        self, record: CallRecord, call: ExaminedCall, prefix: Prefix, reported: Usage | None
+    ) -> Outcome:
+        placement = logged_placement(record, prefix)
+        known = record.usage.prompt_tokens if record.usage and not reported else None
+        ready = call.time + write_delay(record, call.rules)
+        outcome = self._cache.serve(prefix, placement, call.time, ready, known)
         call.entries = [*outcome.renewed, *outcome.entries]
         if outcome.hit:
             call.entries.append(outcome.hit)
-        if placement.marks:
-            call.last_mark, call.lifetime = placement.marks[-1]
         if placement.implicit or call.rules.style == "automatic":
             call.last_mark, call.lifetime = prefix.end, prefix.seconds()
+        elif placement.marks:
+            call.last_mark, call.lifetime = placement.marks[-1]
         return outcome
 
-    def _place(self, call: Call, kin: Kin, found: Difference | None, prefix: Prefix, scope: str) -> None:
-        """Give a call its route and conversation. A changed head does not make another route."""
-        relative = kin.relative
-        if relative and kin.follows:
-            call.route = call.route or relative.route
-            call.conversation = call.conversation or relative.conversation
-            return
-        if not call.conversation:
-            self._conversations += 1
-            call.conversation = f"#{self._conversations}"
-        if not call.route:
-            alike = relative is not None and found is not None and _same_template(prefix.outline, found)
-            call.route = relative.route if relative and alike else self._routes.name(prefix.outline, scope)
+    def _compare(
+        self, record: CallRecord, call: ExaminedCall, prefix: Prefix
+    ) -> tuple[Predecessor, Difference | None]:
+        """Find the earlier call that matters to this one, and what has changed since."""
+        asked = record.outline or prefix.outline
+        call.outline = outline = compared_outline(record, prefix.outline)
+        call.history = history = asked.segments[asked.head :]
+        call.head = outline.head
+        if prefix.uncached_size:
+            call.instructions = outline.segments[SYSTEM].atoms
+        before = self.conversations.find_predecessor(call, prefix, outline, history, record.scope)
+        found = None
+        if before.call and before.outline:
+            same_model = before.call.rules.model == call.rules.model
+            found = difference(before.outline, outline, call.rules, same_model, before.follows)
+            if before.follows and before.call.history and found.changes:
+                _excuse_own_edits(
+                    found, outline.head + shared_messages(before.call.history, history), outline
+                )
+        self.conversations.add(call, before, prefix, record.scope)
+        self._place(call, before, found, prefix.outline, record.scope)
+        return before, found
 
-    def _check(self, exchange: CallRecord, outcome: Outcome, usage: Usage) -> bool:
-        """Score the prediction. True if the provider clearly read less than was expected."""
-        expected, hit, rules = outcome.read, outcome.hit, outcome.prefix.rules
-        if not expected or not hit:
-            return False
-        if not outcome.prefix.outline.server_tools and not exchange.approximate:
-            self.prediction.compared += 1
-            self.prediction.exact += usage.read == expected
-            self.prediction.close += abs(usage.read - expected) <= 0.05 * expected
-        margin = expected * (0.05 if hit.exact else 0.35)
-        return expected - usage.read > max(margin, NOTICEABLE, 2 * rules.step + rules.holdback)
+    def _place(
+        self, call: ExaminedCall, before: Predecessor, found: Difference | None, sent: Outline, scope: str
+    ) -> None:
+        """Give a call its route and conversation. A changed head does not make another route."""
+        if before.call and before.follows:
+            call.route = call.route or before.call.route
+            call.conversation = call.conversation or before.call.conversation
+        call.conversation = call.conversation or f"#{next(self._conversation_numbers)}"
+        if not call.route and before.call and found and _same_template(sent, found):
+            call.route = before.call.route
+        call.route = call.route or self._routes.name(sent, scope)
+        call.route_idle = call.time - self._last_call.get(call.route, -inf)
+        self._last_call[call.route] = call.time
 
     def _losses(
         self,
-        exchange: CallRecord,
-        call: Call,
-        kin: Kin,
+        record: CallRecord,
+        call: ExaminedCall,
+        before: Predecessor,
         outcome: Outcome,
         found: Difference | None,
         usage: Usage,
         missed: bool,
     ) -> tuple[Loss, ...]:
-        reported = exchange.usage is usage
-        agrees = abs(usage.read - outcome.read) <= max(0.1 * outcome.read, 2 * call.rules.step, NOTICEABLE)
-        tab = Tab(usage, self._rates(exchange, call), confirmed=reported and agrees)
-        blame = Blame(call, kin, outcome, tab, timed=exchange.time is not None)
+        read_all = call.turn and before.end <= outcome.read_position
+        if read_all and not (missed or found or call.dropped or call.instructions):
+            return ()
+        margin = max(_CONFIRMING * outcome.read, 2 * call.rules.step, NOTICEABLE)
+        confirmed = record.usage is usage and abs(usage.read - outcome.read) <= margin
+        losses = CallLosses(
+            usage, call.rules, prices_for(record, call.rules, call.prompt, self._rulebook), confirmed
+        )
+        analysis = MissAnalysis(record, call, before, outcome, losses)
         if missed:
-            blame.provider_miss()
-        blame.shortfall(found)
-        blame.credit()
-        call.reach = int(tab.done)
+            analysis.charge_provider_miss()
+        analysis.charge_shortfall(found)
+        analysis.credit_dropped_history()
+        if call.instructions:
+            analysis.charge_instructions()
+        call.reach = int(losses.done)
         if not call.turn:
-            for match in kin.matches:
-                shared = outcome.prefix.size_at(match.end) * call.prompt // max(outcome.prefix.size, 1)
-                match.value.reused = max(match.value.reused, shared)
-            # Writes at the engine's own markers are how it learns that nothing recurs.
-            asked = exchange.outline if exchange.changed else None
-            if call.write and (
-                asked is None or outcome.prefix.rules.style == "breakpoints" or _is_marked(asked)
-            ):
-                blame.unread()
-        return tuple(tab.losses)
+            _note_reuse(call, before, outcome.prefix)
+            if call.write and _caller_asked_to_write(record, call):
+                analysis.note_unread_writes()
+        return tuple(losses.items)
 
-    def _rates(self, exchange: CallRecord, call: Call) -> Rates:
-        tier = exchange.usage.tier if exchange.usage else ""
-        return Rates(call.rules, self._rulebook.prices(call.rules, call.prompt, exchange.time, tier))
-
-    def _retire(self, call: Call) -> None:
-        tokens = call.read + call.write - max(call.reach, call.reused)
-        each = call.unread
-        if each is None or call.continued or self._partial or tokens <= 0 or each.units <= 0:
+    def _retire(self, call: ExaminedCall) -> None:
+        tokens, premium = call.read + call.write - max(call.reach, call.reused), call.unread
+        if premium is None or call.continued or self._partial or tokens <= 0 or premium.units <= 0:
             return
         # What a long line has in common with an earlier one has been charged in full already.
-        charged = [each.times(-min(loss.tokens, tokens))._replace(doubt=loss.doubt) for loss in call.doubts]
-        self._on_unread([each.times(tokens), *charged])
+        refunds = [
+            premium.times(-min(loss.tokens, tokens))._replace(long_line=loss.long_line)
+            for loss in call.long_lines
+        ]
+        self._on_unread([premium.times(tokens), *refunds])
+
+
+def _read_less(usage: Usage, outcome: Outcome) -> bool:
+    """Whether the provider clearly read less than was expected."""
+    if not outcome.hit or usage.cleared:
+        return False
+    rules, share = outcome.prefix.rules, _EXACT_MARGIN if outcome.hit.exact else _ESTIMATE_MARGIN
+    return outcome.read - usage.read > max(share * outcome.read, NOTICEABLE, 2 * rules.step + rules.holdback)
+
+
+def _edited_by_server(
+    call: ExaminedCall, before: Predecessor, found: Difference | None
+) -> ExaminedCall | None:
+    """The previous call, if only the server has edited the history since. Then only the counts can tell."""
+    if (
+        before.call
+        and before.follows
+        and (call.cleared or before.call.cleared)
+        and not (found and found.changes)
+    ):
+        return before.call
+    return None
+
+
+def _excuse_own_edits(found: Difference, unchanged: int, outline: Outline) -> None:
+    """The caller kept the first `unchanged` segments, so a change there is warmfront's, such as a trim."""
+    last = found.changes[-1]
+    if outline.head <= last.new.segment < unchanged:
+        found.changes.pop()
+        found.reusable, found.dropped, found.compacted = last.at, 0, False
+
+
+def _harmless_fields(call: ExaminedCall, before: Predecessor, outcome: Outcome) -> tuple[str, ...]:
+    earlier = last_user(before, outcome.read_position) if outcome.read else None
+    return changed_fields(call, earlier) if earlier and earlier.other_fields != call.other_fields else ()
+
+
+def _note_reuse(call: ExaminedCall, before: Predecessor, prefix: Prefix) -> None:
+    for match in before.matches:
+        shared = prefix.size_at(match.end) * call.prompt // max(prefix.size, 1)
+        match.value.reused = max(match.value.reused, shared)
+
+
+def _caller_asked_to_write(record: CallRecord, call: ExaminedCall) -> bool:
+    """Writes at the engine's own markers are how it learns that nothing recurs."""
+    asked = record.outline
+    return asked is None or not record.changed or call.rules.style == "breakpoints" or has_markers(asked)
 
 
 def _same_template(outline: Outline, found: Difference) -> bool:
@@ -206,11 +293,7 @@ def _same_template(outline: Outline, found: Difference) -> bool:
     return new <= _CHANGEABLE * system and (system > SHORT or not has_tools)
 
 
-def _returns(kin: Kin, prefix: Prefix, last_call: float) -> bool:
+def _head_returns(before: Predecessor, prefix: Prefix, last_call: float) -> bool:
     """A user's own text comes back after other users' calls. A time or a search result does not."""
-    head = prefix.segment_end(prefix.outline.head - 1)
-    return any(match.start < head <= match.end and match.time < last_call - 1e-6 for match in kin.matches)
-
-
-def _is_marked(outline: Outline) -> bool:
-    return outline.tail_marker is not None or any(each.marked for each in outline.segments)
+    head = prefix.segment_end(prefix.head - 1)
+    return any(match.start < head <= match.end and match.time < last_call - 1e-6 for match in before.matches)

@@ -1,5 +1,6 @@
 """Lines up two runs of blocks, line by line, on fingerprints alone."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,15 +9,22 @@ from warmfront.wire.outline import ATOM, Block
 
 SHORT = 200  # bytes: a field in a template, as against a passage
 _FEW_LINES = 6
+_BLANK = 2  # bytes in a line that holds only its ending
 
 
 class Place(NamedTuple):
+    """A line of a request."""
+
     segment: int
     block: int = 0
     line: int = 0
 
 
-class Run(NamedTuple):
+PARAMETERS = Place(-1)  # stands for what is outside the prompt, such as the model's name
+PlacedBlocks = Sequence[tuple[Place, Block]]
+
+
+class LineRun(NamedTuple):
     """Lines that differ, as index ranges into the old and the new lines."""
 
     old: range
@@ -28,68 +36,87 @@ class Run(NamedTuple):
 class Lines:
     """The lines of some blocks. A block that is not text, or has one line, is one line."""
 
-    def __init__(self, blocks: Sequence[tuple[Place, Block]]) -> None:
+    def __init__(self, blocks: PlacedBlocks) -> None:
         self.keys: list[object] = []
         self.sizes: list[int] = []
         self._blocks = blocks
         self._starts: list[int] = []
         for _, block in blocks:
             self._starts.append(len(self.keys))
-            starts = (0, *block.line_ends)
-            self.sizes += map(int.__sub__, (*block.line_ends, block.size), starts)
+            self.sizes += map(int.__sub__, (*block.line_ends, block.size), (0, *block.line_ends))
             self.keys += memoryview(block.lines).cast("Q")
             # A last line has no fingerprint of its own. Its size and the text's ending stand in.
             self.keys.append((block.likeness[ATOM:], self.sizes[-1]) if block.lines else block.digest)
 
     def place(self, index: int) -> Place:
-        number = max(0, sum(start <= index for start in self._starts) - 1)
         if not self._blocks:
-            return Place(-1)
-        return self._blocks[number][0]._replace(line=index - self._starts[number])
+            return PARAMETERS
+        number = bisect_right(self._starts, index) - 1
+        start = self._blocks[number][0]
+        return Place(start.segment, start.block, index - self._starts[number])
 
     def block(self, index: int) -> Block | None:
-        number = sum(start <= index for start in self._starts) - 1
-        return self._blocks[number][1] if number >= 0 else None
+        return self._blocks[bisect_right(self._starts, index) - 1][1] if self._blocks else None
+
+    def is_blank(self, index: int) -> bool:
+        return index < len(self.sizes) and self.sizes[index] <= _BLANK
 
 
-def differing_runs(old: Lines, new: Lines) -> tuple[list[Run], bool]:
-    """The runs that differ between blocks known to differ, and whether shared lines changed places."""
-    before, after = old.keys, new.keys
-    if before == after:
-        last = range(len(after) - 1, len(after))
-        return [Run(last, last, sum(new.sizes[:-1]), new.sizes[-1])], False
-    # Counted, since one more copy of a line that the text has already is new text, and no reordering.
-    only_old, only_new = _surplus(before, after), _surplus(after, before)
-    runs: list[Run] = []
-    i = j = at = 0
-    moved = False
-    while i < len(before) or j < len(after):
-        new_start = j
-        while i < len(before) and j < len(after) and before[i] == after[j]:
-            i, j = i + 1, j + 1
-        at += sum(new.sizes[new_start:j])
-        old_start, new_start = i, j
-        while i < len(before) and only_old.get(before[i]):
-            only_old[before[i]] -= 1
-            i += 1
-        while j < len(after) and only_new.get(after[j]):
-            only_new[after[j]] -= 1
-            j += 1
-        if (i, j) != (old_start, new_start):
-            runs.append(Run(range(old_start, i), range(new_start, j), at, sum(new.sizes[new_start:j])))
-        elif i < len(before) or j < len(after):
-            # Both lines stand elsewhere in the other text. Blank lines do that without any reordering.
-            blank_old = i < len(before) and old.sizes[i] <= 2
-            blank_new = j < len(after) and new.sizes[j] <= 2
-            step_old, step_new = i < len(before) and not blank_new, j < len(after) and not blank_old
-            if not step_old and not step_new:
-                step_old = step_new = True
-            if not moved or blank_old or blank_new:
-                runs.append(Run(range(i, i + step_old), range(j, j + step_new), at, 0))
-            moved = moved or not (blank_old or blank_new)
-            at += new.sizes[j] if step_new else 0
-            i, j = i + step_old, j + step_new
-    return [field for run in _joined(runs) for field in _fields(run, new)], moved
+class Alignment:
+    """Walks through the lines of two texts that are known to differ, and collects the runs that do."""
+
+    def __init__(self, old: Lines, new: Lines) -> None:
+        self.moved = False  # lines that both texts hold have changed places
+        self._old, self._new = old, new
+        self._runs: list[LineRun] = []
+        self._next_old = self._next_new = self._shared_size = 0
+        # Counted, since one more copy of a line that the text has already is new text, and no reordering.
+        self._only_old, self._only_new = _surplus(old.keys, new.keys), _surplus(new.keys, old.keys)
+
+    def differing_runs(self) -> list[LineRun]:
+        old, new = self._old, self._new
+        if old.keys == new.keys:  # only the last line can differ unseen
+            last = range(len(new.keys) - 1, len(new.keys))
+            return [LineRun(last, last, sum(new.sizes[:-1]), new.sizes[-1])]
+        self._pass_equal_lines()
+        while self._next_old < len(old.keys) or self._next_new < len(new.keys):
+            if not self._take_changed_lines():
+                self._take_displaced_line()
+            self._pass_equal_lines()
+        return [field for run in _joined(self._runs) for field in _fields(run, new)]
+
+    def _pass_equal_lines(self) -> None:
+        before, after = self._old.keys, self._new.keys
+        old, new = self._next_old, self._next_new
+        while old < len(before) and new < len(after) and before[old] == after[new]:
+            old, new = old + 1, new + 1
+        self._shared_size += sum(self._new.sizes[self._next_new : new])
+        self._next_old, self._next_new = old, new
+
+    def _take_changed_lines(self) -> bool:
+        old = _surplus_run(self._old.keys, self._next_old, self._only_old)
+        new = _surplus_run(self._new.keys, self._next_new, self._only_new)
+        if not old and not new:
+            return False
+        self._runs.append(LineRun(old, new, self._shared_size, sum(self._new.sizes[new.start : new.stop])))
+        self._next_old, self._next_new = old.stop, new.stop
+        return True
+
+    def _take_displaced_line(self) -> None:
+        """Both next lines stand elsewhere in the other text. Blank lines do that without any reordering."""
+        old, new = self._next_old, self._next_new
+        blank_old, blank_new = self._old.is_blank(old), self._new.is_blank(new)
+        step_old = old < len(self._old.keys) and not blank_new
+        step_new = new < len(self._new.keys) and not blank_old
+        if not step_old and not step_new:
+            step_old = step_new = True
+        self._next_old, self._next_new = old + step_old, new + step_new
+        blank = blank_old or blank_new
+        if blank or not self.moved:
+            steps = range(old, self._next_old), range(new, self._next_new)
+            self._runs.append(LineRun(*steps, self._shared_size, 0))
+        self.moved = self.moved or not blank
+        self._shared_size += sum(self._new.sizes[new : self._next_new])
 
 
 def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:
@@ -100,9 +127,18 @@ def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:
     return Counter(lines) - Counter(others)
 
 
-def _joined(runs: list[Run]) -> list[Run]:
+def _surplus_run(lines: list[object], start: int, surplus: dict[object, int]) -> range:
+    """The lines from `start` on that the other text lacks. They are taken out of `surplus`."""
+    stop = start
+    while stop < len(lines) and surplus.get(lines[stop]):
+        surplus[lines[stop]] -= 1
+        stop += 1
+    return range(start, stop)
+
+
+def _joined(runs: list[LineRun]) -> list[LineRun]:
     """Passages have lines in common by chance, such as their tags, and are still one change."""
-    joined: list[Run] = []
+    joined: list[LineRun] = []
     absorbed = 0
     for run in runs:
         run = run._replace(at=run.at - absorbed)
@@ -110,18 +146,18 @@ def _joined(runs: list[Run]) -> list[Run]:
         between = run.at - last.at if last else 0
         if last and last.size > SHORT and between <= max(SHORT // 2, min(last.size, run.size)):
             old, new = range(last.old.start, run.old.stop), range(last.new.start, run.new.stop)
-            joined[-1] = Run(old, new, last.at, last.size + between + run.size)
+            joined[-1] = LineRun(old, new, last.at, last.size + between + run.size)
             absorbed += between
         else:
             joined.append(run)
     return joined
 
 
-def _fields(run: Run, new: Lines) -> list[Run]:
+def _fields(run: LineRun, new: Lines) -> list[LineRun]:
     """A name on one line and the time on the next are two changes."""
     if not 1 < len(run.new) == len(run.old) <= _FEW_LINES or run.size > SHORT:
         return [run]
     return [
-        Run(range(i, i + 1), range(j, j + 1), run.at, new.sizes[j])
-        for i, j in zip(run.old, run.new, strict=True)
+        LineRun(range(was, was + 1), range(now, now + 1), run.at, new.sizes[now])
+        for was, now in zip(run.old, run.new, strict=True)
     ]

@@ -1,47 +1,57 @@
 """What a logged call asked of the cache, with what is assumed where the log is silent."""
 
+from msgspec.structs import replace
+
 from warmfront.accounts.record import CallRecord
 from warmfront.cache import Placement, Prefix
-from warmfront.rules import Rulebook, Rules
+from warmfront.rules import Prices, Rulebook, Rules
 from warmfront.wire.outline import Outline
 
 _FIRST_TOKEN = 0.5  # seconds, assumed where a log has neither that time nor usage to go by
+_UNTIMED_GAP = 0.001  # seconds
+_FRAMING = 1_000  # tokens that a provider may add to any prompt
 
 
-class Clock:
-    """Calls without a time are taken to follow each other closely, so that nothing expires."""
+class LogClock:
+    """Seconds since the first call. Calls without a time follow each other closely, so nothing expires."""
 
     now = 0.0
     _offset: float | None = None
 
-    def at(self, exchange: CallRecord) -> float:
-        if exchange.time is None:
-            self.now += 1e-3
+    def at(self, record: CallRecord) -> float:
+        if record.time is None:
+            self.now += _UNTIMED_GAP
         else:
             if self._offset is None:
-                self._offset = self.now - exchange.time
-            self.now = exchange.time + self._offset
+                self._offset = self.now - record.time
+            self.now = record.time + self._offset
         return self.now
 
 
-def rules_for(exchange: CallRecord, rulebook: Rulebook) -> Rules:
+def rules_for(record: CallRecord, rulebook: Rulebook) -> Rules:
     """A deployment's name says nothing of its model, which the reply may name."""
-    rules = rulebook.resolve(exchange.url, exchange.format, exchange.model, exchange.provider or None)
-    return rulebook.answering(rules, exchange.usage.model) if exchange.usage else rules
+    rules = rulebook.resolve(record.url, record.format, record.model, record.provider or None)
+    return rulebook.answering(rules, record.usage.model) if record.usage else rules
 
 
-def compared_outline(exchange: CallRecord, sent: Outline) -> Outline:
-    """A cut that warmfront made is no change in the caller's prompt. A repair that moved text is one."""
-    asked = exchange.outline if exchange.changed else None
-    if asked and [each.size for each in asked.segments] == [each.size for each in sent.segments]:
-        return asked
-    return sent
+def prices_for(record: CallRecord, rules: Rules, tokens: int, rulebook: Rulebook) -> Prices | None:
+    tier, region = (record.usage.tier, record.usage.region) if record.usage else ("", "")
+    return rulebook.prices(rules, tokens, record.time, tier, region)
 
 
-def logged_placement(exchange: CallRecord, prefix: Prefix) -> Placement:
+def compared_outline(record: CallRecord, sent: Outline) -> Outline:
+    """What was sent, less warmfront's splits, which are no change in the prompt and keep every size."""
+    asked = record.outline
+    if asked is None or asked is sent or len(asked.segments) != len(sent.segments):
+        return sent
+    pairs = zip(asked.segments, sent.segments, strict=True)
+    return replace(asked, segments=[was if was.size == now.size else now for was, now in pairs])
+
+
+def logged_placement(record: CallRecord, prefix: Prefix) -> Placement:
     """A trace may leave out the markers. The usual ones are assumed, unless the usage shows none."""
-    placement, usage, rules = prefix.placement(), exchange.usage, prefix.rules
-    if not exchange.approximate or placement.marks or rules.style != "markers":
+    placement, usage, rules = prefix.placement(), record.usage, prefix.rules
+    if not record.approximate or placement.marks or rules.style != "markers":
         return placement
     if usage and usage.cache_reported and not usage.read and not usage.write:
         return placement
@@ -51,21 +61,27 @@ def logged_placement(exchange: CallRecord, prefix: Prefix) -> Placement:
 
 def usual_placement(prefix: Prefix, seconds: int) -> Placement:
     """A marker on the head, and one on the last message."""
-    ends = {prefix.markable_before(end) for end in (prefix.segment_end(prefix.outline.head - 1), prefix.end)}
+    ends = {prefix.markable_before(end) for end in (prefix.segment_end(prefix.head - 1), prefix.end)}
     return Placement(tuple([(end, seconds) for end in sorted(ends) if end]))
 
 
-def unready(exchange: CallRecord, prefix: Prefix) -> float:
+def write_delay(record: CallRecord, rules: Rules) -> float:
     """Seconds until what a call writes can be read."""
-    if exchange.time is None:
+    if record.time is None:
         return 0.0
-    wait = exchange.duration if prefix.rules.readable_at == "end" else exchange.ttft
-    return wait if wait is not None else 0.0 if exchange.usage else _FIRST_TOKEN
+    wait = record.duration if rules.readable_at == "end" else record.ttft
+    if wait is not None:
+        return wait
+    return 0.0 if record.usage else _FIRST_TOKEN
 
 
-def has_hidden_input(exchange: CallRecord) -> bool:
+def has_hidden_input(record: CallRecord) -> bool:
     """Server tools and extra passes add tokens that the request does not hold."""
-    usage, outline = exchange.usage, exchange.sent
+    usage, outline = record.usage, record.sent
     if usage is None or outline is None:
         return False
-    return bool(usage.passes) or (outline.server_tools and usage.input > 1_000 + outline.size // 2)
+    return bool(usage.passes) or (outline.server_tools and usage.input > _FRAMING + outline.size // 2)
+
+
+def has_markers(outline: Outline) -> bool:
+    return outline.tail_marker is not None or any(each.marked for each in outline.segments)

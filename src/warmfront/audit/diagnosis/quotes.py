@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from warmfront.audit.diagnosis.call import Evidence
 from warmfront.audit.diagnosis.changes import Change
-from warmfront.audit.diagnosis.lines import Place
+from warmfront.audit.diagnosis.lines import PARAMETERS, Place
 from warmfront.audit.diagnosis.texts import visible
 from warmfront.wire import FORMATS, Format, Json
 from warmfront.wire.blocks import unmarked
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS
 
+WHOLE_MESSAGE = ("added", "removed", "fields", "tool-results")  # details of changes that have no line
 _CONTEXT = 200  # characters
 _NAME = 60
 
@@ -112,14 +113,10 @@ def has_lines(evidence: Evidence) -> bool:
 
 
 def change_place(evidence: Evidence, change: Change) -> str:
-    if change.new.segment < 0:
-        return (
-            "tools" if change.old.segment == TOOLS else change.detail if change.old.segment < 0 else "system"
-        )
-    by_line = has_lines(evidence) and change.detail not in ("added", "removed", "fields")
-    in_message = change.new.segment >= evidence.head
-    return place_name(
-        evidence,
-        change.new,
-        by_line and change.cause != "sliding-window" and not (in_message and not change.new.line),
-    )
+    if change.old == change.new == PARAMETERS:
+        return change.detail
+    if change.new == PARAMETERS:
+        return "tools" if change.old.segment == TOOLS else "system"
+    by_line = has_lines(evidence) and change.detail not in WHOLE_MESSAGE
+    opens_message = change.new.segment >= evidence.head and not change.new.line
+    return place_name(evidence, change.new, line=by_line and not opens_message)

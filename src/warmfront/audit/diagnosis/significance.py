@@ -1,8 +1,9 @@
 """Which losses are findings, and which belong to healthy traffic."""
 
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from warmfront.audit.report import Cause
 
@@ -12,18 +13,46 @@ PATTERN = 3  # calls
 _SHARE, _SHARE_INTACT, _SHARE_BY_CHANCE, _SHARE_OF_PREMIUMS, _SHARE_BY_LUCK = 0.01, 0.02, 0.05, 0.10, 0.25
 _REAL_MONEY = 1.0
 _LONG_TAIL = 1 / 3  # of the prompts: a marker on a shorter question is the usual policy, and no fault
-_INTACT = ("expired", "below-minimum", "parallel-cold-start", "unmarked", "misplaced-marker", "unexplained")
+_HARDLY_EVER = 0.05
+_INTACT = (
+    "expired",
+    "below-minimum",
+    "parallel-cold-start",
+    "unmarked",
+    "misplaced-marker",
+    "separate-processes",
+    "upstream-changed",
+    "unexplained",
+)
 _NEVER_INTENDED = ("timestamp", "tool-order", "serialization", "lookback")
 
 
-class Traffic(Struct):
-    """A route's calls, as far as they decide which losses matter."""
+def _numbers() -> "array[float]":
+    return array("d")
 
-    units: float = 0.0  # the bill, in tokens at the ordinary input price
-    tokens: int = 0
+
+@dataclass(slots=True)
+class RouteVolume:
+    """A route's calls, as far as they decide which losses matter and whether those have stopped."""
+
+    # For each call: when it was made (NaN if unknown), the size of its prompt, and the cost of that
+    # in tokens at the ordinary input price.
+    times: "array[float]" = field(default_factory=_numbers)
+    tokens: "array[float]" = field(default_factory=_numbers)
+    units: "array[float]" = field(default_factory=_numbers)
     openings: int = 0
     familiar: int = 0  # openings whose head has come back
     follow_ups: int = 0
+    harmless_fields: Counter[str] = field(default_factory=Counter)  # how often each changed without a miss
+
+    def merge(self, other: "RouteVolume") -> None:
+        self.times += other.times
+        self.tokens += other.tokens
+        self.units += other.units
+        self.openings += other.openings
+        self.familiar += other.familiar
+        self.follow_ups += other.follow_ups
+        self.harmless_fields.update(other.harmless_fields)
 
     @property
     def one_offs(self) -> bool:
@@ -32,10 +61,10 @@ class Traffic(Struct):
     @property
     def ever_new(self) -> bool:
         """Each call has a head of its own, as against each user."""
-        return self.one_offs and 20 * self.familiar <= self.openings
+        return self.one_offs and self.familiar <= _HARDLY_EVER * self.openings
 
 
-class Weight(NamedTuple):
+class CauseLoss(NamedTuple):
     """What one cause loses on one route. Costs are in tokens at the ordinary input price."""
 
     requests: int
@@ -46,23 +75,23 @@ class Weight(NamedTuple):
     masked: float  # what the route's other causes lose
 
 
-def matters(cause: Cause, loss: Weight, traffic: Traffic) -> bool:
+def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
     if loss.units <= 0:
         return False
-    share = loss.units / max(traffic.units, loss.units)
+    bill = sum(route.units)
+    share = loss.units / max(bill, loss.units)
     costly = loss.usd >= _REAL_MONEY and share >= _SHARE
-    # The bill without the other faults, so that a large one does not hide a smaller one.
-    rest = max(traffic.units - loss.masked, loss.units)
     if cause == "unread-writes":
-        long_tails = loss.tokens >= _LONG_TAIL * traffic.tokens
-        regular = loss.requests >= PATTERN and traffic.one_offs
+        long_tails = loss.tokens >= _LONG_TAIL * sum(route.tokens)
+        regular = loss.requests >= PATTERN and route.one_offs
         return regular and share >= _SHARE_OF_PREMIUMS and (costly or long_tails)
     if cause in _INTACT:
         # Passages that come first in two questions by luck are no shared part.
-        by_luck = cause == "misplaced-marker" and 2 * loss.requests < traffic.openings
+        by_luck = cause == "misplaced-marker" and 2 * loss.requests < route.openings
         least = _SHARE_BY_LUCK if by_luck else _SHARE_BY_CHANCE
-        return costly or share >= least or loss.within >= _SHARE_INTACT * traffic.units
-    unmasked = loss.units >= _SHARE_BY_CHANCE * rest
+        return costly or share >= least or loss.within >= _SHARE_INTACT * bill
+    # Against the bill without the other faults, so that a large one does not hide a smaller one.
+    unmasked = loss.units >= _SHARE_BY_CHANCE * (bill - loss.masked)
     if loss.within or cause in _NEVER_INTENDED:
         return share >= _SHARE or unmasked
     return loss.requests > 1 and (costly or unmasked)

@@ -18,25 +18,23 @@ _WEEKDAY = (
     r"|domingo"
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th|er|\.)?"
-_TIME = re.compile(
-    "|".join((
-        r"(?<!\d)\d{4}(?:[-/]|\. ?)\d{1,2}(?:[-/]|\. ?)\d{1,2}(?:[T_ ]\d\d-\d\d-\d\d|T|(?!\d))",
-        r"(?<!\d)(?:\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d\d)(?!\d)",
-        r"(?<!\d)\d{1,2}[:：]\d\d(?:[:：]\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b\.?)?(?:Z|\s?[+-]\d\d:?\d\d)?",
-        r"\b\d{1,2}(?:\.\d\d)?\s?(?:[ap]\.?m\b\.?|o'clock|uhr)|\b\d{1,2}h\d\d\b",
-        r"datetime\([\d, ]+",
-        r"\b20\d\d[01]\d[0-3]\d(?:[T_ -]?[0-2]\d[0-5]\d(?:[0-5]\d)?Z?)?\b",
-        r"\b(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",  # since the epoch, in s, ms, us or ns
-        rf"\b{_DAY}[ -](?:of |de )?{_MONTH}(?!\w)(?:[ ,-]+(?:de )?\d{{4}})?",
-        rf"\b{_MONTH} +(?:\d{{4}}|{_DAY}(?:,? \d{{4}})?)(?!\w)",
-        rf"\b(?:{_WEEKDAY})\b",
-        r"\b\d+ (?:second|minute|hour|day)s? ago\b",
-        r"(?:\d{1,4}|[〇零一二三四五六七八九十两]{1,4}) ?[년월일시분초年月日時时分秒点點号號]",
-        r"오전|오후|午前|午後|[上下中]午|晚上|凌晨|[월화수목금토일]요일|[月火水木金土日]曜日?",
-        r"[(（][월화수목금토일月火水木金土日][)）]|(?:星期|周|週|礼拜)[一二三四五六日天]",
-    )),
-    re.IGNORECASE,
-)  # fmt: skip
+_SPELLINGS = (
+    r"(?<!\d)\d{4}(?:[-/]|\. ?)\d{1,2}(?:[-/]|\. ?)\d{1,2}(?:[T_ ]\d\d-\d\d-\d\d|T|(?!\d))",
+    r"(?<!\d)(?:\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d\d)(?!\d)",
+    r"(?<!\d)\d{1,2}[:：]\d\d(?:[:：]\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b\.?)?(?:Z|\s?[+-]\d\d:?\d\d)?",
+    r"\b\d{1,2}(?:\.\d\d)?\s?(?:[ap]\.?m\b\.?|o'clock|uhr)|\b\d{1,2}h\d\d\b",
+    r"datetime\([\d, ]+",
+    r"\b20\d\d[01]\d[0-3]\d(?:[T_ -]?[0-2]\d[0-5]\d(?:[0-5]\d)?Z?)?\b",
+    r"\b(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b",  # since the epoch, in s, ms, us or ns
+    rf"\b{_DAY}[ -](?:of |de )?{_MONTH}(?!\w)(?:[ ,-]+(?:de )?\d{{4}})?",
+    rf"\b{_MONTH} +(?:\d{{4}}|{_DAY}(?:,? \d{{4}})?)(?!\w)",
+    rf"\b(?:{_WEEKDAY})\b",
+    r"\b\d+ (?:second|minute|hour|day)s? ago\b",
+    r"(?:\d{1,4}|[〇零一二三四五六七八九十两]{1,4}) ?[년월일시분초年月日時时分秒点點号號]",
+    r"오전|오후|午前|午後|[上下中]午|晚上|凌晨|[월화수목금토일]요일|[月火水木金土日]曜日?",
+    r"[(（][월화수목금토일月火水木金土日][)）]|(?:星期|周|週|礼拜)[一二三四五六日天]",
+)
+_TIME = re.compile("|".join(_SPELLINGS), re.IGNORECASE)
 _TIMES = re.compile(r"\0(?:[\s,.]*\0)*")
 _PASSAGE = re.compile(
     r"</?(?:doc|document|passage|source|context|chunk|excerpt|snippet|search_result|retriev)\w*[\s>]"
@@ -154,20 +152,17 @@ def excerpts(old: str, new: str) -> tuple[str, str]:
     start = old.rfind("\n", 0, max(at - 1, 0)) + 1
     if at - start > 2 * _LEAD:
         start = at - _LEAD
-    spaces = same_data(*differing(old[: at + _WIDTH], new[: at + _WIDTH])) == "whitespace" or " " in (
-        old[at : at + 1], new[at : at + 1],
-    )  # fmt: skip
+    at_a_space = " " in old[at : at + 1] + new[at : at + 1]
+    spaces = at_a_space or same_data(*differing(old[: at + _WIDTH], new[: at + _WIDTH])) == "whitespace"
 
-    def cut(text: str) -> str:
+    def excerpt(text: str) -> str:
         line_end = text.find("\n", at)
         stop = min(start + _WIDTH, len(text) if line_end < 0 else line_end + (line_end == at))
         rest = text[at:stop]
         gap = len(rest) - len(rest.lstrip(" ")) if spaces else 0
         shown = visible(text[start:at]) + "·" * gap + visible(rest[gap:])
-        opens, closes = (
-            start == 0 or text[start - 1] == "\n",
-            stop >= len(text) or "\n" in text[stop - 1 : stop + 1],
-        )
+        opens = start == 0 or text[start - 1] == "\n"
+        closes = stop >= len(text) or "\n" in text[stop - 1 : stop + 1]
         return ("" if opens else "…") + shown + ("" if closes else "…")
 
-    return cut(old), cut(new)
+    return excerpt(old), excerpt(new)

@@ -1,108 +1,169 @@
 """Runs the replays, and sets their bills side by side."""
 
 import gc
-from collections.abc import Iterable
-from itertools import starmap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.replay.calls import Preparer
-from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, scenarios
-from warmfront.audit.replay.worlds import World
+from warmfront.audit.diagnosis.causes import Explanations
+from warmfront.audit.replay.billing import RouteBill
+from warmfront.audit.replay.calls import CallReader
+from warmfront.audit.replay.notes import ReplayNotes, RouteFacts, SurveyedPart
+from warmfront.audit.replay.run import ReplaySetting, ScenarioRun
+from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, ScenarioChooser
 from warmfront.audit.report import Bill, Report
-from warmfront.audit.survey import Learned
-from warmfront.audit.workers import batches, cores, workers
+from warmfront.audit.workers import Map, batches
 from warmfront.rules import Rulebook
 
-_WORTH_A_PROCESS = 2_000  # calls
-_PLANNERS_AT_ONCE = 2  # in one process, for the sake of its memory
-_FAITHFUL = 0.1
+_FAITHFUL = 0.1  # a replay of the log as it was that is further from the real bill gets a note
+# Scenarios that run together share one reading of the log, but each planner's memory grows with it.
+_LARGE_PART, _PLANNERS_IN_LARGE_PART = 2_000, 2
+
+ScenarioBills = dict[str, dict[str, RouteBill]]  # by scenario and route
 
 
-class Task(NamedTuple):
-    exchanges: Iterable[CallRecord]
+class ReplayTask(NamedTuple):
+    """A piece of work for one process."""
+
+    calls: Iterable[CallRecord]
+    setting: ReplaySetting
     scenarios: list[Scenario]
-    learned: Learned
-    racing: set[str]  # routes with parallel cold starts
-    rulebook: Rulebook
 
 
-def add_bills(report: Report, exchanges: Iterable[CallRecord], learned: Learned, rulebook: Rulebook) -> None:
-    """`exchanges` must be readable more than once, and by another process."""
-    facts = learned.facts
-    wanted = list(scenarios(facts, report.findings, learned.names))
-    # A log that has one lifetime throughout has been replayed with it already.
-    same = [
-        each
-        for each in wanted
-        if each.lifetime and {facts.lifetimes[each.lifetime]} == facts.asked and not report.pings
-    ]
-    if len(wanted) - len(same) < 2 or not report.tokens.total + report.predicted_tokens.total:
+def add_bills(
+    report: Report,
+    parts: list[SurveyedPart],
+    explanations: Explanations,
+    rulebook: Rulebook,
+    spread: Map = map,
+) -> None:
+    """Replay the parts of a log under each scenario that the report's findings call for."""
+    facts = _merged_facts(parts)
+    scenarios = list(ScenarioChooser(facts, report.findings, explanations).scenarios())
+    if not any(each.routes for each in scenarios[1:]) and not any(route.prompts for route in facts.values()):
         return
+    if not report.tokens.total + report.predicted_tokens.total:
+        return
+    scenarios = [each._replace(routes=_with_neighbours(each.routes, facts)) for each in scenarios]
+    resolved_at = _resolved_at(report)
     racing = {finding.route for finding in report.findings if finding.cause == "parallel-cold-start"}
-    parallel = report.requests >= _WORTH_A_PROCESS
-    groups = _grouped([each for each in wanted if each not in same], parallel)
-    tasks = [Task(exchanges, group, learned, racing, rulebook) for group in groups]
-    _release_last_pass(learned)
-    with workers(len(tasks) if parallel else 1) as spread:
-        bills = {bill.name: bill for found in spread(_replay, tasks) for bill in found}
-    logged = bills[AS_LOGGED]
-    bills |= {
-        each.name: replace(logged, name=each.name, label=each.label, remedy=each.remedy) for each in same
-    }
-    uncached = Bill(
+    tasks = [
+        ReplayTask(part.calls, ReplaySetting(part.notes, rulebook, resolved_at, racing), group)
+        for part in parts
+        for group in _grouped(scenarios, part.notes)
+    ]
+    bills = _gathered(scenarios, spread(_replay, tasks), facts)
+    report.bills = [_uncached(report)]
+    report.bills += [_bill(each, bills[each.name], explanations, resolved_at) for each in scenarios]
+    _compare_with_logged(report)
+
+
+def _merged_facts(parts: list[SurveyedPart]) -> dict[str, RouteFacts]:
+    facts: dict[str, RouteFacts] = defaultdict(RouteFacts)
+    for part in parts:
+        for route, more in part.notes.facts.items():
+            facts[route].merge(more)
+    return facts
+
+
+def _with_neighbours(routes: frozenset[str], facts: Mapping[str, RouteFacts]) -> frozenset[str]:
+    """Routes that keep each other's entries warm must be replayed together."""
+    found, waiting = set(routes), list(routes)
+    while waiting:
+        new = facts[waiting.pop()].neighbours - found
+        found |= new
+        waiting += new
+    return frozenset(found)
+
+
+def _resolved_at(report: Report) -> dict[str, float]:
+    times: dict[str, float] = {}
+    for finding in report.findings:
+        if finding.status == "resolved" and finding.last_seen is not None:
+            times[finding.route] = max(finding.last_seen, times.get(finding.route, 0.0))
+    return times
+
+
+def _grouped(scenarios: list[Scenario], notes: ReplayNotes) -> Iterator[list[Scenario]]:
+    """The scenarios that change something in one part, in groups that each make one task."""
+    wanted = [each for each in scenarios if not each.routes.isdisjoint(notes.facts)]
+    planning = [each for each in wanted if each.markers == "planned" and notes.links]
+    if len(notes.routes) >= _LARGE_PART:
+        while len(planning) > _PLANNERS_IN_LARGE_PART:
+            group, planning = planning[:_PLANNERS_IN_LARGE_PART], planning[_PLANNERS_IN_LARGE_PART:]
+            wanted = [each for each in wanted if each not in group]
+            yield group
+    yield wanted
+
+
+def _replay(task: ReplayTask) -> ScenarioBills:
+    if len(task.setting.notes.routes) >= _LARGE_PART:
+        gc.collect()  # an examiner or a planner refers to itself, so the last pass would still take memory
+    runs = [ScenarioRun(scenario, task.setting) for scenario in task.scenarios]
+    reader = CallReader(task.setting.rulebook, {route for each in task.scenarios for route in each.routes})
+    for batch in batches(reader.read(task.calls, task.setting.notes.routes)):
+        for run in runs:
+            run.send(batch)
+    return {run.scenario.name: run.close(reader.clock.now) for run in runs}
+
+
+def _gathered(
+    scenarios: list[Scenario], results: Iterable[ScenarioBills], facts: Mapping[str, RouteFacts]
+) -> ScenarioBills:
+    """Every route's bill in every scenario: as replayed, or else that of the scenario's baseline."""
+    bills: ScenarioBills = {scenario.name: defaultdict(RouteBill) for scenario in scenarios}
+    for result in results:
+        for name, routes in result.items():
+            for route, bill in routes.items():
+                bills[name][route].add(bill)
+    for scenario in scenarios:
+        for route in facts.keys() - scenario.routes:
+            bills[scenario.name][route] = bills[scenario.baseline(facts[route])][route]
+    return bills
+
+
+def _bill(
+    scenario: Scenario, by_route: dict[str, RouteBill], explanations: Explanations, resolved: Iterable[str]
+) -> Bill:
+    whole, reported = RouteBill(), defaultdict[str, RouteBill](RouteBill)
+    for route in sorted(by_route):
+        whole.add(by_route[route])
+        reported[explanations.route(route)].add(by_route[route])
+    return Bill(
+        name=scenario.name,
+        label=scenario.label,
+        remedy=scenario.remedy,
+        input_usd=whole.usd,
+        saved_usd=None,
+        hit_rate=whole.read / whole.tokens if whole.tokens else None,
+        pings=whole.pings,
+        note=scenario.note,
+        routes={route: bill.usd for route, bill in reported.items() if bill.usd is not None},
+        since_resolved={route: by_route[route].since_resolved for route in resolved if route in by_route},
+    )
+
+
+def _uncached(report: Report) -> Bill:
+    return Bill(
         name="uncached",
         label="With no caching",
         remedy="none",
         input_usd=report.uncached_usd,
         saved_usd=None,
         hit_rate=0.0,
-        routes={r.route: r.uncached_usd for r in report.routes if r.uncached_usd is not None},
+        routes={route.route: route.uncached_usd for route in report.routes if route.uncached_usd is not None},
     )
-    report.bills = [uncached, *[bills[each.name] for each in wanted]]
-    if logged.input_usd is None or not report.input_usd:
+
+
+def _compare_with_logged(report: Report) -> None:
+    logged = next(bill.input_usd for bill in report.bills if bill.name == AS_LOGGED)
+    if logged is None or not report.input_usd:
         return
     for bill in report.bills:
-        bill.saved_usd = None if bill.input_usd is None else logged.input_usd - bill.input_usd
-    if abs(logged.input_usd / report.input_usd - 1) > _FAITHFUL:
+        bill.saved_usd = None if bill.input_usd is None else logged - bill.input_usd
+    if abs(logged / report.input_usd - 1) > _FAITHFUL:
         report.notes.append(
-            f"The replay of the log as it was comes to {logged.input_usd / report.input_usd:.0%} of its real "
-            "bill. It starts with a cold cache and has no misses of the provider's own."
+            f"The replay of the log as it was comes to {logged / report.input_usd:.0%} of its real bill. "
+            "It starts with a cold cache, and knows of no calls but those in the log."
         )
-
-
-def _grouped(wanted: list[Scenario], parallel: bool) -> list[list[Scenario]]:
-    """Scenarios in one group share a reading of the log; those that mend share its diagnosis too."""
-    groups: list[list[Scenario]] = []
-    size = 1 if parallel and cores() > 2 else _PLANNERS_AT_ONCE
-    for mends in (True, False):
-        members = [each for each in wanted if bool(each.mended) == mends]
-        planned = [each for each in members if each.uses_planner]
-        found = [planned[start : start + size] for start in range(0, len(planned), size)] or [[]]
-        found[-1] += [each for each in members if not each.uses_planner]
-        groups += filter(None, found)
-    return groups
-
-
-def _release_last_pass(learned: Learned) -> None:
-    """An examiner or a planner refers to itself, so its memory would be held through the next pass."""
-    if len(learned.routes) >= _WORTH_A_PROCESS:
-        gc.collect()
-
-
-def _replay(task: Task) -> list[Bill]:
-    bills = _bills(task)
-    _release_last_pass(task.learned)
-    return bills
-
-
-def _bills(task: Task) -> list[Bill]:
-    worlds = [World(scenario, task.learned.names, task.rulebook) for scenario in task.scenarios]
-    preparer = Preparer(task.rulebook, task.racing, any(scenario.mended for scenario in task.scenarios))
-    calls = starmap(preparer.prepare, zip(task.exchanges, task.learned.routes, strict=True))
-    for batch in batches(filter(None, calls)):
-        for world in worlds:
-            world.take(batch)
-    return [world.close(preparer.clock.now) for world in worlds]

@@ -1,81 +1,98 @@
 """What the scenarios need to know of a logged call, worked out once for all of them."""
 
-from collections.abc import Collection
-
-from msgspec import Struct
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.call import Call
-from warmfront.audit.diagnosis.counters import Counters
-from warmfront.audit.diagnosis.examiner import Assessment, Examiner
-from warmfront.audit.diagnosis.logged import Clock, has_hidden_input, logged_placement, rules_for, unready
+from warmfront.audit.diagnosis.call import ExaminedCall
+from warmfront.audit.diagnosis.counters import CountedConversations
+from warmfront.audit.diagnosis.logged import (
+    LogClock,
+    has_hidden_input,
+    logged_placement,
+    prices_for,
+    rules_for,
+    write_delay,
+)
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Prices, Rulebook
 from warmfront.wire.outline import BYTES_PER_TOKEN
 from warmfront.wire.usage import Usage
 
-_FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 
+@dataclass
+class PromptCall:
+    """A call that can be sent through the cache model again."""
 
-class Logged(Struct):
-    """A call with a prompt."""
-
-    exchange: CallRecord
+    record: CallRecord
+    number: int  # in its part of the log
     route: str
     now: float
-    unready: float  # seconds until its entries could be read
+    delay: float  # seconds until its entries could be read; 0 if the log does not say
     sent: Prefix
     placement: Placement  # as sent
-    asked: Prefix  # what the caller asked for, which is `sent` unless warmfront was in the path
     density: float  # tokens per unit of size
     prices: Prices | None
-    found: Assessment | None  # where some scenario mends requests
+
+    @cached_property
+    def asked(self) -> Prefix:
+        """What the caller asked for, which is `sent` unless warmfront was in the path."""
+        record = self.record
+        return (
+            Prefix(record.outline, self.sent.rules, record.scope)
+            if record.outline and record.changed
+            else self.sent
+        )
 
 
-class Counted(Struct):
-    """A call that is known by its counters."""
+@dataclass(slots=True)
+class CountedCall:
+    """A call that is known by its token counts alone."""
 
-    call: Call
+    record: CallRecord
+    route: str
+    call: ExaminedCall
     usage: Usage
     usd: float | None
-    earlier: Call | None = None  # the one that it appends to
+    earlier: ExaminedCall | None = None  # the one that it appends to
     prices: Prices | None = None  # only where it can be billed under another lifetime
 
 
-class Preparer:
-    """Takes calls in time order. `racing` are the routes with parallel cold starts."""
+class CallReader:
+    """Reads the calls of some routes from a part of a log."""
 
-    def __init__(self, rulebook: Rulebook, racing: Collection[str], mends: bool) -> None:
-        self.clock = Clock()
-        self._rulebook, self._racing, self._counters = rulebook, racing, Counters()
-        self._examiner = Examiner(rulebook) if mends else None
+    def __init__(self, rulebook: Rulebook, wanted: Collection[str]) -> None:
+        self.clock = LogClock()
+        self._rulebook, self._wanted, self._counted = rulebook, wanted, CountedConversations()
 
-    def prepare(self, exchange: CallRecord, route: str) -> Logged | Counted | None:
-        now, outline, usage = self.clock.at(exchange), exchange.sent, exchange.usage
-        rules = rules_for(exchange, self._rulebook)
-        found = self._examiner.examine(exchange) if self._examiner else None
-        if outline is None or outline.partial or not exchange.succeeded or has_hidden_input(exchange):
-            return self._counted(exchange, Call(exchange, rules, now), route)
-        sent = Prefix(outline, rules, exchange.scope)
+    def read(self, records: Iterable[CallRecord], routes: list[str]) -> Iterator[PromptCall | CountedCall]:
+        """`routes` has the route of each record."""
+        for number, (record, route) in enumerate(zip(records, routes, strict=True)):
+            now, outline, usage = self.clock.at(record), record.sent, record.usage
+            if route not in self._wanted:
+                continue
+            rules = rules_for(record, self._rulebook)
+            hidden = has_hidden_input(record) or (usage is not None and usage.cleared > 0)
+            if outline and not outline.partial and record.succeeded and not hidden:
+                yield self._with_prompt(record, number, route, Prefix(outline, rules, record.scope))
+            elif usage:
+                yield self._with_counts(record, route, ExaminedCall.of(record, rules, now), usage)
+
+    def _with_prompt(self, record: CallRecord, number: int, route: str, sent: Prefix) -> PromptCall:
+        usage, rules = record.usage, sent.rules
         density = usage.prompt_tokens / sent.size if usage and sent.size else 1 / BYTES_PER_TOKEN
-        wait = unready(exchange, sent) or (_FIRST_TOKEN if route in self._racing else 0.0)
-        asked = (
-            Prefix(exchange.outline, rules, exchange.scope) if exchange.outline and exchange.changed else sent
-        )
-        tier = usage.tier if usage else ""
-        prices = self._rulebook.prices(rules, round(sent.size * density), exchange.time, tier)
-        placement = logged_placement(exchange, sent)
-        return Logged(exchange, route, now, wait, sent, placement, asked, density, prices, found)
+        prices = prices_for(record, rules, round(sent.size * density), self._rulebook)
+        delay, placement = write_delay(record, rules), logged_placement(record, sent)
+        return PromptCall(record, number, route, self.clock.now, delay, sent, placement, density, prices)
 
-    def _counted(self, exchange: CallRecord, call: Call, route: str) -> Counted | None:
-        usage, rules = exchange.usage, call.rules
-        if usage is None:
-            return None
+    def _with_counts(self, record: CallRecord, route: str, call: ExaminedCall, usage: Usage) -> CountedCall:
         call.route = route
-        cost = self._rulebook.cost(rules, usage, exchange.time)
-        counted = Counted(call, usage, cost.input_usd if cost else None)
-        if exchange.outline is None and usage.cache_reported and not usage.passes and not exchange.is_ping:
-            counted.earlier = self._counters.follow(exchange, call, usage)
-            if cost and rules.style in ("markers", "breakpoints"):
-                counted.prices = self._rulebook.prices(rules, usage.prompt_tokens, exchange.time, usage.tier)
+        call.count(usage)
+        cost = self._rulebook.cost(call.rules, usage, record.time)
+        counted = CountedCall(record, route, call, usage, cost.input_usd if cost else None)
+        if record.sent is None and usage.cache_reported and not usage.passes and not record.is_ping:
+            counted.earlier = self._counted.follow(record, call, usage)
+            if cost and call.rules.style in ("markers", "breakpoints"):
+                counted.prices = prices_for(record, call.rules, usage.prompt_tokens, self._rulebook)
         return counted

@@ -1,17 +1,20 @@
-"""Which replays a log calls for."""
+"""Which replays a log calls for, and which routes each of them could change.
 
-from collections.abc import Iterator
-from typing import Literal
+To add a switch, yield one more `Scenario` from `_switches`: its `options` go to the real engine's stages.
+"""
 
-from msgspec import Struct
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, NamedTuple
 
-from warmfront.audit.diagnosis.advice_table import OVERRIDE, REPAIR, STABLE
-from warmfront.audit.diagnosis.ledger import Names
+from warmfront.audit.diagnosis.causes import Explanations
+from warmfront.audit.replay.fixes import FixedSites
+from warmfront.audit.replay.notes import RouteFacts
 from warmfront.audit.report import Cause, Finding, Remedy
 
-AS_LOGGED = "as-logged"
+AS_LOGGED, DEFAULTS = "as-logged", "defaults"
 
-PROMPT_FIXES: dict[Cause, str] = {
+# What the application does once a cause is fixed.
+_FIXES: dict[Cause, str] = {
     "timestamp": "the time moved to the newest turn",
     "personalization": "the shared text first",
     "tool-order": "the tools in a fixed order",
@@ -20,84 +23,152 @@ PROMPT_FIXES: dict[Cause, str] = {
     "documents-in-system": "the passages moved to the newest turn",
     "system-changed": "a constant system prompt",
     "history-edited": "an append-only history",
-    "sliding-window": "a history that is cut rarely",
+    "sliding-window": "a history that is compacted rarely",
     "settings-changed": "constant settings",
     "model-changed": "one model for each conversation",
     "cache-key": "a stable cache key",
+    "upstream-changed": "one upstream host",
+    "separate-processes": "one state for all processes",
 }
-_SIMULATED = "An estimate: repairs are simulated on fingerprints."
+_MOVED_BY_FIX: tuple[Cause, ...] = ("timestamp", "personalization", "documents-in-system", "system-changed")
+_REPAIRABLE: tuple[Cause, ...] = (
+    *_MOVED_BY_FIX,
+    "tool-order",
+    "serialization",
+    "misplaced-marker",
+    "unmarked",
+)
 
 
-class Scenario(Struct, frozen=True):
+class Scenario(NamedTuple):
+    """One change, under which some routes of a log are billed again."""
+
     name: str
     label: str
     remedy: Remedy
-    # logged: as sent. callers: as they were before warmfront. planned: the engine adds to the
-    # caller's. replanned: the engine's alone.
-    markers: Literal["logged", "callers", "planned", "replanned"] = "logged"
-    lifetime: str = ""
-    keep_alive: bool = False
-    cuts: bool = False  # texts may be cut even where the model binds thinking to them
-    repair: bool = False
-    mended: frozenset[tuple[str, Cause]] = frozenset()  # (route, cause)
+    routes: frozenset[str]  # those that it could change; each of the others keeps the bill of its `baseline`
+    # logged: as sent. callers: as they were before warmfront. planned: by warmfront.
+    # unchanged: by warmfront on the calls that it had planned, and as sent on the others.
+    markers: Literal["logged", "callers", "planned", "unchanged"] = "logged"
+    options: frozenset[str] = frozenset()  # switches of `wrap` that are turned on
+    keeps_options: bool = True  # those that were on when the log was written stay on
+    lifetime: str = ""  # of every marker
+    fixed: FixedSites = {}  # noqa: RUF012
     note: str = ""
 
-    @property
-    def uses_planner(self) -> bool:
-        return self.markers in ("planned", "replanned")
+    def baseline(self, route: RouteFacts) -> str:
+        """The scenario that gives the same bill for a route which this one does not change."""
+        adds_warmfront = self.markers == "planned" and self.name != DEFAULTS and route.options is None
+        return DEFAULTS if adds_warmfront and route.prompts else AS_LOGGED
 
 
-class Facts(Struct):
-    """What the first pass learned about a log."""
+class ScenarioChooser:
+    """Lists the scenarios that have something to say about a log, each baseline ahead of its users."""
 
-    prompts: bool = False  # some calls have a prompt
-    wrapped: bool = False  # some calls were changed by warmfront
-    lifetimes: dict[str, int] = {}  # those that the log's models offer a choice of, and their seconds
-    asked: set[int] = set()  # the lifetimes that its calls used, in seconds; 0 for none
-    pings: bool = False  # some of its models can be pinged
+    def __init__(
+        self, facts: Mapping[str, RouteFacts], findings: list[Finding], explanations: Explanations
+    ) -> None:
+        self._facts, self._findings, self._explanations = facts, findings, explanations
 
+    def scenarios(self) -> Iterator[Scenario]:
+        yield Scenario(AS_LOGGED, "As it was", "none", frozenset(self._facts))
+        if wrapped := self._where(lambda route: route.changed):
+            yield Scenario("without", "Without warmfront", "none", wrapped, "callers")
+        yield from self._lifetimes()
+        if self._where(lambda route: route.prompts):
+            planned = self._where(_is_plannable) | self._losing("parallel-cold-start")
+            yield Scenario(
+                DEFAULTS, "warmfront's defaults", "switch", planned, "planned", keeps_options=False
+            )
+        yield from self._switches()
+        yield from self._fixes()
 
-def scenarios(facts: Facts, findings: list[Finding], names: Names) -> Iterator[Scenario]:
-    yield Scenario(AS_LOGGED, "As it was", "none")
-    if facts.wrapped:
-        yield Scenario("without", "Without warmfront", "none", "callers")
-    for name in sorted(facts.lifetimes, key=facts.lifetimes.__getitem__):
-        note = "Calls with no marker get one on the head and the last message." if 0 in facts.asked else ""
-        yield Scenario(f"lifetime:{name}", f"Every entry for {name}", "application", lifetime=name, note=note)
-    expiry = facts.pings and any(site.cause == "expired" for site in names.named)
-    if not facts.prompts:
-        if expiry:
-            note = "An estimate from the counters. Never sent on a subscription login."
-            yield Scenario("keep-alive", "With keep-alive pings", "switch", keep_alive=True, note=note)
-        return
-    yield Scenario("defaults", "warmfront's defaults", "switch", "planned")
-    switches, causes = {finding.switch for finding in findings}, {finding.cause for finding in findings}
-    if OVERRIDE in switches or causes & {"misplaced-marker", "expired"}:
-        yield Scenario("override", "warmfront with override=True", "switch", "replanned")
-    if expiry:
-        yield Scenario("keep-alive", "warmfront with keep_alive=True", "switch", "planned", keep_alive=True)
-    if STABLE in switches:
-        note = "A prefix that ends inside a line is not simulated."
-        yield Scenario(
-            "stable", "warmfront with the shared prefix declared", "switch", "planned", cuts=True, note=note
+    def _lifetimes(self) -> Iterator[Scenario]:
+        offered = {
+            name: seconds for route in self._facts.values() for name, seconds in _choices(route).items()
+        }
+        unmarked = any(0 in route.lifetimes for route in self._facts.values())
+        note = "Calls with no marker get one on the head and the last message." if unmarked else ""
+        for name in sorted(offered, key=lambda name: (offered[name], name)):
+            routes = frozenset(
+                label
+                for label, route in self._facts.items()
+                if name in _choices(route) and (route.pings or route.lifetimes != {offered[name]})
+            )
+            label = f"Every entry for {name}"
+            yield Scenario(f"lifetime:{name}", label, "application", routes, lifetime=name, note=note)
+
+    def _switches(self) -> Iterator[Scenario]:
+        marker_losses = self._losing(
+            "misplaced-marker", "unread-writes", "expired", "history-edited", "lookback"
         )
-    fixable = [finding for finding in findings if finding.cause in PROMPT_FIXES]
-    if switches & {REPAIR, STABLE}:
-        mended = frozenset((f.route, f.cause) for f in fixable if f.switch == REPAIR)
-        label, note = "warmfront with repair=True", _SIMULATED * bool(mended)
-        yield Scenario("repair", label, "switch", "planned", cuts=True, repair=True, mended=mended, note=note)
-    for cause in dict.fromkeys(finding.cause for finding in fixable):
-        mended = frozenset((f.route, cause) for f in fixable if f.cause == cause)
-        yield Scenario(f"fix:{cause}", f"With {PROMPT_FIXES[cause]}", "application", mended=mended)
-    if fixable and len(causes) > 1:
-        mended = frozenset((finding.route, finding.cause) for finding in fixable)
-        label = "With every fix, and warmfront"
-        yield Scenario(
-            "all-fixes",
-            label,
-            "application",
-            "replanned",
-            cuts=True,
-            repair=True,
-            mended=mended,
-        )
+        if marker_losses & (marked := self._where(lambda route: route.marked)):
+            yield from self._switch("override", "override", marked)
+        if self._losing("expired", even_a_little=True):
+            pingable = self._where(lambda route: any(rules.ping_tokens is not None for rules in route.rules))
+            counted = not all(self._facts[route].prompts for route in pingable)
+            note = "An estimate from the token counts. Never sent on a subscription login." if counted else ""
+            yield from self._switch("keep-alive", "keep_alive", pingable, note)
+        with_prompts = self._where(lambda route: route.prompts)
+        binding = self._where(lambda route: any(rules.binds_thinking for rules in route.rules))
+        if stranded := self._losing("misplaced-marker") & with_prompts & binding:
+            note = "A prefix that ends inside a line is not simulated."
+            yield from self._switch("stable", "stable", stranded, note, "the shared prefix declared")
+        if self._losing(*_REPAIRABLE) & with_prompts:
+            routes = self._losing(*_REPAIRABLE, even_a_little=True) & with_prompts
+            fixed = self._fixed_sites(
+                *[each.cause for each in self._findings if each.switch == "repair=True"]
+            )
+            yield from (each._replace(fixed=fixed) for each in self._switch("repair", "repair", routes))
+
+    def _switch(
+        self, name: str, option: str, routes: frozenset[str], note: str = "", what: str = ""
+    ) -> Iterator[Scenario]:
+        if routes := frozenset(route for route in routes if option not in (self._facts[route].options or ())):
+            label = f"warmfront with {what or option + '=True'}"
+            yield Scenario(name, label, "switch", routes, "planned", frozenset([option]), note=note)
+
+    def _fixes(self) -> Iterator[Scenario]:
+        with_prompts = self._where(lambda route: route.prompts)
+        causes = list(dict.fromkeys(finding.cause for finding in self._findings))
+        fixable = [cause for cause in causes if cause in _FIXES and self._losing(cause) & with_prompts]
+        for cause in fixable:
+            options = frozenset(["state"] if cause == "separate-processes" else [])
+            routes, label, fixed = self._losing(cause), f"With {_FIXES[cause]}", self._fixed_sites(cause)
+            yield Scenario(f"fix:{cause}", label, "application", routes, "unchanged", options, fixed=fixed)
+        if fixable and len(causes) > 1:
+            routes = self._where(lambda route: route.marked) | self._losing(*causes)
+            options, fixed = frozenset(["override", "repair", "state"]), self._fixed_sites(*fixable)
+            label = "With every fix, and warmfront"
+            yield Scenario("all-fixes", label, "application", routes, "planned", options, fixed=fixed)
+
+    def _fixed_sites(self, *causes: Cause) -> FixedSites:
+        wanted = {(finding.route, finding.cause) for finding in self._findings if finding.cause in causes}
+        return {
+            site: 1 - explanation.alike if explanation.cause in _MOVED_BY_FIX else 0.0
+            for site, explanation in self._explanations.by_site.items()
+            if self._explanations.finding(site) in wanted
+        }
+
+    def _where(self, test: Callable[[RouteFacts], bool]) -> frozenset[str]:
+        return frozenset(name for name, route in self._facts.items() if test(route))
+
+    def _losing(self, *causes: Cause, even_a_little: bool = False) -> frozenset[str]:
+        """The routes that have a finding of one of these causes, or any loss to it."""
+        if even_a_little:
+            explained = self._explanations.by_site.items()
+            return frozenset(site.route for site, explanation in explained if explanation.cause in causes)
+        reported = {finding.route for finding in self._findings if finding.cause in causes}
+        return frozenset(route for route in self._facts if self._explanations.route(route) in reported)
+
+
+def _choices(route: RouteFacts) -> dict[str, int]:
+    """The lifetimes that a marker on this route can choose among, with their seconds."""
+    choosing = [rules for rules in route.rules if rules.marker_field and len(rules.lifetimes) > 1]
+    return {life.name: life.seconds for rules in choosing for life in rules.lifetimes}
+
+
+def _is_plannable(route: RouteFacts) -> bool:
+    """Where the provider caches by itself and offers no choice, there is nothing to plan."""
+    choices = any(rules.marker_field or rules.lifetime_field for rules in route.rules)
+    return route.prompts and (choices or route.changed)

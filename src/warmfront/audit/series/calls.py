@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmfront.accounts.record import Source
-from warmfront.audit.diagnosis.call import Loss, Site
-from warmfront.audit.diagnosis.ledger import Bodies, Names
-from warmfront.audit.diagnosis.naming import name_site
+from warmfront.audit.diagnosis.call import Loss, LossSite
+from warmfront.audit.diagnosis.causes import Bodies, Explanations
+from warmfront.audit.diagnosis.explanation import explain_site
 from warmfront.audit.report import Finding, Step
 
 # Quoting a miss means reading two requests again, and holding them in memory.
@@ -37,8 +37,8 @@ class ChartedCall(Struct, gc=False):
 class LossKind(NamedTuple):
     """Losses that are alike in this will turn out to have the same causes."""
 
-    sites: tuple[Site, ...]
-    doubt: Site | None
+    sites: tuple[LossSite, ...]
+    long_line: LossSite | None
 
 
 class LossSum(Struct, gc=False):
@@ -52,7 +52,7 @@ class PendingLosses(dict[LossKind, LossSum]):
     def add(self, losses: Sequence[Loss]) -> None:
         main = max(losses, key=_prominence)
         for loss in losses:
-            total = self._sum_for(LossKind(loss.sites, loss.doubt))
+            total = self._sum_for(LossKind(loss.sites, loss.long_line))
             total.usd += loss.usd or 0.0
             total.calls += loss is main and loss.units > 0
 
@@ -74,21 +74,23 @@ class PendingLosses(dict[LossKind, LossSum]):
 
 class UnquotedMiss(NamedTuple):
     step: Step
-    site: Site
+    site: LossSite
     loss: Loss
 
 
 class MissExplainer:
     """Turns kept calls into steps. Only a loss that is part of a finding counts as a miss."""
 
-    def __init__(self, names: Names, findings: Iterable[Finding]) -> None:
-        self.names = names
+    def __init__(self, explanations: Explanations, findings: Iterable[Finding]) -> None:
+        self.explanations = explanations
         self._reported = {(finding.route, finding.cause) for finding in findings}
         self._unquoted: list[UnquotedMiss] = []
 
-    def _shares(self, sites: tuple[Site, ...], doubt: Site | None) -> dict[Site, float]:
-        shares = self.names.shares(sites, doubt)
-        return {site: share for site, share in shares.items() if self.names.finding(site) in self._reported}
+    def _shares(self, sites: tuple[LossSite, ...], long_line: LossSite | None) -> dict[LossSite, float]:
+        shares = self.explanations.shares(sites, long_line)
+        return {
+            site: share for site, share in shares.items() if self.explanations.finding(site) in self._reported
+        }
 
     def lost_usd(self, losses: PendingLosses) -> float:
         return max(0.0, sum(total.usd * sum(self._shares(*kind).values()) for kind, total in losses.items()))
@@ -112,11 +114,11 @@ class MissExplainer:
 
     def _explain(self, step: Step, call: ChartedCall) -> None:
         loss = max(call.losses, key=_prominence)
-        sites = [site for site in reversed(loss.sites) if site in self._shares(loss.sites, loss.doubt)]
+        sites = [site for site in reversed(loss.sites) if site in self._shares(loss.sites, loss.long_line)]
         if loss.units <= 0 or not sites:
             return
         site, evidence = sites[0], loss.evidence
-        step.route, step.cause = self.names.finding(site)
+        step.route, step.cause = self.explanations.finding(site)
         step.source = str(call.source)
         step.previous = "" if evidence.earlier == call.source else str(evidence.earlier)
         step.pause = evidence.gap if step.cause == "expired" else 0.0
@@ -125,27 +127,27 @@ class MissExplainer:
             own.add(call.losses)
             step.lost_usd = self.lost_usd(own)
         if site == loss.sites[-1]:  # the evidence is about this site
-            step.where = name_site(site, [evidence], {}, ever_new=False).where
+            step.where = explain_site(site, [evidence], {}, ever_new=False).where
             self._unquoted.append(UnquotedMiss(step, site, loss))
         else:
-            step.where = self.names.named[site].where
+            step.where = self.explanations.by_site[site].where
 
     def quote(self, bodies: Bodies) -> None:
         """Give the dearest of the misses so far the text that changed."""
         chosen: list[UnquotedMiss] = []
         tokens = 0
         for miss in sorted(self._unquoted, key=lambda miss: -miss.loss.units):
-            has_text = self.names.named[miss.site].was or self.names.named[miss.site].now
+            has_text = self.explanations.by_site[miss.site].was or self.explanations.by_site[miss.site].now
             if has_text and len(chosen) < _QUOTED_MISSES and tokens < _QUOTED_TOKENS:
                 chosen.append(miss)
                 tokens += miss.step.read + miss.step.write + miss.step.fresh
         changes = [miss.loss.evidence for miss in chosen if miss.loss.evidence.change]
         texts = bodies({source for each in changes for source in (each.earlier, each.later)})
         for step, site, loss in chosen:
-            named = name_site(site, [loss.evidence], texts, ever_new=False)
-            step.where, step.was, step.now = named.where, named.was, named.now
+            explanation = explain_site(site, [loss.evidence], texts, ever_new=False)
+            step.where, step.was, step.now = explanation.where, explanation.was, explanation.now
 
 
 def _prominence(loss: Loss) -> tuple[bool, bool, float]:
     """A real loss comes before a credit, and a certain one before one that the text has yet to confirm."""
-    return loss.units > 0, loss.doubt is None, loss.units
+    return loss.units > 0, loss.long_line is None, loss.units

@@ -66,7 +66,7 @@ class OpenStrip:
     def close(self, key: StripKey, explainer: MissExplainer) -> Strip:
         return Strip(
             conversation=key.conversation,
-            route=explainer.names.route(key.route),
+            route=explainer.explanations.route(key.route),
             title=self.title,
             requests=self.requests,
             input_usd=self.input_usd,

@@ -1,0 +1,220 @@
+"""Finds conversations without ids, and for a first request the earlier one that it is most like."""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
+from heapq import nsmallest
+from itertools import groupby
+from typing import NamedTuple
+
+from warmfront.audit.diagnosis.call import ExaminedCall
+from warmfront.bounded import BoundedMap
+from warmfront.cache import Match, Prefix, PrefixIndex
+from warmfront.wire.outline import ATOM, TOOLS, Outline, Segment
+
+_HORIZON = 86_400  # seconds for which a conversation is remembered
+_SEARCHED_MESSAGES = 60
+_NOTABLE = 400  # bytes: shorter blocks are alike by chance
+_MORE_THAN_A_WORD = 80  # bytes that two histories must share
+_MAX_TRAITS = 6_000
+_MAX_UNANSWERED = 64
+_RETOUCHED = 0.05  # of a message
+# What a remembered call takes, what its outline takes for each message, and for each fingerprint.
+_CALL_BYTES, _MESSAGE_BYTES, _ATOM_BYTES = 1_500, 700, 56
+
+Matches = list[Match[ExaminedCall]]
+
+
+class Predecessor(NamedTuple):
+    """The earlier call that a call is compared with, if there is one."""
+
+    matches: Matches  # the calls that last used each stretch of the exact prefix
+    call: ExaminedCall | None = None
+    outline: Outline | None = None  # that call's, unless the new one only appends to it
+    follows: bool = False  # the new call continues its conversation
+    end: int = 0  # the position up to which the exact prefix was there to be reused
+
+
+class ConversationIndex:
+    """Remembers the latest call of each live conversation, within about `memory` bytes."""
+
+    def __init__(self, on_retire: Callable[[ExaminedCall], None], memory: int = 90_000_000) -> None:
+        self.forgotten = 0  # conversations that were still warm
+        self._on_retire = on_retire
+        self._index: PrefixIndex[ExaminedCall] = PrefixIndex(memory // 3, _HORIZON, value_bytes=_CALL_BYTES)
+        self._room = memory * 2 // 3
+        self._latest: OrderedDict[ExaminedCall, int] = OrderedDict()  # with the bytes that each takes
+        self._by_message: dict[int, ExaminedCall] = {}
+        self._by_trait: BoundedMap[int, tuple[ExaminedCall, Outline]] = BoundedMap(_MAX_TRAITS)
+        # Calls of one long message, with their scopes.
+        self._unanswered: deque[tuple[str, ExaminedCall]] = deque(maxlen=_MAX_UNANSWERED)
+
+    def find_predecessor(
+        self, call: ExaminedCall, prefix: Prefix, outline: Outline, history: list[Segment], scope: str
+    ) -> Predecessor:
+        """`prefix` is what the provider saw, `outline` is for comparing, and `history` is the caller's."""
+        while self._latest and (oldest := next(iter(self._latest))).time < call.time - _HORIZON:
+            self._retire(oldest)
+        matches = self._index.visit(prefix, call.time, call)
+        return (
+            self._same_conversation(matches, prefix, history, scope)
+            or self._edited_opening(matches, call, history, scope)
+            or self._most_alike(matches, call, prefix.root, outline)
+        )
+
+    def add(self, call: ExaminedCall, before: Predecessor, prefix: Prefix, scope: str) -> None:
+        """Make a call the latest of its conversation."""
+        history = call.history or []
+        call.messages, call.opening = len(history), prefix.end
+        if before.call and before.follows:
+            call.turn, call.opening, call.dropped = (
+                before.call.turn + 1,
+                before.call.opening,
+                before.call.dropped,
+            )
+            before.call.continued = True
+            self._release(before.call)
+        elif len(history) == 1 and history[0].size >= _NOTABLE:
+            self._unanswered.append((scope, call))
+        if history:
+            # The last message may be sent differently next time, so the one before it is an anchor too.
+            call.anchors = _keys(history, len(history) - 1, scope)
+            if len(history) > 1:
+                call.anchors += (hash((scope, history[-2].atoms)),)
+            self._by_message.update(dict.fromkeys(call.anchors, call))
+        head = prefix.segment_end(prefix.head - 1)
+        own = prefix.end - head if before.end >= head else prefix.end  # calls share an equal head in memory
+        self._latest[call] = weight = _MESSAGE_BYTES * len(prefix.segments) + _ATOM_BYTES * own
+        self._room -= weight
+        while self._room < 0 and (oldest := next(iter(self._latest))) is not call:
+            self.forgotten += not call.outlived(oldest)
+            self._retire(oldest)
+
+    def close(self) -> None:
+        while self._latest:
+            self._retire(next(iter(self._latest)))
+
+    def _same_conversation(
+        self, matches: Matches, prefix: Prefix, history: list[Segment], scope: str
+    ) -> Predecessor | None:
+        last = matches[-1] if matches else None
+        contained = last.value.messages if last and last.whole else 0
+        # More than one reply since then means that a call in between was changed.
+        is_next_turn = contained and _replies(history[contained:]) <= 1
+        if not is_next_turn and (parent := self._by_content(history, scope, contained)):
+            return Predecessor(matches, parent, parent.outline, True, _end(matches))
+        if last and contained:
+            return Predecessor(matches, last.value, None, True, last.end)
+        if last and last.value.turn and last.end >= last.value.opening:
+            return Predecessor(matches, last.value, None, True, _branch_point(prefix, last.end))
+        return None
+
+    def _by_content(self, history: list[Segment], scope: str, known: int) -> ExaminedCall | None:
+        """The call whose last messages stand in this one, whatever has happened ahead of them."""
+        present: set[bytes] = set()
+        for index in reversed(range(max(known, len(history) - _SEARCHED_MESSAGES), len(history) - 1)):
+            for key in _keys(history, index, scope):
+                found = self._by_message.get(key)
+                if found and found.history:
+                    present = present or {message.atoms for message in history}
+                    if _continues(found.history, history, index, present):
+                        return found
+        return None
+
+    def _edited_opening(
+        self, matches: Matches, call: ExaminedCall, history: list[Segment], scope: str
+    ) -> Predecessor | None:
+        """A conversation whose only message so far comes back edited has no message left to be known by."""
+        if len(history) < 3 or history[0].size < _NOTABLE or _replies(history) != 1:
+            return None
+        edits = {
+            other: _edited_size(other.history[0], history[0])
+            for its_scope, other in self._unanswered
+            if its_scope == scope and other.history and not call.outlived(other)
+        }
+        parent = min(edits, key=edits.__getitem__, default=None)
+        if parent is None or edits[parent] > _RETOUCHED * history[0].size:
+            return None
+        return Predecessor(matches, parent, parent.outline, True, _end(matches))
+
+    def _most_alike(self, matches: Matches, call: ExaminedCall, root: int, outline: Outline) -> Predecessor:
+        shared: Counter[ExaminedCall] = Counter()
+        outlines: dict[ExaminedCall, Outline] = {}
+        for trait, size in _traits(outline):
+            key = hash((root, trait))
+            other, its_outline = self._by_trait.get(key) or (call, outline)
+            if other is not call and other.time >= call.time - _HORIZON:
+                shared[other] += size
+                outlines[other] = its_outline
+            self._by_trait[key] = call, outline
+        if not shared:
+            return Predecessor(matches, end=_end(matches))
+        # A call that is still warm shows what could have been read, even if an older one is more alike.
+        best = max(shared, key=lambda other: (shared[other] * (1 if call.outlived(other) else 2), other.time))
+        return Predecessor(matches, best, outlines[best], False, _end(matches))
+
+    def _retire(self, call: ExaminedCall) -> None:
+        self._release(call)
+        self._on_retire(call)
+
+    def _release(self, call: ExaminedCall) -> None:
+        self._room += self._latest.pop(call, 0)
+        for key in call.anchors:
+            if self._by_message.get(key) is call:
+                del self._by_message[key]
+        call.outline, call.history, call.anchors = None, None, ()
+
+
+def _end(matches: Matches) -> int:
+    return matches[-1].end if matches else 0
+
+
+def _keys(history: list[Segment], index: int, scope: str) -> tuple[int, ...]:
+    """A message is looked up together with the one before it, and failing that by itself."""
+    before = history[index - 1].atoms if index else b""
+    return hash((scope, before, history[index].atoms)), hash((scope, history[index].atoms))
+
+
+def _branch_point(prefix: Prefix, shared: int) -> int:
+    """Where a turn was edited or regenerated, an earlier call ended at the last question that is shared."""
+    index = prefix.segment_at(shared + 1) - 1 if shared < prefix.end else len(prefix.segments) - 1
+    while index > 0 and prefix.segments[index].role == "assistant":
+        index -= 1
+    return prefix.segment_end(index)
+
+
+def _replies(messages: Sequence[Segment]) -> int:
+    """How many turns the model took in these messages."""
+    return sum(role == "assistant" for role, _ in groupby(message.role for message in messages))
+
+
+def _edited_size(old: Segment, new: Segment) -> int:
+    """The size of what differs between two messages. A text of one line has only its length to go by."""
+    before, after = ({*memoryview(each.atoms[ATOM:]).cast("Q")} for each in (old, new))
+    return abs(new.size - old.size) + max(0, len(after - before) - 1) * new.size // len(after)
+
+
+def _continues(old: list[Segment], new: list[Segment], anchor: int, present: set[bytes]) -> bool:
+    """A "yes" in common makes no conversation, and nor do the examples that every request opens with."""
+    after_anchor = 0 if old[-1].atoms == new[anchor].atoms else 1
+    if len(new) - anchor - 1 <= after_anchor:
+        return False
+    kept = [message.size for message in old if message.atoms in present]
+    return len(kept) == len(old) or (3 * len(kept) >= len(old) - 1 and sum(kept) >= _MORE_THAN_A_WORD)
+
+
+def _traits(outline: Outline) -> Iterator[tuple[object, int]]:
+    """Features that survive a changed line or a reordering, each with the size that it stands for."""
+    tools = outline.segments[TOOLS]
+    if tools.size >= _NOTABLE:
+        for name in nsmallest(2, [block.likeness for block in tools.blocks]):
+            yield name, tools.size // 2
+    texts = outline.segments[TOOLS + 1 : outline.head + 1]
+    for block in [block for text in texts for block in text.blocks if block.size >= _NOTABLE]:
+        yield block.digest, block.size
+        for line in nsmallest(3, set(memoryview(block.lines).cast("Q"))):
+            yield line, block.size // 3
+        if block.likeness:
+            yield block.likeness[:ATOM], block.size // 4
+            yield block.likeness[ATOM:], block.size // 4
+        elif block.size > _NOTABLE * len(block.line_ends):
+            yield block.size.bit_length(), 1  # long lines have only their length to go by

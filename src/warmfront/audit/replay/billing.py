@@ -1,0 +1,59 @@
+"""What one scenario's calls cost, route by route."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from warmfront.accounts.record import CallRecord
+from warmfront.cache import Outcome
+from warmfront.rules import Prices
+
+
+class RouteBill(Struct):
+    """The simulated input of one route."""
+
+    usd: float | None = None  # None while no call had a price
+    since_resolved: float = 0.0  # the part of it after the route's last resolved fault
+    read: int = 0
+    tokens: int = 0
+    pings: int = 0
+
+    def add(self, other: "RouteBill") -> None:
+        if other.usd is not None:
+            self.usd = (self.usd or 0.0) + other.usd
+        self.since_resolved += other.since_resolved
+        self.read += other.read
+        self.tokens += other.tokens
+        self.pings += other.pings
+
+
+class RouteBills:
+    """`resolved_at` has, for some routes, the last time at which a fault was seen that is now resolved."""
+
+    def __init__(self, resolved_at: Mapping[str, float]) -> None:
+        self.routes: dict[str, RouteBill] = defaultdict(RouteBill)
+        self._resolved_at = resolved_at
+
+    def charge(
+        self, route: str, record: CallRecord, usd: float | None, read: int, tokens: int, pings: int = 0
+    ) -> None:
+        bill = self.routes[route]
+        bill.read += read
+        bill.tokens += tokens
+        bill.pings += pings
+        if usd is not None:
+            bill.usd = (bill.usd or 0.0) + usd
+            if route in self._resolved_at and (record.time or 0.0) > self._resolved_at[route]:
+                bill.since_resolved += usd
+
+    def charge_outcome(
+        self, route: str, record: CallRecord, outcome: Outcome, prices: Prices | None, pings: int
+    ) -> None:
+        usd = None
+        if prices:
+            usd = outcome.read * prices.read + outcome.fresh * prices.input
+            for life in outcome.prefix.rules.lifetimes:
+                if written := outcome.writes.get(life.seconds):
+                    usd += written * prices.write(life.name)
+        self.charge(route, record, usd, outcome.read, outcome.read + outcome.write + outcome.fresh, pings)
