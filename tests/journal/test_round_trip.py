@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tests.journal.helpers import SECRET, SYSTEM, entry, outline_of, read, request
 from warmfront.journal import BadRecord, Decoder, Journal
 from warmfront.journal.keys import Keying
+from warmfront.wire.blocks import lined_block
 from warmfront.wire.outline import segment
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -23,13 +24,18 @@ def keyed(outline, keying):
     """What the decoder should give, worked out without the log."""
 
     def block(old):
-        return replace(old, digest=keying(old.digest), lines=keying(old.lines), likeness=keying(old.likeness))
+        likeness = keying(old.likeness)
+        if old.text is None:
+            return replace(old, digest=keying(old.digest), likeness=likeness, identity=keying(old.identity))
+        text = replace(old.text, prints=keying(old.text.prints), labels=keying(old.text.labels))
+        return replace(lined_block(text, old.markable, old.marker, likeness), kind=old.kind)
 
     return replace(
         outline,
         segments=[segment(s.role, [*map(block, s.blocks)], keying(s.header)) for s in outline.segments],
         settings=tuple(replace(s, digest=keying(s.digest)) for s in outline.settings),
         cache_key=keying(outline.cache_key),
+        fields={name: keying(digest) for name, digest in outline.fields.items()},
     )
 
 
@@ -180,15 +186,15 @@ def test_a_lost_line_costs_only_the_prompts_that_build_on_it(tmp_path):
 
 
 def test_a_newer_version_is_named():
-    with pytest.raises(BadRecord, match="log version 2"):
-        Decoder().decode(b'{"warmfront": 2, "anything": []}')
+    with pytest.raises(BadRecord, match="log version 3"):
+        Decoder().decode(b'{"warmfront": 3, "anything": []}')
 
 
 @pytest.mark.parametrize("length", [-1, 2**70])
 def test_an_impossible_line_length_is_damage(tmp_path, length):
     line_sizes(path := tmp_path / "log.jsonl", [entry(request(1))])
     record = json.loads(path.read_bytes())
-    next(found for found in record["define"] if found[0] == "block" and found[8])[8][0] = length
+    next(found for found in record["define"] if found[0] == "text")[3][0] = length
     with pytest.raises(BadRecord, match="damaged"):
         Decoder().decode(json.dumps(record).encode())
 

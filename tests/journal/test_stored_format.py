@@ -9,6 +9,7 @@ from tests.journal.helpers import SECRET, read
 from warmfront.journal import is_record, records
 from warmfront.journal.keys import Keying
 from warmfront.wire import Block, Marker, Outline, Usage
+from warmfront.wire.lines import TextLines
 
 SAMPLE = Path(__file__).with_name("version-1.jsonl")
 
@@ -72,6 +73,7 @@ def test_the_log_stores_every_field_of_the_block_model():
     def names(kind):
         return {field.name for field in fields(kind)}
 
-    assert names(Block) - names(records.BlockDefinition) == {"marker", "line_ends"}
+    assert names(Block) - names(records.BlockDefinition) == {"marker", "line_ends", "text"}
+    assert names(TextLines) <= names(records.TextDefinition)
     assert names(Outline) - names(records.SettingsDefinition) == {"format", "segments", "tail_marker"}
     assert names(Marker) <= names(records.PlacedMarker)

@@ -90,7 +90,7 @@ def test_own_log(read, calls, tmp_path, record):
     assert not any(s.marked for c in log.calls for s in c.outline.segments)
     assert len(log.bodies) == 3 * record
 
-    newer = path.read_bytes().replace(b'{"warmfront":1', b'{"warmfront":9', 1)
+    newer = path.read_bytes().replace(b'{"warmfront":2', b'{"warmfront":9', 1)
     damaged = read(newer)
     assert "version 9" in damaged.skips[0][1]
     assert damaged.counts == log.counts[1:]

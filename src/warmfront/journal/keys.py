@@ -8,7 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from warmfront.journal.files import data_folder
-from warmfront.wire.outline import ATOM
+from warmfront.wire.lines import ATOM, EMPTY_LINE
 
 KEY_VARIABLE = "WARMFRONT_LOG_KEY"
 _KEY_FILE = "log-key-v1"
@@ -23,18 +23,19 @@ class Keying:
         self.scope = blake2b(b"scope", key=key, digest_size=6).hexdigest()
 
     def __call__(self, atoms: bytes) -> bytes:
-        keyed = []
-        for start in range(0, len(atoms), ATOM):
-            state = self._hash.copy()
-            state.update(atoms[start : start + ATOM])
-            keyed.append(state.digest())
-        return b"".join(keyed)
+        """Keys each of the fingerprints that `atoms` is made of."""
+        return b"".join([self._keyed(atoms[start : start + ATOM]) for start in range(0, len(atoms), ATOM)])
 
     def of_text(self, text: str) -> str:
         """A short name for a secret, which shows only whether two are the same."""
+        return self._keyed(text.encode()).hex()[:8]
+
+    def _keyed(self, data: bytes) -> bytes:
+        if data == EMPTY_LINE.prints:
+            return data  # its size gives it away, and a replay must know it for the empty lines that it adds
         state = self._hash.copy()
-        state.update(text.encode())
-        return state.hexdigest()[:8]
+        state.update(data)
+        return state.digest()
 
 
 def local_secret() -> bytes:

@@ -1,4 +1,4 @@
-"""Version 1 of the log, as stored. docs/log.md describes it.
+"""The log as it is stored. docs/log.md describes it. Every line of version 1 is also one of version 2.
 
 A writer numbers each piece of a prompt and defines it once, in the line that first needs it.
 The numbers hold for one *run*: an unbroken series of lines by one process in one file.
@@ -10,15 +10,36 @@ from msgspec import Meta, Raw, Struct, field
 
 from warmfront.wire import Marker, Setting, Usage
 
-VERSION = 1
+VERSION = 2
 EMPTY_LIST = 0  # the one number that needs no definition
 RUN_IDLE_SECONDS = 3600  # a writer that was idle for longer starts a new run, so readers may forget the old
 
 Size = Annotated[int, Meta(ge=0, le=2**40)]
 
 
-class Definition(Struct, array_like=True, gc=False):
+class Definition(Struct, array_like=True, omit_defaults=True, gc=False):
     number: int
+
+
+class Likeness(Struct, array_like=True, gc=False):
+    """An earlier block, and how many of its first and last lines stand around a new block's own."""
+
+    number: int
+    first: Size
+    last: Size
+
+
+class TextDefinition(Definition, tag="text"):
+    """A system or user text, as the fields of its `TextLines`."""
+
+    prints: bytes
+    sizes: tuple[Size, ...]
+    traits: bytes
+    labels: bytes = b""
+    likeness: bytes = b""
+    like: Likeness | None = None
+    kind: str = "text"
+    markable: bool = True
 
 
 class BlockDefinition(Definition, tag="block"):
@@ -27,11 +48,12 @@ class BlockDefinition(Definition, tag="block"):
     size: Size
     markable: bool = True
     likeness: bytes = b""
+    # Version 1 stored a text as a block with these three.
     lines: bytes = b""
     line_lengths: tuple[Size, ...] = ()
-    # An earlier block's number, and how many of its first and last lines stand around `lines`.
-    like: tuple[int, int, int] | None = None
+    like: Likeness | None = None
     has_image: bool = False
+    identity: bytes = b""
 
 
 class SegmentDefinition(Definition, tag="segment"):
@@ -48,6 +70,8 @@ class ListDefinition(Definition, tag="list"):
 
 
 class SettingsDefinition(Definition, tag="settings"):
+    """The fields of an `Outline` other than its segments and markers."""
+
     model: str
     settings: tuple[Setting, ...]
     mode: str
@@ -57,6 +81,7 @@ class SettingsDefinition(Definition, tag="settings"):
     may_think: bool
     server_tools: bool
     output_limit: int
+    fields: dict[str, bytes] = {}
 
 
 class ValueDefinition(Definition, tag="value"):
@@ -68,7 +93,8 @@ class ObjectDefinition(Definition, tag="object"):
 
 
 AnyDefinition = (
-    BlockDefinition
+    TextDefinition
+    | BlockDefinition
     | SegmentDefinition
     | ListDefinition
     | SettingsDefinition
@@ -77,15 +103,16 @@ AnyDefinition = (
 )
 
 
-class PlacedMarker(Struct, array_like=True, gc=False):
+class PlacedMarker(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     segment: int
     block: int
     field: str
     ttl: str = ""
     nested: bool = False
+    earlier: tuple[str, ...] = ()
 
 
-class Shape(Struct, omit_defaults=True, gc=False):
+class StoredRequest(Struct, omit_defaults=True, gc=False):
     """An outline, by number. Markers stand apart, so that moving one defines nothing new."""
 
     settings: int
@@ -121,13 +148,13 @@ class Facts(Struct, omit_defaults=True, gc=False):
     clues: dict[str, str] = {}
 
 
-class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
+class LogLine(Struct, kw_only=True, omit_defaults=True, gc=False):
     warmfront: int  # the version, first on the line so that a log is recognised by its first bytes
     run: str
     serial: int
     call: Facts
     after: str = ""  # the run that this one ends
     rotated: str = ""  # the name that the file before this one was given, just before this line
-    request: Shape | None = None
-    sent: Shape | None = None  # absent where the request went out as it came
+    request: StoredRequest | None = None
+    sent: StoredRequest | None = None  # absent where the request went out as it came
     define: list[AnyDefinition] = []

@@ -87,8 +87,8 @@ class Journal:
             secret = self._local_secret = self._local_secret or local_secret()
         time = call.time or 0.0
         intact = self._output.prepare(private=call.body is not None)
-        idle = self._run.weight and time - self._time > RUN_IDLE_SECONDS
-        if not intact or idle or self._run.weight > self._memory:
+        idle = self._run.pieces.weight and time - self._time > RUN_IDLE_SECONDS
+        if not intact or idle or self._run.pieces.weight > self._memory:
             self._run = RunEncoder(after=self._run.run)
         self._time = max(self._time, time)
         self._output.append(self._run.encode(call, self._keying(secret, call.scope), self._output.rotated_to))
