@@ -154,7 +154,8 @@ class _RunDecoder:
                     pieces[number] = longer = longer.plus(self._get(item, object))
             case records.SettingsDefinition():
                 settings = asdict(new)
-                pieces[settings.pop("number")] = Outline("", segments=[], **settings)
+                del settings["number"]
+                pieces[new.number] = Outline("", segments=[], **settings)
             case records.ValueDefinition():
                 pieces[new.number] = _RecordedValue(msgspec.json.decode(new.json))
             case records.ObjectDefinition():
