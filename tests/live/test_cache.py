@@ -11,7 +11,7 @@ from tests.live import applications
 from tests.live.applications import WINDOW, connect, hit_rate, in_format, send
 from tests.live.server import serving
 from warmfront.audit import audit
-from warmfront.clients.wrapping import interceptor_of
+from warmfront.clients import interceptor_of
 
 POINTS = 0.05  # how far a predicted hit rate may be from the server's
 PATHS = {"anthropic": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}

@@ -113,10 +113,10 @@ async def test_a_caller_that_leaves_cancels_the_upstream_call(started):
     assert (done.partial, done.usage is not None) == (True, started)
 
 
-@pytest.mark.parametrize("status", [400, 401, 429, 500, 529])
+@pytest.mark.parametrize("status", [400, 401, 429, 504, 529])
 async def test_an_error_is_relayed_whole_and_not_retried(status):
     said = b'{"type": "error",  "error": {"message": "%s"}}' % (
-        b"Not now. " * (1 if status < 500 else 200_000)
+        b"Not now. " * (1 if status < 504 else 200_000)
     )
 
     async def respond(*_):
@@ -146,8 +146,8 @@ async def test_a_host_that_refuses_markers_gets_the_original_and_is_remembered()
 
 async def test_when_the_first_of_a_fan_out_fails_the_rest_go_at_once():
     provider = FakeProvider(latency=0.05)
-    provider.script(Failure(500))
+    provider.script(Failure(504))
     async with proxied(provider, max_wait=600) as proxy, asyncio.timeout(60):
         bodies = [request(f"Question {number}?", system=MANUAL * 8) for number in range(6)]
         results = await asyncio.gather(*map(proxy.call, bodies))
-    assert sorted(status for status, _ in results) == [200] * 5 + [500]
+    assert sorted(status for status, _ in results) == [200] * 5 + [504]

@@ -1,8 +1,9 @@
 """Puts the engine inside the vendors' own clients."""
 
 from warmfront.accounts.totals import Totals
+from warmfront.clients.interceptor import interceptor_of, stats
 from warmfront.clients.warming import prewarm
-from warmfront.clients.wrapping import interceptor_of, stats, wrap
+from warmfront.clients.wrapping import wrap
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.counters import Stats
 from warmfront.runtime.interceptor import Interceptor

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warmfront.clients.wrapping import interceptor_of, kind_of
+from warmfront.clients.interceptor import interceptor_of
+from warmfront.clients.wrapping import kind_of
 from warmfront.runtime.call import Call
 from warmfront.runtime.interceptor import NothingToWarm, warming
 from warmfront.wire import Usage

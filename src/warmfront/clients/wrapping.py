@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any, Literal, TypeVar, Unpack, cast
 
 from warmfront.clients import http
-from warmfront.runtime.counters import Stats
+from warmfront.clients.interceptor import find_interceptor
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.options import Options
 
@@ -36,7 +36,7 @@ def wrap(client: _Client, *, interceptor: Interceptor | None = None, **options: 
     if interceptor is not None and given:
         raise TypeError(f"With interceptor=, give {', '.join(given)} to the Interceptor and not to wrap().")
     if interceptor is None and not given:
-        interceptor = _find(client)
+        interceptor = find_interceptor(client)
     if kind == "anthropic" and (project := getattr(client, "project_id", None)):
         given.setdefault("scope", project)  # Google Cloud caches by project, and renews its tokens hourly
     interceptor = interceptor or Interceptor(**given)
@@ -67,23 +67,3 @@ def kind_of(client: object) -> Kind:
         f"wrap() cannot take a {type(client).__name__}. It takes a client of anthropic, openai, boto3 or "
         "google-genai, or a client or transport of httpx2 or httpx."
     )
-
-
-def _find(client: object) -> Interceptor | None:
-    """The hook is searched too, since an SDK's `with_options` carries over nothing else."""
-    for holder in (client, *getattr(client, "middleware", ()), getattr(client, "_client", None)):
-        if isinstance(found := getattr(holder, "_warmfront", None), Interceptor):
-            return found
-    return None
-
-
-def interceptor_of(client: object) -> Interceptor:
-    """What a wrapped client plans, logs and counts with."""
-    if (found := _find(client)) is None:
-        raise ValueError(f"This {type(client).__name__} is not wrapped: use the client that wrap() returns.")
-    return found
-
-
-def stats(client: object) -> Stats:
-    """A wrapped client's totals per route, for the calls that have ended in this process."""
-    return interceptor_of(client).stats()

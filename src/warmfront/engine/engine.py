@@ -28,7 +28,6 @@ from warmfront.wire.editor import edit_outline
 
 logger = logging.getLogger("warmfront")
 
-_REFUSED = (400, 422)
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
 
 
@@ -170,12 +169,12 @@ class Engine:
     def failed(self, plan: Plan, status: int, error: str = "", now: float | None = None) -> Plan | None:
         """The request was not served (`status` 0: no answer came). Gives what to send once more, if any."""
         plan.waits_for = None
-        if plan.decision:
-            with self._lock:
-                self._planner.failed(plan.decision, rate_limited=status == 429)
-        if status not in _REFUSED or plan.is_retry or plan.is_ping:
-            return None
         error = str(error or "")
+        with self._lock:
+            if plan.decision:
+                self._planner.failed(plan.decision, rate_limited=status == 429)
+            if not self._hosts.failed(plan, status, error):
+                return None
         retry = plan.untouched("sent again as it came, after a refusal")
         retry.refused, retry.error = plan, error
         # Only where warmfront itself may have shaped the prefix that the thinking is bound to.
