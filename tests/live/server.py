@@ -36,17 +36,24 @@ def serving(
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
+    with running([*command, "--port", port], url + health, log, seconds) as process:
+        yield url, process
+
+
+@contextmanager
+def running(command: Sequence[object], health: str, log: Path, seconds: float = 120) -> Iterator[int]:
+    """Run a command until it answers at the URL `health`. Yields its process id."""
     with (
         log.open("wb") as output,
-        subprocess.Popen([*map(str, command), "--port", str(port)], stdout=output, stderr=output) as process,
+        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output) as process,
     ):
         try:
             deadline = time.monotonic() + seconds
-            while not _answers(url + health):
+            while not _answers(health):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
                 time.sleep(0.1)
-            yield url, process.pid
+            yield process.pid
         finally:
             process.terminate()
             try:
