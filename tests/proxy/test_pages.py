@@ -32,6 +32,7 @@ async def test_metrics_agree_with_the_provider():
     assert metrics["warmfront_input_usd_total", CLAUDE, route] == pytest.approx(bill.input_usd)
     assert metrics["warmfront_output_tokens_total", CLAUDE, route] == totals.output > 0
     assert metrics["warmfront_output_usd_total", CLAUDE, route] == pytest.approx(bill.output_usd)
+    assert metrics["warmfront_misses_total", "first-use", CLAUDE, route] == 1
     assert [metrics["warmfront_first_token_seconds_count", kind] for kind in ("hit", "miss")] == [1, 1]
 
 

@@ -77,7 +77,7 @@ OWNERS = {
     "AIzaDummy": GEMINI,
     **dict.fromkeys(["sk-or-v1-dummy", "gsk_dummy", "xai-dummy", "sk-" + "0" * 32, "eyJdummy", "EMPTY"]),
 }
-PLACES = ["authorization", "x-api-key", "x-goog-api-key", "api-key", "query"]
+PLACES = ["authorization", "x-api-key", "x-goog-api-key", "api-key", "x-gateway-api-key", "query"]
 PATHS = ["/v1/messages", "/v1/chat/completions", "/v1beta/models/m:generateContent", "/messages"]
 
 

@@ -59,6 +59,15 @@ class ServiceOptions:
             min=1, metavar="MB", help="How much it may remember.", show_default="64; 256 with --keep-alive"
         ),
     ] = None
+    request_memory: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="MB",
+            help="How much open requests may hold. Past it, they go out unchanged.",
+            show_default="256",
+        ),
+    ] = None
     timeout: Annotated[
         float, Option(callback=positive, metavar="SECONDS", help="Give up on an upstream silent this long.")
     ] = DEFAULT_TIMEOUT
@@ -138,6 +147,7 @@ def _open_interceptor(service: ServiceOptions, calls: CallOptions) -> "Intercept
         keep_logs=_logs_kept(service, calls),
         # Pings are made from whole requests, which take far more room than fingerprints.
         memory=(service.memory or (256 if calls.keep_alive else 64)) * _MEGABYTE,
+        request_memory=service.request_memory and service.request_memory * _MEGABYTE,
     )
 
 

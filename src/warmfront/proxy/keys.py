@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import parse_qs
 
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+from warmfront.runtime.identity import credentials
 
 
 class Issuer(NamedTuple):
@@ -37,8 +36,9 @@ _ISSUERS = (
 
 def issuers_of_keys(target: str, headers: Mapping[str, str]) -> list[Issuer | None]:
     """One for each key in a request: None for a key of no known form. `target` is the path and query."""
-    keys = [value for name, value in headers.items() if name.lower() in _KEY_HEADERS]
-    keys += parse_qs(target.partition("?")[2]).get("key", [])
+    keys = credentials(target, {})
+    for name, value in headers.items():  # one at a time, since a header can stand twice
+        keys += credentials("", {name.lower(): value})
     bare = [re.sub(r"(?i)^\s*(bearer|token)\b", "", key).strip() for key in keys]
     return [_issuer(key) for key in bare if key]
 

@@ -64,6 +64,7 @@ class Metrics:
         by_series = _Series._fields
         self._totals = {total: counter(total.name, total.meaning, *by_series) for total in _TOTALS}
         self._input = counter("input_tokens", "Input tokens, as reported.", *by_series, "kind")
+        self._misses = counter("misses", "Calls that missed the cache, by cause.", *by_series, "cause")
         self._figures = counter("figures", "What trimming and repairs report.", *by_series, "figure")
         self._replies = counter("replies", "Calls by reply status.", "status")
         self._retries = counter("retries", "Calls sent again because a host refused warmfront's changes.")
@@ -102,6 +103,8 @@ class Metrics:
             if None not in amounts:  # an unknown price is not zero, so it has no series
                 counter.labels(*series).inc(sum(amounts))
         self._count_input(series, call)
+        if done.miss:
+            self._misses.labels(*series, done.miss).inc()
         for name, value in call.figures.items():
             self._figures.labels(*series, name).inc(value)
         self._replies.labels(_status_label(call.status)).inc()
