@@ -1,12 +1,15 @@
-"""Requests in every API format, and a repairer that checks each result against what must always hold."""
+"""Requests in every API format, and a pipeline that checks each result against what must always hold."""
 
 import json
 import random
 from collections import Counter
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from warmfront.cache import Prefix
-from warmfront.rewrite.repair import Repairer
+from warmfront.rewrite.pipeline import Pipeline, RewriteOptions
+from warmfront.rewrite.stage import StageInput
 from warmfront.rules import Rulebook
 from warmfront.state.store import MemoryStore
 from warmfront.wire import SegmentMemo, detect_format
@@ -114,12 +117,6 @@ def _message(name, kind, text):
     return {"type": "function_result", "call_id": text, "result": "done"}
 
 
-class History(list):
-    """The turns of a request, and the one that the model then adds."""
-
-    reply = None
-
-
 def histories(name, length):
     """The turns of each request in a conversation of replies and tool calls."""
     turns = [("user", f"Question {name}")]
@@ -127,9 +124,7 @@ def histories(name, length):
         call = f"toolu_{random.Random(f'{name} {step}').randbytes(12).hex()}"
         answer = [("assistant", f"Answer {name} {step}"), ("user", f"And {step}?")]
         added = answer if step % 2 else [("call", call), ("result", call)]
-        history = History(turns)
-        history.reply = added[0]
-        yield history
+        yield list(turns)
         turns += added
 
 
@@ -151,41 +146,49 @@ def words(value, key=""):
 
 
 class Bench:
+    compares_replay = False  # also repair each outline alone, as a replay does, and expect the same
+
     def __init__(self, api="claude", store=None):
         path, _, self._provider = APIS[api]
         self.api, self.url, self.now = api, LOCAL + path, START
         self.format = detect_format(self.url)
         self.store = store or MemoryStore()
-        self._memo, self._known = SegmentMemo(), {}
+        self._memo, self._replay_store = SegmentMemo(), MemoryStore()
         self.restart()
 
     def restart(self):
-        self.repairer = Repairer(self.store)
+        self.pipeline = Pipeline(RewriteOptions(repair=True), self.store)
 
     def prefix(self, body):
         outline = self.format.outline(body, self._memo, self.url)
         return Prefix(outline, RULEBOOK.resolve(self.url, self.format.name, outline.model, self._provider))
 
-    def repair(self, body, scope="", route="route", refused=False, reply=None):
+    def repair(self, body, scope="", route="route", refused=False):
         before, prefix = json.dumps(body), self.prefix(body)
-        arguments = (self.format, body, prefix.outline, prefix.rules, scope, route, self.now)
-        repaired = self.repairer.repair(*arguments, refused=refused)
-        if reply:
-            self.repairer.observe(repaired, {"output": [_message(self.format.name, *reply)]}, self.now)
+        asked = StageInput(
+            format=self.format,
+            outline=prefix.outline,
+            rules=prefix.rules,
+            now=self.now,
+            scope=scope,
+            route=route,
+            url=self.url,
+            body=body,
+            thinking_refused=refused,
+        )
+        repaired = self.pipeline.run(asked)
         self.now += 7
         assert json.dumps(body) == before
-        assert bool(repaired.repairs) == (json.dumps(repaired.body) != before)
-        asked, sent = words(body), words(repaired.body)
-        known = self._known.setdefault(scope, set())
-        known.update(asked)
-        assert known.issuperset(sent)
-        assert not asked - sent or "thinking-dropped" in repaired.repairs
-        result = self.prefix(repaired.body)
-        assert all(result.block_end(*boundary) for boundary in repaired.boundaries)
+        assert repaired.names or json.dumps(repaired.body) == before
+        assert not words(repaired.body) - words(body), "a word is not from this request"
+        assert not words(body) - words(repaired.body) or "thinking-dropped" in repaired.names
+        if self.compares_replay:
+            replay = Pipeline(RewriteOptions(repair=True), self._replay_store)
+            replayed = replay.run(replace(asked, body=None))
+            assert (replayed.names, layout(replayed)) == (repaired.names, layout(repaired))
         return repaired
 
     def send(self, system, turns=(("user", "Hello"),), declared=(), **options):
-        options.setdefault("reply", getattr(turns, "reply", None))
         return self.repair(request(self.api, system, turns, declared), **options)
 
     def teach(self, system, conversations=3, length=3):
@@ -195,4 +198,15 @@ class Bench:
                 self.send(system(name, self.now), turns)
 
     def extends(self, earlier, later):
-        return self.prefix(later.body).atoms.startswith(self.prefix(earlier.body).atoms)
+        """Whether the later request holds all of the earlier one that was meant to be cached."""
+        prefix = self.prefix(earlier.body)
+        lasting = earlier.hints(prefix).limit or prefix.end
+        if earlier.transient_blocks:
+            # A message that holds nothing but moved lines goes with them.
+            lasting = max([end for end, _, _ in prefix.blocks_back(lasting)], default=0)
+        return self.prefix(later.body).key(lasting) == prefix.key(lasting)
+
+
+def layout(rewritten):
+    sizes = [(each.role, [block.size for block in each.blocks]) for each in rewritten.outline.segments]
+    return sizes, list(rewritten.shared_ends), rewritten.transient_blocks

@@ -4,15 +4,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.repair.support import APIS, NAMES, POLICY, Bench, histories, prose, request, stamp, thinking, tools
 from tests.repair.test_lines import clock, named, taught
-from warmfront.rewrite.repair import without_thinking
 from warmfront.state.store import MemoryStore
-from warmfront.wire import FORMATS
 
 UNDER_WAY = [("user", "Earlier"), ("assistant", "Yes"), ("user", "Go on")]
 
@@ -40,41 +37,42 @@ def test_a_conversation_that_began_unrepaired_stays_so():
     first, second = histories("early", 2)
     bench.send(named("Zoe", 0), first)
     bench.teach(named)
-    assert not bench.send(named("Zoe", 0), second).repairs
+    assert not bench.send(named("Zoe", 0), second).names
 
 
 def test_a_healthy_conversation_met_midway_is_left_alone():
     bench = taught(named)
     bench.send(POLICY, declared=tools(3))
-    assert not bench.send(named("Zoe", 0), UNDER_WAY, tools(3)[::-1]).repairs
+    assert not bench.send(named("Zoe", 0), UNDER_WAY, tools(3)[::-1]).names
 
 
 def test_a_broken_conversation_is_repaired_unless_it_holds_bound_thinking():
     bench = taught(clock, "binding")
     body = request("binding", clock("", 0), UNDER_WAY)
-    assert bench.repair(body).repairs
+    assert bench.repair(body).names
     body = request("binding", clock("", 0), [("user", "Other"), *UNDER_WAY[1:]])
     body["messages"][1]["content"] = [thinking("s"), {"type": "text", "text": "Yes"}]
-    assert bench.repair(body).body is body
+    held_back = bench.repair(body)
+    assert held_back.body is body and "thinking is bound" in held_back.notes[0]
 
 
 def test_a_sliding_window_keeps_its_repaired_head():
     bench = taught(named)
     turns = [("assistant" if n % 2 else "user", f"Turn {n}") for n in range(15)]
     sent = [bench.send(named("Zoe", 0), turns[:end][-5:]) for end in range(1, 16, 2)]
-    assert {repaired.repairs for repaired in sent} == {("per-user-lines",)}
+    assert {repaired.names for repaired in sent} == {("per-user-lines",)}
 
 
-def test_thinking_holds_for_unchanged_lines_even_if_no_reply_was_observed():
+def test_lines_stay_where_they_stood_when_the_thinking_was_made():
     bench = taught(clock, "binding")
     firsts = [bench.send(clock("", now), [("user", "hi")]) for now in (1, 2)]
     for now, first in zip((1, 2), firsts, strict=True):
         body = request("binding", clock("", now), [("user", "hi"), *UNDER_WAY[1:]])
         body["messages"][1]["content"] = [thinking(f"s{now}"), {"type": "text", "text": "Yes"}]
-        assert bench.extends(first, bench.repair(body))
+        assert bench.prefix(bench.repair(body).body).atoms.startswith(bench.prefix(first.body).atoms)
 
 
-def test_a_conversation_outlives_the_expiry_while_it_goes_on_and_its_text_does_not():
+def test_a_conversation_outlives_the_expiry_while_it_goes_on():
     bench, sent = taught(clock), []
     for turns in histories("slow", 8):
         sent.append(bench.send(clock("", bench.now), turns))
@@ -82,10 +80,10 @@ def test_a_conversation_outlives_the_expiry_while_it_goes_on_and_its_text_does_n
         bench.restart()
     assert all(bench.extends(earlier, later) for earlier, later in pairwise(sent))
     bench.now += 9 * 3600
-    assert not bench.send(clock("", bench.now), turns).repairs
+    assert not bench.send(clock("", bench.now), turns).names
 
 
-def test_the_state_holds_no_text_but_the_per_call_lines():
+def test_the_state_holds_no_text():
     bench = Bench("binding", Watched())
     for name in NAMES[:5]:
         for turns in histories(name, 3):
@@ -93,9 +91,11 @@ def test_the_state_holds_no_text_but_the_per_call_lines():
                 f"Customer {name}\n{POLICY}\nTime: {stamp(bench.now)}", turns, tools(3), route="refunds"
             )
     stored = b"".join(key + value for key, value in bench.store.written)
-    assert b"Time: 2027" in stored
+    assert stored
     assert not [
-        word for word in (b"Customer", b"policy", b"Question", b"tool_0", b"answer") if word in stored
+        word
+        for word in (b"Time", b"2027", b"Customer", b"policy", b"Question", b"tool_0", b"answer")
+        if word in stored
     ]
 
 
@@ -114,7 +114,7 @@ def test_damaged_records_count_as_absent():
         bench.store.put(key, b"\x92\xc1 damaged", 9999, bench.now)
     bench.restart()
     bench.teach(clock)
-    assert bench.send(clock("", 0)).repairs
+    assert bench.send(clock("", 0)).names
 
 
 def test_threads_share_one_repairer():
@@ -129,21 +129,6 @@ def test_threads_share_one_repairer():
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(converse, NAMES[3:]))
-
-
-@pytest.mark.parametrize(
-    ("name", "reply", "bare"),
-    [
-        ("anthropic", {"content": [thinking("s"), {"type": "text"}]}, [{"content": [{"type": "text"}]}]),
-        ("anthropic", {"content": [{"type": "redacted_thinking"}]}, []),
-        ("converse", {"content": [{"reasoningContent": {}}, {"text": "a"}]}, [{"content": [{"text": "a"}]}]),
-        ("chat", {"content": "a", "reasoning": "Hm", "reasoning_details": [{}]}, [{"content": "a"}]),
-    ],
-)
-def test_thinking_is_taken_out_in_each_form(name, reply, bare):
-    stripped = without_thinking(FORMATS[name], {"messages": [reply]})
-    assert stripped == {"messages": bare}
-    assert without_thinking(FORMATS[name], stripped) is stripped
 
 
 LINES = [
@@ -173,12 +158,13 @@ def rendered(blocks, api, name, number):
 )
 def test_any_template_keeps_its_words_and_whatever_was_append_only(api, blocks, seed):
     bench, rng, declared = Bench(api), random.Random(seed), tools(2)
+    bench.compares_replay = True
     waiting = {name: histories(name, 4) for name in NAMES[:5]}
     last = {}
     for number, name in enumerate(rng.sample(list(waiting) * 4, 20)):
         turns = next(waiting[name])
         body = request(api, rendered(blocks, api, name, number), turns, declared)
-        repaired = bench.repair(body, reply=turns.reply)
+        repaired = bench.repair(body)
         segments = bench.prefix(repaired.body).outline.segments
         assert all(b.size for segment in segments for b in segment.blocks if b.kind == "text")
         if name in last and bench.prefix(body).atoms.startswith(last[name][0]):

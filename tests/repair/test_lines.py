@@ -28,13 +28,13 @@ def taught(system, api="claude", **options):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_clock_leaves_every_format_append_only_across_restarts(api):
+def test_a_clock_goes_behind_what_is_cached_in_every_format_and_across_restarts(api):
     bench, sent = taught(clock, api), []
     for turns in histories("new", 6):
         now = bench.now
         sent.append(bench.send(clock("", now), turns))
         bench.restart()
-        assert "per-call-lines" in sent[-1].repairs
+        assert "per-call-lines" in sent[-1].names
         assert stamp(now) in str(bench.format.messages(sent[-1].body)[-1])
     assert all(bench.extends(earlier, later) for earlier, later in pairwise(sent))
 
@@ -59,8 +59,8 @@ def test_a_local_server_gets_plain_strings_and_no_second_system_message():
 
 def test_a_name_moves_behind_the_shared_text_which_is_a_boundary():
     repaired = taught(named).send(named("Zoe", 0))
-    assert repaired.body["system"] == [text(POLICY + "\n"), text("You are helping Zoe.")]
-    assert (repaired.repairs, repaired.boundaries) == (("per-user-lines",), ((1, 0),))
+    assert repaired.body["system"] == [text(POLICY), text("\nYou are helping Zoe.")]
+    assert (repaired.names, tuple(repaired.shared_ends)) == (("per-user-lines",), ((1, 0),))
 
 
 @pytest.mark.parametrize("api", [api for api in APIS if api != "haiku"])
@@ -76,7 +76,7 @@ def test_neighbouring_lines_go_their_own_ways():
         return f"Be brief.\n\nUser: {name}\nRequest: {int(now)}\n\n{POLICY}"
 
     body = taught(system, conversations=4).send(system("Zoe", 5)).body
-    assert body["system"] == [text(f"Be brief.\n\n{POLICY}\n"), text("User: Zoe")]
+    assert body["system"] == [text(f"Be brief.\n\n{POLICY}"), text("\nUser: Zoe")]
     assert body["messages"][0]["content"] == [text("Hello"), text("\n\nRequest: 5")]
 
 
@@ -122,7 +122,8 @@ def test_a_sentence_with_a_time_leaves_a_long_paragraph(template, kept):
     bench = taught(lambda name, now: template.format(f"Jan. 4, {stamp(now)} for Dr. Lee"), "binding")
     body = bench.send(template.format(f"Jan. 5, {stamp(0)} a.m. for Mr. J. Kim")).body
     assert body["system"] == kept
-    assert body["messages"][-1]["content"] == [text(f"It is Jan. 5, {stamp(0)} a.m. for Mr. J. Kim.")]
+    moved = "It is {}." if "Style" in template else "It is {}. "
+    assert body["messages"][-1]["content"] == [text(moved.format(f"Jan. 5, {stamp(0)} a.m. for Mr. J. Kim"))]
 
 
 def test_a_long_passage_moves_as_it_was_written():
@@ -135,7 +136,7 @@ def test_a_long_passage_moves_as_it_was_written():
 
 def test_single_questions_teach_that_a_clock_belongs_behind_the_question():
     bench = taught(clock, length=1)
-    assert bench.send(clock("", 0)).repairs == ("per-call-lines",)
+    assert bench.send(clock("", 0)).names == ("per-call-lines",)
 
 
 def test_fixed_examples_teach_that_a_line_belongs_behind_them():
@@ -145,20 +146,20 @@ def test_fixed_examples_teach_that_a_line_belongs_behind_them():
     assert sent[-1].body["messages"][:4] == request("claude", "", examples)["messages"]
 
 
-def test_a_line_that_has_not_changed_is_not_sent_twice():
+def test_a_line_is_sent_once_however_long_the_conversation():
     bench = taught(clock)
     *_, last = [bench.send(clock("", 0), turns) for turns in histories("new", 4)]
     assert str(last.body).count("Current time") == 1
 
 
-def test_outdated_passages_do_not_pile_up_unless_thinking_needs_them():
+@pytest.mark.parametrize("api", ["claude", "binding"])
+def test_earlier_turns_passages_are_never_sent_again(api):
     def system(name, now):
         return f"{POLICY}\n{prose(40, now + 1)}"
 
-    for api, copies in (("claude", 1), ("binding", 8)):
-        bench = taught(system, api)
-        sent = [bench.send(system("", n), turns) for n, turns in enumerate(histories("new", 8))]
-        assert sum(prose(1, n + 1) in str(sent[-1].body) for n in range(8)) == copies
+    bench = taught(system, api)
+    sent = [bench.send(system("", n), turns) for n, turns in enumerate(histories("new", 8))]
+    assert [n for n in range(8) if prose(1, n + 1) in str(sent[-1].body)] == [7]
 
 
 def test_healthy_traffic_edits_and_ab_tests_are_left_alone():
@@ -172,7 +173,7 @@ def test_healthy_traffic_edits_and_ab_tests_are_left_alone():
 def test_edits_on_different_days_are_not_taken_for_a_variable():
     bench = Bench()
     for day in range(5):
-        assert not bench.send(f"Version {day} of the rules.\n{POLICY}").repairs
+        assert not bench.send(f"Version {day} of the rules.\n{POLICY}").names
         bench.now += 20 * 3600
 
 
@@ -189,15 +190,15 @@ def test_one_label_can_cover_several_prompts():
     bench, other = Bench(), prose(150, 7)
     for name in NAMES[:4]:
         sent = [bench.send(f"For {name}.\n{policy}") for policy in (POLICY, other)]
-    assert [repaired.body["system"][0]["text"] for repaired in sent] == [POLICY + "\n", other + "\n"]
+    assert [repaired.body["system"][0]["text"] for repaired in sent] == [POLICY, other]
 
 
 def test_a_route_that_gets_a_new_name_keeps_its_lesson():
-    assert taught(named).send(named("Zoe", 0), route="renamed").repairs == ("per-user-lines",)
+    assert taught(named).send(named("Zoe", 0), route="renamed").names == ("per-user-lines",)
 
 
 def test_nothing_learned_crosses_scopes():
-    assert not taught(clock).send(clock("", 0), scope="another key").repairs
+    assert not taught(clock).send(clock("", 0), scope="another key").names
 
 
 def test_the_callers_markers_stay_when_their_block_moves():
@@ -217,7 +218,7 @@ def test_a_system_message_that_holds_only_the_time_goes_away():
         body["messages"].insert(0, {"role": "system", "content": f"It is {stamp(bench.now)}"})
         repaired = bench.repair(body)
     assert repaired.body["messages"][:2] == request("chat", POLICY, turns)["messages"][:2]
-    assert repaired.boundaries == ((2, 0),)
+    assert tuple(repaired.shared_ends) == ((2, 0),)
 
 
 @pytest.mark.parametrize(("api", "moves"), [("claude", False), ("local-chat", True)])
@@ -225,7 +226,7 @@ def test_the_attribution_line_moves_only_where_the_model_would_read_it(api, move
     bench = Bench(api)
     for number, turns in enumerate(histories("a", 5)):
         repaired = bench.send([text(f"x-anthropic-billing-header: cch={number};"), text(POLICY)], turns)
-    assert bool(repaired.repairs) == moves
+    assert bool(repaired.names) == moves
 
 
 def test_a_line_goes_ahead_of_a_prefill_and_never_next_to_another_system_message():
@@ -243,4 +244,4 @@ def test_a_model_that_drops_thinking_at_user_text_gets_the_line_in_the_tool_resu
     body = request("haiku", clock("", 0), [("user", "Go"), ("call", "id"), ("result", "id")])
     body["messages"][1]["content"].insert(0, thinking("s"))
     (result,) = bench.repair(body).body["messages"][-1]["content"]
-    assert result["content"] == [text("done"), text(f"Current time: {stamp(0)}")]
+    assert result["content"] == [text("done"), text(f"\n\nCurrent time: {stamp(0)}")]

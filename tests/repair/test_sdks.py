@@ -20,7 +20,9 @@ TOOLS = tools(5)
 
 
 class Chat:
-    def __init__(self, provider, system, name="Zoe", opening=None, shuffle=False, stream=False):
+    def __init__(self, provider, system, name="Zoe", opening=None, shuffle=False, stream=False, ticks=False):
+        """The system prompt shows the time at which the chat began, or with `ticks` that of each call."""
+        self._began = None if ticks else provider.clock()
         self._provider, self._system, self._name = provider, system, name
         self._rng, self._stream = random.Random(name) if shuffle else None, stream
         self.messages = [{"role": "user", "content": opening or f"I am {name}."}]
@@ -31,7 +33,7 @@ class Chat:
             "model": "claude-sonnet-5-5",
             "max_tokens": 500,
             "thinking": {"type": "adaptive"},
-            "system": self._system(self._name, self._provider.clock()),
+            "system": self._system(self._name, self._began or self._provider.clock()),
             "tools": self._rng.sample(TOOLS, len(TOOLS)) if self._rng else TOOLS,
             "messages": self.messages,
         }
@@ -80,7 +82,9 @@ def teach(provider, client, system):
         Chat(provider, system, name).turn(client)
 
 
-@pytest.mark.parametrize("options", [{"system": clock}, {"system": lambda *_: POLICY, "shuffle": True}])
+@pytest.mark.parametrize(
+    "options", [{"system": clock, "ticks": True}, {"system": lambda *_: POLICY, "shuffle": True}]
+)
 def test_without_repair_the_provider_refuses_these_applications(provider, options):
     chat, client = Chat(provider, **options), provider.anthropic()
     chat.turn(client)
@@ -110,16 +114,19 @@ def test_lost_state_costs_one_retry_without_thinking(provider, start, system, ca
     assert str(provider.calls[-1].body).count("'signature'") == 4
 
 
-def test_a_clock_is_learned_even_within_one_conversation_that_thinks(provider, start):
-    chat, client = Chat(provider, clock), start()
+def test_thinking_under_a_clock_that_ticks_is_left_out_after_two_refusals(provider, start):
+    chat, client = Chat(provider, clock, ticks=True), start()
     *_, usage = [chat.turn(client) for _ in range(8)]
     assert refusals(provider) == 2 and is_warm(usage)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_signatures_tell_apart_conversations_that_open_alike(provider, start, stream):
+def test_conversations_that_open_alike_keep_their_own_lines(provider, start, stream):
     teach(provider, client := start(), clock)
-    chats = [Chat(provider, clock, opening="hi", stream=stream) for _ in range(3)]
+    chats = []
+    for _ in range(3):
+        provider.advance(1)
+        chats.append(Chat(provider, clock, opening="hi", stream=stream))
     assert all(is_warm(chat.turn(client)) for _ in range(4) for chat in chats)
     assert refusals(provider) == 0
 

@@ -20,7 +20,7 @@ def test_tools_and_keys_keep_the_order_first_seen(api):
     earlier = bench.send(POLICY, first, TOOLS)
     bench.restart()
     later = bench.send(POLICY, second, [backwards(tool) for tool in reversed(TOOLS)])
-    assert later.repairs[:2] == ("tool-order", "key-order")
+    assert later.names[:2] == ("tool-order", "key-order")
     assert json.dumps(bench.format.tools(later.body)) == json.dumps(bench.format.tools(earlier.body))
 
 
@@ -34,15 +34,15 @@ def test_markers_and_deferred_tools_keep_their_places():
 def test_another_set_of_tools_is_sent_as_it_came():
     bench = Bench()
     bench.send(POLICY, declared=TOOLS)
-    assert not bench.send(POLICY, declared=TOOLS[:0:-1]).repairs
+    assert not bench.send(POLICY, declared=TOOLS[:0:-1]).names
 
 
 def test_a_scaffold_is_cut_where_thinking_binds_and_the_cut_stays():
     bench, scaffold = Bench("binding"), f"{POLICY}\n"
     sent = [bench.send("Triage.", [("user", f"{scaffold}Ticket {n}\nHelp")]) for n in range(3)]
-    assert [repaired.repairs for repaired in sent] == [(), ("cut",), ("cut",)]
+    assert [repaired.names for repaired in sent] == [(), ("cut",), ("cut",)]
     assert sent[2].body["messages"][0]["content"][0]["text"] == scaffold
-    assert sent[2].boundaries == ((2, 0),)
+    assert tuple(sent[2].shared_ends) == ((2, 0),)
     bench.restart()
     for number, earlier in enumerate(sent):
         turns = [("user", f"{scaffold}Ticket {number}\nHelp"), ("assistant", "Done"), ("user", "Thanks")]
@@ -60,7 +60,7 @@ def test_scaffolds_with_a_common_start_get_a_second_cut():
 def test_a_tenants_tail_is_cut_only_where_the_planner_may_not(api, repairs):
     bench = Bench(api)
     *_, last = [bench.send(f"{POLICY}\n\nTenant {name}\nBe brief.") for name in NAMES[:4]]
-    assert last.repairs == repairs
+    assert last.names == repairs
     assert "".join(part["text"] for part in bench.format.parts(last.body, 1)).endswith(
         ".\n\nTenant Dev\nBe brief."
     )
@@ -70,12 +70,12 @@ def test_instructions_become_a_developer_message():
     repaired = Bench("responses").repair({"model": "gpt-6.1-sol", "instructions": POLICY, "input": "Hi"})
     developer = {"role": "developer", "content": [{"type": "input_text", "text": POLICY}]}
     assert repaired.body == {"model": "gpt-6.1-sol", "input": [developer, {"role": "user", "content": "Hi"}]}
-    assert not Bench("responses").repair({"model": "gpt-5.5", "instructions": POLICY, "input": "Hi"}).repairs
+    assert not Bench("responses").repair({"model": "gpt-5.5", "instructions": POLICY, "input": "Hi"}).names
 
 
 def test_instructions_stay_in_an_application_that_chains_responses():
     bench = Bench("responses")
     chained = request("responses", POLICY, [("user", "More")]) | {"previous_response_id": "resp_1"}
     assert bench.repair(chained).body is chained
-    assert not bench.send(POLICY).repairs
-    assert bench.repair(request("responses", POLICY, [("user", "Once")]) | {"store": False}).repairs
+    assert not bench.send(POLICY).names
+    assert bench.repair(request("responses", POLICY, [("user", "Once")]) | {"store": False}).names

@@ -1,6 +1,7 @@
 """The one test for whether two prompts come from the same template, whatever was filled into it."""
 
 from collections.abc import Iterable
+from math import inf
 
 from msgspec import Struct
 
@@ -42,9 +43,12 @@ def shared_size(one: LineSample, other: LineSample) -> int:
     return sum([min(size, other.sizes.get(line, 0)) for line, size in one.sizes.items()])
 
 
-def is_same_template(shared: float, one_size: int, other_size: int) -> bool:
-    """Whether prompts of these sizes, with `shared` bytes in common, come from one template."""
-    return shared > 0 and shared >= SHARED_SHARE * min(one_size, other_size)
+def is_same_template(shared: float, one_size: int, other_size: int, enough: float = inf) -> bool:
+    """Whether prompts of these sizes, with `shared` bytes in common, come from one template.
+
+    Where they are already known to be of one route, `enough` shared bytes settle it at any size.
+    """
+    return shared > 0 and shared >= min(enough, SHARED_SHARE * min(one_size, other_size))
 
 
 def same_template(one: LineSample, other: LineSample) -> bool:

@@ -7,9 +7,12 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from threading import Lock
+from typing import NamedTuple
 
 from msgspec import json as fast_json
+from msgspec import structs
 
+from warmfront.cache import Prefix
 from warmfront.engine import outgoing
 from warmfront.engine.draft import Draft
 from warmfront.engine.hosts import Hosts
@@ -17,18 +20,27 @@ from warmfront.engine.plan import Plan
 from warmfront.planner.agreement import Agreement
 from warmfront.planner.decision import Decision
 from warmfront.planner.lifetimes import Lifetimes
-from warmfront.planner.planner import DEFAULT_MEMORY, Planner
+from warmfront.planner.planner import DEFAULT_MEMORY, Planner, WarmPart
 from warmfront.planner.routes import Routes
-from warmfront.rewrite import declared
-from warmfront.rewrite.repair import Repairer, without_thinking
-from warmfront.rules import Rulebook, check_provider
+from warmfront.rewrite.declared import checked_prefixes
+from warmfront.rewrite.pipeline import Pipeline, RewriteOptions, Rewritten, start_of_last
+from warmfront.rewrite.stage import StageInput
+from warmfront.rules import Rulebook, Rules, check_provider
 from warmfront.state.store import MemoryStore, StateStore
-from warmfront.wire import Json, Outline, SegmentMemo, UnreadableRequest, Usage, detect_format
+from warmfront.wire import Format, Json, Outline, SegmentMemo, UnreadableRequest, Usage, detect_format
 from warmfront.wire.editor import edit_outline
 
 logger = logging.getLogger("warmfront")
 
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
+
+
+class _CallOptions(NamedTuple):
+    """What the caller of `Engine.plan` has said of one request."""
+
+    transient: int = 0
+    recurs: bool = False
+    may_ping: bool = False
 
 
 class Engine:
@@ -58,14 +70,15 @@ class Engine:
         if provider is not None:
             check_provider(provider)
         self.rules = rules or Rulebook()
-        self.stable = declared.checked_prefixes(stable)
+        self.stable = checked_prefixes(stable)
         self.repair, self.keep_alive, self.override = repair, keep_alive and not observe_only, override
         self.provider, self.observe_only = provider, observe_only
         self._memo = SegmentMemo(memory // 5)
         self._planner = Planner(self.keep_alive, memory * 3 // 4)
         self._routes = Routes(memory // 20 // 600)
         self._lifetimes = Lifetimes(memory // 20)
-        self._repairer = Repairer(state or MemoryStore()) if repair else None
+        self._state = state or MemoryStore()
+        self._pipeline = Pipeline(RewriteOptions(repair=repair), self._state, self._memo)
         self._agreement = Agreement(state) if state else None
         self._hosts = Hosts(self.rules)
         self._lock = Lock()
@@ -89,50 +102,87 @@ class Engine:
         `stable` adds declared prefixes for this call. `transient` says that its last blocks will not
         be sent again, and `recurs` that all of it will. `subscription` rules out pings for it.
         """
-        prefixes = self.stable + declared.checked_prefixes(stable) if stable else self.stable
         plan = Plan(url, body, body, time.time() if now is None else now, scope, route or "")
+        plan.stable = self.stable + checked_prefixes(stable) if stable else self.stable
+        call = _CallOptions(transient, recurs, may_ping=self.keep_alive and not subscription)
         try:
-            plan.format = format = detect_format(url)
-            if format is None:
-                return plan.untouched("sent as it came: warmfront does not know this API")
-            plan.asked = outline = format.outline(body, self._memo, url)
-            rules = self.rules.resolve(url, format.name, outline.model, self.provider)
-            plan.rules = rules = self._hosts.rules(plan, rules)
-            if not route:
-                with self._lock:
-                    plan.route = self._routes.name(outline, scope)
-            if observe_only or self.observe_only:
-                return plan.untouched("sent as it came: only observing")
-            draft = Draft(plan, format, outline, rules, self._memo)
-            refusal = self._hosts.refusal(plan)
-            if self._repairer and not (refusal and refusal.repaired):
-                draft.repair(self._repairer)
-            if refusal:
-                plan.notes.append("no markers added: this host has refused warmfront's additions")
-            else:
-                self._mark(draft, prefixes, transient, self.keep_alive and not subscription, recurs)
+            with self._state.batch():
+                return self._plan(plan, call, observe_only or self.observe_only)
         except UnreadableRequest as error:
             return plan.untouched(f"sent as it came: {error}")
         except Exception:
             logger.exception("warmfront could not plan a request, and sends it as it came")
             return plan.untouched("sent as it came: planning failed")
+
+    def _plan(self, plan: Plan, call: _CallOptions, observe_only: bool) -> Plan:
+        plan.format = format = detect_format(plan.url)
+        if format is None:
+            return plan.untouched("sent as it came: warmfront does not know this API")
+        plan.asked = outline = format.outline(plan.body, self._memo, plan.url)
+        rules = self.rules.resolve(plan.url, format.name, outline.model, self.provider)
+        plan.rules = rules = self._hosts.rules(plan, rules)
+        if not plan.route:
+            with self._lock:
+                plan.route = self._routes.name(outline, plan.scope)
+        if observe_only:
+            return plan.untouched("sent as it came: only observing")
+        refusal = self._hosts.refusal(plan)
+        if refusal and refusal.repaired:
+            return plan.untouched("sent as it came: this host has refused warmfront's changes")
+        request = self._stage_input(plan, format, outline, rules, call)
+        if refusal:
+            self._rewrite(plan, structs.replace(request, gets_markers=False))
+            plan.notes.append("no markers added: this host has refused warmfront's additions")
+        else:
+            self._mark(plan, request, self._rewrite(plan, request), call)
         return plan
 
-    def _mark(
-        self, draft: Draft, prefixes: tuple[str, ...], transient: int, may_ping: bool, recurs: bool = False
-    ) -> None:
-        plan = draft.plan
-        if prefixes:
-            draft.split(prefixes)
+    def _stage_input(
+        self, plan: Plan, format: Format, outline: Outline, rules: Rules, call: _CallOptions
+    ) -> StageInput:
+        def warm_part(candidate: Outline) -> WarmPart:
+            with self._lock:
+                return self._planner.warm_part(Prefix(candidate, rules, plan.scope), plan.time)
+
+        return StageInput(
+            format=format,
+            outline=outline,
+            rules=rules,
+            now=plan.time,
+            scope=plan.scope,
+            route=plan.route,
+            url=plan.url,
+            body=plan.body,
+            warm_part=warm_part,
+            stable=plan.stable,
+            gets_markers=bool(rules.marker_field) and not outline.partial,
+            may_ping=call.may_ping,
+        )
+
+    def _rewrite(self, plan: Plan, request: StageInput) -> Rewritten:
+        rewritten = self._pipeline.run(request)
+        plan.body, plan.outline = rewritten.body or plan.body, rewritten.outline
+        plan.repairs, plan.figures = rewritten.names, rewritten.figures
+        plan.notes += rewritten.notes
+        return rewritten
+
+    def _mark(self, plan: Plan, request: StageInput, rewritten: Rewritten, call: _CallOptions) -> None:
+        draft = Draft(plan, request.format, rewritten.outline, request.rules, self._memo)
         if draft.rules.lifetime_field:
             with self._lock:
                 draft.change(*self._lifetimes.apply(plan.body, draft.prefix(), plan.time, plan.route))
         prefix, agreement = draft.prefix(), self._agreement if draft.takes_markers else None
-        own = draft.own_markers(prefix, self.override)
-        hints = draft.hints(
-            prefix, transient, agreement.splits(prefix, plan.time) if agreement else None, recurs
+        hints = rewritten.hints(prefix)
+        own = draft.own_markers(prefix, self.override, moved_from=hints.limit)
+        hints = structs.replace(
+            hints,
+            limit=start_of_last(prefix, call.transient + rewritten.transient_blocks),
+            splits=agreement.splits(prefix, plan.time) if agreement else None,
+            follows=str(plan.body.get("previous_response_id") or "") if draft.outline.partial else "",
+            recurs=call.recurs,
+            override=self.override,
         )
-        may_ping = may_ping and draft.format.ping(plan.body, 0) is not None
+        may_ping = call.may_ping and draft.format.ping(plan.body, 0) is not None
         with self._lock:
             decision = plan.decision = self._planner.plan(prefix, plan.time, plan.route, own, hints, may_ping)
             decision.attachment = weakref.ref(plan)
@@ -150,15 +200,11 @@ class Engine:
         usage = plan.format.usage(response) if plan.format and response else None
         plan.waits_for = None
         try:
-            if self._repairer and plan.repaired and response:
-                self._repairer.observe(plan.repaired, response, plan.time)
             with self._lock:
                 self._hosts.learn(plan, usage)
                 if decision := plan.decision:
                     if plan.snapshot and not decision.answered:
-                        decision.attachment = replace(
-                            plan, body={}, original={}, decision=None, repaired=None
-                        )
+                        decision.attachment = replace(plan, body={}, original={}, decision=None)
                     continuable = usage and response and decision.prefix.outline.format == "responses"
                     reply_id = str(response.get("id") or "") if continuable and response else ""
                     self._planner.observe(decision, usage, reply_id, len(plan.snapshot))
@@ -177,31 +223,32 @@ class Engine:
                 return None
         retry = plan.untouched("sent again as it came, after a refusal")
         retry.refused, retry.error = plan, error
-        # Only where warmfront itself may have shaped the prefix that the thinking is bound to.
-        if (self.repair or self.stable) and _BOUND_THINKING.search(error) and self._drop_thinking(retry):
+        if _BOUND_THINKING.search(error) and (without_thinking := self._without_thinking(plan)):
             logger.warning("the provider bound thinking to a prefix that is lost; retrying without it")
-            return retry
+            without_thinking.refused, without_thinking.error = plan, error
+            return without_thinking
         return retry if plan.changed else None
 
-    def _drop_thinking(self, retry: Plan) -> bool:
-        format, outline, rules = retry.format, retry.asked, retry.rules
-        if not (format and outline and rules) or without_thinking(format, retry.body) is retry.body:
-            return False
-        retry.notes.clear()
-        draft = Draft(retry, format, outline, rules, self._memo)
-        if self._repairer:
-            # The repairer remembers this, so that the conversation's later turns need no retry.
-            draft.repair(self._repairer, refused=True)
-        note = "sent again without the thinking blocks, which were bound to another prefix"
-        draft.change(without_thinking(format, retry.body), note)
-        self._mark(draft, self.stable, 0, may_ping=False)
-        return True
+    def _without_thinking(self, refused: Plan) -> Plan | None:
+        """None unless a stage may have shaped the prefix that the thinking is bound to."""
+        format, outline, rules = refused.format, refused.asked, refused.rules
+        if self.observe_only or not (format and outline and rules and refused.original):
+            return None
+        retry, call = refused.untouched("sent again after a refusal"), _CallOptions()
+        request = structs.replace(
+            self._stage_input(retry, format, outline, rules, call), thinking_refused=True
+        )
+        if not (self._pipeline.stages(request) and any(each.has_thinking for each in outline.segments)):
+            return None
+        with self._state.batch():
+            self._mark(retry, request, self._rewrite(retry, request), call)
+        return retry
 
     def sent_outline(self, plan: Plan) -> Outline | None:
         """The outline of what is sent, with every marker and cut."""
         if plan.format is None or plan.outline is None or not (plan.changed or plan.is_ping):
             return plan.outline
-        if plan.only_marked and not plan.is_ping:
+        if plan.only_edited and not plan.is_ping:
             return edit_outline(plan.format, plan.outline, plan.edits)
         return plan.format.outline(plan.body, self._memo, plan.url)
 

@@ -64,6 +64,11 @@ def uniform(format: Format, body: Json, prefix: Prefix) -> Json:
     return body
 
 
+def routes_itself(body: Json, field: str) -> bool:
+    """OpenAI spreads a busy prefix over its machines by `user`, which a cache key would replace."""
+    return bool(body.get(field) or (field == "prompt_cache_key" and body.get("user")))
+
+
 def routing_key(prefix: Prefix) -> str:
     """The same, in any process, for requests that could share a cached prefix. Empty if none could."""
     shortest = prefix.rules.minimum * BYTES_PER_TOKEN

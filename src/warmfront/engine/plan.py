@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from warmfront.planner.decision import Decision
-from warmfront.rewrite.repair import Repaired
 from warmfront.rules import Rules
 from warmfront.wire import Format, Json, Outline
 from warmfront.wire.edits import Edit
@@ -21,11 +20,13 @@ class Plan:
     format: Format | None = None  # None: an API that warmfront does not know
     rules: Rules | None = None
     asked: Outline | None = None  # of the request as it came
-    outline: Outline | None = None  # after repairs and declared prefixes, before our markers and splits
+    outline: Outline | None = None  # after the rewrite stages, before our markers and splits
     edits: list[Edit] = field(default_factory=list)  # our markers and splits
-    only_marked: bool = False  # markers at block ends are all that sets `body` apart from `outline`
+    only_edited: bool = False  # `edits` are all that sets `body` apart from `outline`
     headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
-    repairs: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()  # the names of what the rewrite stages changed
+    figures: dict[str, float] = field(default_factory=dict)  # what they counted
+    stable: tuple[str, ...] = field(default=(), repr=False)  # the prefixes that were declared for this call
     waits_for: "Plan | None" = None  # an unanswered request that is writing a prefix that this one could read
     source: "Plan | None" = None  # for a keep-alive, the request that it keeps warm
     is_ping: bool = False  # a keep-alive or a pre-warm
@@ -34,7 +35,6 @@ class Plan:
     attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
     notes: list[str] = field(default_factory=list)
     decision: Decision | None = None
-    repaired: Repaired | None = None
     snapshot: bytes = b""  # the body that keep-alives are made from
 
     @property
@@ -61,6 +61,7 @@ class Plan:
         plan = Plan(self.url, self.original, self.original, self.time, self.scope, self.route, notes=[note])
         plan.format, plan.rules, plan.attachment = self.format, self.rules, self.attachment
         plan.asked = plan.outline = self.asked
+        plan.stable = self.stable
         return plan
 
     def __repr__(self) -> str:

@@ -22,10 +22,11 @@ from warmfront.prompt.inputs import checked, given_parts, user_entry
 from warmfront.prompt.material import capped
 from warmfront.prompt.rendering import offered_tools, prefills, render_turn
 from warmfront.prompt.target import Target
-from warmfront.rewrite.repair.thinking import without_thinking
-from warmfront.wire import Json
+from warmfront.wire import Json, SegmentMemo
 from warmfront.wire.content import ToolChange, ToolResult, ToolUse
 from warmfront.wire.definitions import name_of
+from warmfront.wire.editor import edit_body
+from warmfront.wire.edits import DropThinking
 
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
 _REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
@@ -174,9 +175,10 @@ def without_its_thinking(reply: ModelReply, target: Target) -> ModelReply:
     """The reply itself if it holds no thinking."""
     format = target.dialect.format
     body = {format.messages_field: reply.messages}
-    bare = without_thinking(format, body)
-    if bare is body:
+    outline = format.outline(body, SegmentMemo())
+    if not any(segment.has_thinking for segment in outline.segments):
         return reply
+    bare = edit_body(format, body, outline, [DropThinking(0, len(outline.segments))])
     messages = [message for message in format.messages(bare) if format.message_parts(message)]
     return replace(reply, messages=messages or target.dialect.assistant(_NO_REPLY, ()))
 

@@ -1,10 +1,10 @@
 """Prefixes that the user has declared stable: splitting texts at them, and joining them again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from warmfront.wire import Format, Json, Outline, SegmentMemo, guess_format
-from warmfront.wire.editor import edit_body
-from warmfront.wire.edits import Edit, Split
+from warmfront.rewrite.stage import UNCHANGED, Rewrite, StageInput
+from warmfront.wire import Format, Json, SegmentMemo, guess_format
+from warmfront.wire.edits import BlockPlace, Split
 from warmfront.wire.outline import SYSTEM
 
 _SPLIT_ROLES = ("system", "developer", "user")
@@ -26,32 +26,43 @@ def longest_prefix(text: str, prefixes: Sequence[str]) -> str | None:
     return max(fitting, key=len, default=None)
 
 
-def split(
-    format: Format, body: Json, outline: Outline, prefixes: Sequence[str]
-) -> tuple[Json, list[tuple[int, int]]]:
-    """The request with its texts split at declared prefixes, and the (segment, block) that ends each."""
-    edits: list[Edit] = []
-    ends: list[tuple[int, int]] = []
-    shortest = min(map(len, prefixes))
-    for index, segment in enumerate(outline.segments):
-        if segment.role not in _SPLIT_ROLES or segment.size < shortest:
-            continue
-        added, follows_prefix = 0, False
-        parts = None
-        for number, block in enumerate(segment.blocks):
-            prefix = None
-            if block.kind == "text" and block.markable and block.size >= shortest:
-                parts = parts or format.parts(body, index)
-                text = parts[number]["text"]
-                prefix = longest_prefix(text, prefixes)
-            # What follows a declared prefix is its tail, even where it looks like another one.
-            if prefix and (prefix == text or not follows_prefix):
-                ends.append((index, number + added))
+class DeclaredPrefixes:
+    """Splits each text after the declared prefix that it begins with, so that the prefix can be marked."""
+
+    def rewrite(self, request: StageInput) -> Rewrite:
+        if not request.gets_markers:
+            return UNCHANGED
+        splits: list[Split] = []
+        ends: list[BlockPlace] = []
+        for index in range(SYSTEM, len(request.outline.segments)):
+            added = 0
+            for number, text, prefix in _declared_in(request, index):
+                ends.append(BlockPlace(index, number + added))
                 if prefix != text:
-                    edits.append(Split(index, number, len(prefix.encode())))
+                    splits.append(Split(index, number, len(prefix.encode())))
                     added += 1
-            follows_prefix = prefix is not None and prefix == text
-    return edit_body(format, body, outline, edits), ends
+        return Rewrite(edits=tuple(splits), shared_ends=tuple(ends))
+
+
+def _declared_in(request: StageInput, index: int) -> Iterator[tuple[int, str, str]]:
+    """The number, the text and the declared prefix of each block of a segment that begins with one."""
+    segment, shortest = request.outline.segments[index], min(map(len, request.stable))
+    if request.body is None or segment.role not in _SPLIT_ROLES or segment.size < shortest:
+        return
+    candidates = [
+        number
+        for number, block in enumerate(segment.blocks)
+        if block.text is not None and block.markable and block.size >= shortest
+    ]
+    parts = request.format.parts(request.body, index) if candidates else []
+    tail = None  # what follows a declared prefix is its tail, even where it looks like another one
+    for number in candidates:
+        text = parts[number]["text"]
+        prefix = longest_prefix(text, request.stable)
+        if prefix == text:
+            tail = number + 1
+        if prefix and (prefix == text or number != tail):
+            yield number, text, prefix
 
 
 def strip(body: Json, stable: Iterable[str] = ()) -> Json:

@@ -1,7 +1,9 @@
-"""Repairs: a body-to-body step that mends an unstable prefix before markers are planned."""
+"""`repair=True`: moves and reorders what keeps breaking a prefix.
 
-from warmfront.rewrite.repair.repairer import Repaired, Repairer
-from warmfront.rewrite.repair.replies import Said
-from warmfront.rewrite.repair.thinking import without_thinking
+Repairs work on outlines, and their edits hold only places in the request at hand. So every word
+that is sent comes from that request, and the state holds no text.
+"""
 
-__all__ = ["Repaired", "Repairer", "Said", "without_thinking"]
+from warmfront.rewrite.repair.stage import Repairs
+
+__all__ = ["Repairs"]

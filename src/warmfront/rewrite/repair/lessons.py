@@ -2,122 +2,148 @@
 
 from msgspec import Struct
 
-from warmfront.rewrite.repair.layouts import (
-    VALUES_NEEDED,
-    WORTH_MOVING,
-    Sample,
-    derive,
-    is_similar,
-    label_of_change,
-    shared_size,
-)
-from warmfront.rewrite.repair.records import HOUR, Records
-from warmfront.rewrite.repair.request import Request
+from warmfront.cache.templates import is_same_template
+from warmfront.rewrite.records import HOUR, Records
+from warmfront.rewrite.repair.comparing import VALUES_NEEDED, SeenPrompt, find_gaps, label_of_change
+from warmfront.rewrite.repair.layouts import WORTH_MOVING, layout_of
 from warmfront.rewrite.repair.system import BLANK, Layout, SystemText
 
-MAX_LINES = 5_000
-LEARNING_WINDOW = 3 * HOUR
-_MAX_SAMPLES, _COMPARED, _MAX_LAYOUTS = 10, 6, 8
+LEARNING_WINDOW = 3 * HOUR  # edits to a prompt that lie further apart are no variable
+_MAX_LINES = 5_000
+_PROMPTS_KEPT, _PROMPTS_COMPARED, _LAYOUTS_KEPT = 10, 6, 8
 _CLUES = 3
 _RECHECK_ONE_IN = 8  # a slot that fits may still be too wide, as after new rules were added next to it
 
 
+class KnownLayout(Struct, frozen=True, array_like=True):
+    layout: Layout
+    leaves: bytes  # the digest of the lines outside its slots
+
+
 class Lesson(Struct, array_like=True):
-    layouts: list[tuple[Layout, bytes]] = []  # with the digest of the text that each leaves; newest first
-    seen: list[bytes] = []  # the samples' digests, so that a familiar prompt needs no samples loaded
+    layouts: list[KnownLayout] = []  # newest first
+    seen: list[
+        bytes
+    ] = []  # the digests of the prompts that are kept, so that a familiar one needs none loaded
     same_as: str = ""  # the route whose lesson serves this one
 
 
-class Trace(Struct, array_like=True):
-    """A conversation's system prompt at the last decision, to show later which lines changed."""
+class EarlierPrompt(Struct, frozen=True, array_like=True):
+    """The system prompt that a conversation had before, by which to see which lines have changed."""
 
-    turns: int = 0  # 0: unlike conversations share this record, so it shows nothing
-    history: bytes = b""  # of all turns but the last
-    system: bytes = b""
-    layout: Layout = ()
-    variable: list[int] = []
+    digest: bytes
+    layout: Layout
+    variable: list[int]  # the fingerprints of the lines in its slots
 
 
-def learn(records: Records, route: str, request: Request, earlier: Trace | None) -> Layout:
-    """The layout for a conversation that starts now. `earlier` is its trace, if its prefix broke."""
-    key = records.key("lesson", route)
-    lesson = records.get(key, Lesson, renew=True)
-    if lesson is None and (other := _same_route(records, route, request.system)):
-        records.put(key, lesson := Lesson(same_as=other))
-    if lesson is not None and lesson.same_as:
-        route = lesson.same_as
-        key = records.key("lesson", route)
-        lesson = records.get(key, Lesson, renew=True)
-    lesson = lesson or Lesson()
-    digest = request.system_digest
-    if earlier is not None and earlier.system == digest:
-        earlier = None
-    familiar = earlier is None and digest in lesson.seen
-    if (familiar and not lesson.layouts) or not 0 < len(request.system.lines) <= MAX_LINES:
+def lesson_key(records: Records, route: str) -> bytes:
+    return records.key("lesson", route)
+
+
+def learn_layout(records: Records, route: str, text: SystemText, earlier: EarlierPrompt | None) -> Layout:
+    """The layout for this prompt. `earlier` is given if the prompt has changed in mid-conversation."""
+    if not 0 < len(text.lines) <= _MAX_LINES:
         return ()
-    text = request.system
-    fitting = next((layout for layout, shared in lesson.layouts if _leaves(text, layout) == shared), ())
-    if familiar or (fitting and earlier is None and digest[0] % _RECHECK_ONE_IN):
+    route, lesson = _lesson(records, route, text)
+    fitting = next(
+        (known.layout for known in lesson.layouts if _leaves(text, known.layout) == known.leaves), ()
+    )
+    settled = text.digest in lesson.seen or (fitting and text.digest[0] % _RECHECK_ONE_IN)
+    if settled and earlier is None:
         return fitting
 
-    samples_key = records.key("samples", route)
-    samples = records.get(samples_key, list[Sample]) or []
-    changed = _changed(text, earlier, samples) if earlier else {}
-    for sample in samples:
-        if sample.digest == digest:
-            changed |= sample.changed
-    own = Sample(digest, records.now, text.prints, changed)
-    samples = [*[sample for sample in samples if sample.digest != digest], own][-_MAX_SAMPLES:]
-    records.put(samples_key, samples)
-    lesson.seen = [sample.digest for sample in samples]
-
-    similar = [sample for sample in samples if is_similar(text, sample)][-_COMPARED:]
-    if len(similar) >= VALUES_NEEDED:
-        known = [fitting] if fitting else [layout for layout, _ in lesson.layouts]
-        layout = derive(text, similar, records.now - LEARNING_WINDOW, known)
-        shared = _leaves(text, layout) if layout else None
-        if shared and (not fitting or changed or _gain(text, layout, fitting) > WORTH_MOVING):
-            others = [entry for entry in lesson.layouts if entry[1] != shared]
-            lesson.layouts, fitting = [(layout, shared), *others][:_MAX_LAYOUTS], layout
-    records.put(key, lesson)
+    seen = _add_prompt(records, route, text, earlier)
+    lesson.seen = [prompt.digest for prompt in seen]
+    alike = [prompt for prompt in seen if _is_alike(text, prompt, WORTH_MOVING)][-_PROMPTS_COMPARED:]
+    if len(alike) >= VALUES_NEEDED:
+        fitting = _revise(lesson, text, alike, fitting, records.now - LEARNING_WINDOW)
+    records.put(lesson_key(records, route), lesson)
     return fitting
 
 
-def trace(request: Request, layout: Layout) -> Trace:
-    arranged = request.system.arrange(layout) if layout else None
-    variable = [request.system.prints[index] for index in arranged.variable] if arranged else []
-    turns = request.newest
-    return Trace(turns, request.history(turns - 1), request.system_digest, layout, variable)
+def _revise(
+    lesson: Lesson, text: SystemText, alike: list[SeenPrompt], fitting: Layout, since: float
+) -> Layout:
+    """Work the layout out anew, and add it to the lesson unless the one that fits is as good."""
+    known = [fitting] if fitting else [each.layout for each in lesson.layouts]
+    layout = layout_of(text, find_gaps(text, alike, since, known))
+    leaves = _leaves(text, layout) if layout else None
+    if leaves is None:
+        return fitting
+    if (
+        fitting
+        and not alike[-1].changed
+        and shared_size(text, layout) <= shared_size(text, fitting) + WORTH_MOVING
+    ):
+        return fitting
+    others = [each for each in lesson.layouts if each.leaves != leaves]
+    lesson.layouts = [KnownLayout(layout, leaves), *others][:_LAYOUTS_KEPT]
+    return layout
 
 
-def _same_route(records: Records, route: str, text: SystemText) -> str:
-    """An inferred name comes from the first prompt that a process saw, so one route can have several."""
+def shared_size(text: SystemText, layout: Layout) -> int:
+    arranged = text.arrange(layout)
+    return text.size_of(arranged.shared) if arranged else 0
+
+
+def _leaves(text: SystemText, layout: Layout) -> bytes | None:
+    arranged = text.arrange(layout)
+    return text.digest_of(arranged.shared) if arranged else None
+
+
+def _lesson(records: Records, route: str, text: SystemText) -> tuple[str, Lesson]:
+    """The route's lesson, and the name under which it is kept."""
+    lesson = records.get(lesson_key(records, route), Lesson, renew=True)
+    if lesson is None and (other := _earlier_name(records, route, text)):
+        lesson = Lesson(same_as=other)
+        records.put(lesson_key(records, route), lesson)
+    if lesson is not None and lesson.same_as:
+        route = lesson.same_as
+        lesson = records.get(lesson_key(records, route), Lesson, renew=True)
+    return route, lesson or Lesson()
+
+
+def _earlier_name(records: Records, route: str, text: SystemText) -> str:
+    """A route's name can follow from a line that varies, so one template may go by several."""
     clues = [records.key("clue", found) for found in sorted(set(text.prints) - {BLANK})[:_CLUES]]
+    records.fetch(clues)
     for other in dict.fromkeys([records.get(clue, str) for clue in clues]):
-        samples = records.get(records.key("samples", other), list[Sample]) if other else None
-        if other and other != route and samples and shared_size(text, samples[-1]) > text.size / 2:
+        if other and other != route and any(_is_alike(text, seen) for seen in _prompts(records, other)[-1:]):
             return other
     for clue in clues:
         records.put(clue, route)
     return ""
 
 
-def _leaves(text: SystemText, layout: Layout) -> bytes | None:
-    arranged = text.arrange(layout)
-    return arranged.shared_digest if arranged else None
+def _is_alike(text: SystemText, prompt: SeenPrompt, enough: float = float("inf")) -> bool:
+    theirs = set(prompt.prints) - {BLANK}
+    shared = text.size_of([line for line, found in enumerate(text.prints) if found in theirs])
+    return is_same_template(shared, text.size, prompt.size, enough)
 
 
-def _gain(text: SystemText, new: Layout, old: Layout) -> int:
-    after, before = text.arrange(new), text.arrange(old)
-    return after.shared_size - before.shared_size if after and before else 0
+def _prompts(records: Records, route: str) -> list[SeenPrompt]:
+    return records.get(records.key("prompts", route), list[SeenPrompt]) or []
 
 
-def _changed(text: SystemText, earlier: Trace, samples: list[Sample]) -> dict[int, int]:
-    sample = next((sample for sample in samples if sample.digest == earlier.system), None)
-    arranged = text.arrange(earlier.layout)
-    if sample is not None:
-        before, suspects = set(sample.prints), list(range(len(text.lines)))
+def _add_prompt(
+    records: Records, route: str, text: SystemText, earlier: EarlierPrompt | None
+) -> list[SeenPrompt]:
+    """The route's last few prompts, which now end with this one."""
+    seen = {prompt.digest: prompt for prompt in _prompts(records, route)}
+    changed = _changed_lines(text, earlier, seen.get(earlier.digest)) if earlier else {}
+    if same := seen.pop(text.digest, None):
+        changed |= same.changed
+    latest = [*seen.values(), SeenPrompt(text.digest, records.now, text.size, text.prints, changed)]
+    records.put(records.key("prompts", route), latest[-_PROMPTS_KEPT:])
+    return latest[-_PROMPTS_KEPT:]
+
+
+def _changed_lines(text: SystemText, earlier: EarlierPrompt, whole: SeenPrompt | None) -> dict[int, bytes]:
+    """Without the `whole` earlier prompt, only the lines in its slots can be compared."""
+    if whole is not None:
+        before, suspects = set(whole.prints), list(range(len(text.prints)))
     else:
+        arranged = text.arrange(earlier.layout)
         before, suspects = set(earlier.variable), arranged.variable if arranged else []
-    before.add(BLANK)
-    return {text.prints[i]: label_of_change(text.lines[i]) for i in suspects if text.prints[i] not in before}
+    changed = [line for line in text.without_blanks(suspects) if text.prints[line] not in before]
+    return {text.prints[line]: label_of_change(text, line) for line in changed}
