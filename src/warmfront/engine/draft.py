@@ -71,7 +71,8 @@ class Draft:
             body = outgoing.uniform(format, body, prefix)
         if own.implicit and not placement.implicit:
             body = outgoing.explicit(body)
-        plan.body, plan.only_edited = body, body is edited and not self.restates_markers
+        plan.body = body
+        plan.only_marked = body is edited and not (self.restates_markers or placement.splits)
 
     def _add_routing_key(self, prefix: Prefix) -> None:
         plan, field = self.plan, self.rules.routing_key
@@ -81,7 +82,7 @@ class Draft:
         if field.startswith("header:"):
             plan.headers[field.removeprefix("header:")] = key
         else:
-            plan.body, plan.only_edited = {**plan.body, field: key}, False
+            plan.body, plan.only_marked = {**plan.body, field: key}, False
 
 
 def _up_to(own: Placement, last: int) -> list[tuple[int, int]]:

@@ -248,7 +248,7 @@ class Engine:
         """The outline of what is sent, with every marker and cut."""
         if plan.format is None or plan.outline is None or not (plan.changed or plan.is_ping):
             return plan.outline
-        if plan.only_edited and not plan.is_ping:
+        if plan.only_marked and not plan.is_ping:
             return edit_outline(plan.format, plan.outline, plan.edits)
         return plan.format.outline(plan.body, self._memo, plan.url)
 

@@ -22,7 +22,7 @@ class Plan:
     asked: Outline | None = None  # of the request as it came
     outline: Outline | None = None  # after the rewrite stages, before our markers and splits
     edits: list[Edit] = field(default_factory=list)  # our markers and splits
-    only_edited: bool = False  # `edits` are all that sets `body` apart from `outline`
+    only_marked: bool = False  # markers at block ends are all that sets `body` apart from `outline`
     headers: dict[str, str] = field(default_factory=dict)  # to add, unless the caller has set them
     repairs: tuple[str, ...] = ()  # the names of what the rewrite stages changed
     figures: dict[str, float] = field(default_factory=dict)  # what they counted

@@ -1,6 +1,6 @@
 """Typed records in the state, as one request's stages see them. They hold positions and fingerprints."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -75,6 +75,8 @@ def _space(scope: str, format_name: str, model: str) -> bytes:
     return _VERSION + blake2b(_encode((scope, format_name, model)), digest_size=12).digest()
 
 
-@cache
-def _decoder(kind: Any) -> Decoder[Any]:
+def _new_decoder(kind: Any) -> Decoder[Any]:
     return Decoder(tuple[float, kind])
+
+
+_decoder: Callable[[Any], Decoder[Any]] = cache(_new_decoder)

@@ -32,6 +32,7 @@ class Recipe(Struct, frozen=True, array_like=True):
     scaffold_ends: tuple[ScaffoldEnd, ...] = ()
     lifts_system: bool = False  # the top-level system prompt is sent as a message, which can be marked
     style: MoveStyle = MoveStyle()
+    decided_at: int = 0  # the count of turns by then; thinking from before was made under another prompt
     held_back: bool = False  # it would be repaired, were it not for its thinking
 
 
@@ -86,7 +87,7 @@ class Recipes:
         is_broken = has_per_call_lines(layout) or (order is not None and order.is_restless)
         # Thinking that was made under another system prompt is invalid already, unless that is read last.
         is_unbound = earlier is not None and not self._is_read_last
-        if request.binds_thinking and not is_unbound and self._turns.count_at_last_thinking() is not None:
+        if request.binds_thinking and not is_unbound and self._turns.has_thinking:
             return Recipe(held_back=bool(layout) or is_broken)
         # A conversation that is under way, and new to us, may be reading the provider's cache as it is.
         is_ours = at_opening is not None or self._records.get(self._repaired_key, bool)
@@ -105,7 +106,8 @@ class Recipes:
         if layout and not has_per_call_lines(layout):
             self._records.put(self._repaired_key, True, LEARNING_WINDOW)
         splits_itself = self._request.binds_thinking and style.blocks and not self._is_read_last
-        return Recipe(True, layout, self._scaffold_ends(order, layout) if splits_itself else (), lifts, style)
+        scaffold_ends = self._scaffold_ends(order, layout) if splits_itself else ()
+        return Recipe(True, layout, scaffold_ends, lifts, style, decided_at=self._turns.count)
 
     def _changed_from(self, at_opening: _Sighting | None) -> EarlierPrompt | None:
         """The system prompt that this conversation had before, if it had another."""

@@ -95,9 +95,10 @@ class _Repair:
         def key(count: int) -> bytes:
             return records.key("lines after", self._text.digest, turns.digest(count))
 
-        thought_at = turns.count_at_last_thinking()
-        bound_at = records.get(key(thought_at), int, renew=True) if thought_at else None
-        count = min(bound_at or turns.count, turns.count)
+        count = turns.count
+        if thought_at := [at for at in turns.counts_at_thinking() if at >= self._recipe.decided_at]:
+            # They stood ahead of the earliest thinking, unless the client has stopped sending that.
+            count = min(records.get(key(thought_at[-1]), int, renew=True) or thought_at[0], count)
         records.put(key(turns.count), count)
         return count
 

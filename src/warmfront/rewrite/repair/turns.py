@@ -22,12 +22,19 @@ class Turns:
         roles = [message.role for message in self.messages[: self.count]]
         return "user" in roles and "assistant" not in roles[roles.index("user") :]
 
-    def count_at_last_thinking(self) -> int | None:
-        """The `count` of the request whose reply holds the latest thinking; None without any."""
-        thinking = [n for n, message in enumerate(self.messages) if message.has_thinking]
-        if not thinking:
-            return None
-        return max([n + 1 for n in self._asking if n < thinking[-1]], default=0)
+    @property
+    def has_thinking(self) -> bool:
+        return any(message.has_thinking for message in self.messages)
+
+    def counts_at_thinking(self) -> list[int]:
+        """For each thinking, the `count` of the request whose reply holds it."""
+        counts, count = [], 0
+        for number, message in enumerate(self.messages):
+            if message.role != "assistant":
+                count = number + 1
+            elif message.has_thinking:
+                counts.append(count)
+        return counts
 
     def digest(self, count: int) -> bytes:
         """Of the first messages. It leaves out thinking, which a client may stop sending."""
