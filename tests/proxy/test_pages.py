@@ -59,6 +59,23 @@ async def test_the_report_follows_the_log(tmp_path):
     assert "<b>billing" not in page
 
 
+async def test_the_report_keeps_its_last_good_page(tmp_path):
+    log = tmp_path / "calls.jsonl"
+    async with proxied(FakeProvider(), log=log) as proxy:
+        await proxy.call(request(), headers={"x-warmfront-route": "billing"})
+        _, good = await proxy.get("/report")
+        calls = log.read_bytes()
+        log.write_text("this is no log\n")
+        status, stale = await proxy.get("/report")
+        log.write_bytes(b"")
+        _, emptied = await proxy.get("/report")
+        log.write_bytes(calls)
+        _, again = await proxy.get("/report")
+    assert "billing" in good and "The last audit failed" not in good
+    assert status == 200 and "billing" in stale and "The last audit failed" in stale
+    assert emptied == again == good
+
+
 @pytest.mark.parametrize(
     "headers",
     [

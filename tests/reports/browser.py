@@ -1,44 +1,44 @@
-"""Headless Chromium. `python -m tests.reports.browser PICTURE` draws the README's picture."""
+"""Headless Chromium. `python -m tests.reports.browser PICTURE` draws the picture for the docs."""
 
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
-_FLAGS = (
-    "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync", "--hide-scrollbars",
-)  # fmt: skip
+from playwright.sync_api import sync_playwright
 
 
 def find():
     return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
-def visit(page, *flags, size=(1200, 900), dark=False):
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [
-            find(), *_FLAGS, *["--no-sandbox"] * (os.geteuid() == 0), f"--user-data-dir={profile}",
-            f"--window-size={size[0]},{size[1]}", f"--blink-settings=preferredColorScheme={0 if dark else 1}",
-            *flags, Path(page).resolve().as_uri(),
-        ]  # fmt: skip
-        environment = {**os.environ, "HOME": profile}
-        return subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=180, env=environment
-        ).stdout
+@contextmanager
+def chromium():
+    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=find(), args=flags, env={**os.environ, "HOME": home}
+        )
+        yield browser
+        browser.close()
 
 
 def draw(picture):
     from tests.readers.samples import jsonl
-    from tests.reports.traffic import day
+    from tests.reports.traffic import week
 
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "simulated.jsonl").write_bytes(jsonl(day()))
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        Path(folder, "simulated.jsonl").write_bytes(jsonl(week()))
         audit = [sys.executable, "-m", "warmfront", "audit", "simulated.jsonl", "--html", "report.html"]
         subprocess.run(audit, cwd=folder, check=True)
-        visit(Path(folder, "report.html"), f"--screenshot={Path(picture).resolve()}", size=(1180, 1142))
+        page = browser.new_page(viewport={"width": 1160, "height": 900})
+        page.goto(Path(folder, "report.html").as_uri())
+        first_cause = page.locator(".cause").first.bounding_box()
+        clip = {"x": 0, "y": 0, "width": 1160, "height": first_cause["y"] + first_cause["height"]}
+        page.screenshot(path=picture, full_page=True, clip=clip)
 
 
 if __name__ == "__main__":

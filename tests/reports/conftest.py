@@ -1,7 +1,10 @@
+import os
+
 import pytest
 from typer.testing import CliRunner
 
 from tests.readers.samples import jsonl
+from tests.reports.browser import chromium, find
 from tests.reports.traffic import day
 from warmfront.cli import build_app
 
@@ -24,3 +27,13 @@ def run(tmp_path, monkeypatch, rows):
         return CliRunner().invoke(build_app(("audit",)), ["audit", *arguments], catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find():
+        if os.environ.get("CI"):
+            pytest.fail("Chromium is missing: run `make browser`")
+        pytest.skip("Chromium is not on PATH; `make browser` installs it")
+    with chromium() as started:
+        yield started

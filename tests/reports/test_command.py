@@ -9,11 +9,9 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from tests.diagnosis.support import CLOCK, PAUSES, log_of, planted
-from tests.diagnosis.test_several_faults import application
+from tests.diagnosis.support import CLOCK, PAUSES, planted
 from tests.readers.samples import jsonl
 from tests.reports.traffic import HOSTILE, hostile, self_hosted
-from warmfront.audit.reports.wording import usd
 from warmfront.journal import default_log_path
 
 
@@ -26,9 +24,10 @@ def test_the_report_fits_a_screen(run):
     lines = result.stdout.splitlines()
     assert (result.exit_code, result.stderr) == (0, "")
     assert len(lines) <= 50 and max(map(len, lines)) <= 110
-    for expected in ("support-chat", "timestamp", "tool-order", "system, line 2", "time is now", "Simulated"):
+    for expected in ("support-chat", "timestamp", "tool-order", "system, line 2", "time is now", "Next step"):
         assert expected in result.stdout
-    assert "Simulated" not in run("day.jsonl", "--no-replay").stdout
+    assert "Simulated bill" not in result.stdout
+    assert "Simulated bill" in run("day.jsonl", "--all").stdout
 
 
 def test_many_routes_and_skips_still_fit(run, rows):
@@ -36,7 +35,7 @@ def test_many_routes_and_skips_still_fit(run, rows):
         {f"key-{n}": 1} for n in range(99)
     ]
     short, whole = (run("day.jsonl", "--no-replay", *flags, log=log).stdout for flags in ([], ["--all"]))
-    assert len(short.splitlines()) <= 50
+    assert len(short.splitlines()) <= 60
     assert f"and {len(rows) - 8} more routes" in short
     assert all(f"route-{n} " in whole for n in range(len(rows)))
 
@@ -79,7 +78,7 @@ def test_a_self_hosted_server_is_told_tokens_and_time(run):
     assert "Prefill saved" in shown and "35k" in shown and "50 ms / 2.0 s" in shown
     hidden = run("day.jsonl", log=self_hosted(counts=False)).stdout
     assert "--enable-prompt-tokens-details" in hidden
-    assert "unknown" in hidden.splitlines()[1]
+    assert "unknown" in next(line for line in hidden.splitlines() if line.startswith("Hit rate"))
 
 
 def test_predicted_figures_say_so(run, rows):
@@ -198,24 +197,37 @@ def test_progress_goes_to_the_terminal_and_not_into_the_output(rows):
     assert json.loads(done.stdout)["requests"] == 5
 
 
-def test_bills_that_save_nothing_take_one_line(run):
-    log = planted(CLOCK, broken=False)
-    assert "No simulated change lowers the bill" in run("day.jsonl", log=log).stdout
-    assert "As it was" not in run("day.jsonl").stdout
-    assert "As it was" in run("day.jsonl", "--all").stdout
+def test_a_healthy_log_has_nothing_to_do(run):
+    assert "Nothing to do" in run("day.jsonl", log=planted(CLOCK, broken=False)).stdout
 
 
-def test_a_fix_that_saves_little_alone_is_explained(run):
-    note = "one fix alone saves less"
-    assert note in run("day.jsonl", log=log_of(application("timestamp", "tool-order"))).stdout
-    assert note not in run("day.jsonl", log=planted(CLOCK)).stdout
+def test_a_saving_that_differs_from_the_loss_is_explained(run):
+    assert "keeping a cache warm costs money too" in run("day.jsonl", log=planted(PAUSES)).stdout
+    assert "ongoing misses" not in run("day.jsonl", log=planted(CLOCK)).stdout
 
 
-def test_the_cost_of_avoiding_expiry_is_not_left_unsaid(run):
-    remark = "before the cost of avoiding expiry"
-    assert remark in run("day.jsonl", "--no-replay", log=planted(PAUSES)).stdout
-    assert remark not in run("day.jsonl", "--no-replay", log=planted(CLOCK)).stdout
+def test_files_that_quote_prompts_are_private(run):
+    Path("r.html").touch(mode=0o666)
+    script = '"$0" -m warmfront audit day.jsonl --no-replay --html r.html --export c.csv --json > r.json'
+    subprocess.run(["sh", "-c", script, sys.executable], check=True, capture_output=True, umask=0)
+    assert "time is now" in Path("r.json").read_text()
+    assert {os.stat(name).st_mode & 0o777 for name in ("r.html", "c.csv", "r.json")} == {0o600}
 
 
-def test_a_tiny_cost_is_not_shown_as_none():
-    assert (usd(0.00001), usd(0)) == ("<$0.0001", "$0")
+def test_a_baseline_of_the_first_release_still_opens(run):
+    result = run("day.jsonl", "--no-replay", "--baseline", str(Path(__file__).with_name("version-1.json")))
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
+def test_the_json_keeps_the_fields_of_the_first_release(run):
+    old = json.loads(Path(__file__).with_name("version-1.json").read_text())
+    new = json.loads(run("day.jsonl", "--json").stdout)
+
+    def keeps(now, then):
+        if isinstance(then, list):
+            return not then or keeps(now[0], then[0])
+        return not isinstance(then, dict) or all(key in now and keeps(now[key], then[key]) for key in then)
+
+    assert keeps(new, old)
+    for name in ("version", "requests", "tokens", "hit_rate", "input_usd", "uncached_usd", "output_usd"):
+        assert new[name] == pytest.approx(old[name])

@@ -187,7 +187,7 @@ class Prediction(Struct):
     providers: "dict[str, Prediction]" = {}  # the same counts for each provider
 
 
-class Bill(Struct, kw_only=True):
+class SimulatedBill(Struct, kw_only=True):
     """The whole log's input, simulated once more under one change."""
 
     # "uncached", "as-logged", "defaults", "override", "lifetime:1h", "keep-alive", "repair",
@@ -292,7 +292,7 @@ class Report(MeterReading, kw_only=True):
     findings: list[Finding] = []  # by `lost_usd`, largest first
     minor_usd: float = 0.0  # losses too small and scattered to be findings
     prediction: Prediction = field(default_factory=Prediction)
-    bills: list[Bill] = []  # empty without the replay
+    bills: list[SimulatedBill] = []  # empty without the replay
     notes: list[str] = []  # what the figures rest on, and how to learn more
     periods: list[Period] = []
     strips: list[Strip] = []

@@ -16,6 +16,11 @@ def usd(amount: float | None) -> str:
     return f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
 
 
+def per_month(amount: float) -> str:
+    """A projection, so without the cents of a large amount."""
+    return f"about ${amount:,.0f} a month" if amount >= 10 else f"about {usd(amount)} a month"
+
+
 def percent(rate: float | None) -> str:
     if rate is None:
         return UNKNOWN

@@ -89,14 +89,15 @@ def _calendar_time(text: str, at_end: bool) -> float:
     from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 
     # What the text leaves out comes from the default. Two defaults give the two ends of what it means.
-    today = datetime.now(UTC).replace(tzinfo=None)
+    today = datetime.fromtimestamp(time.time(), UTC).replace(tzinfo=None)
     year_start, year_end = datetime(today.year, 1, 1), datetime(today.year, 12, 31, hour=23)
     first: datetime = parser.parse(text, default=year_start, ignoretz=True)
     last: datetime = parser.parse(text, default=year_end, ignoretz=True)
     if first.hour == last.hour:  # it has a time of day
         return parse_time(text)
     day_first = parser.parse(text, default=year_start, dayfirst=not text[:4].isdigit())
-    if day_first != first or (first.month != last.month and str(first.year) != text):
+    names_a_month = (first.year, first.month) == (last.year, last.month)
+    if day_first != first or not (names_a_month or text == str(first.year)):
         raise ValueError
     chosen = last.replace(hour=0) + timedelta(days=1) if at_end else first
     if first > today and not re.search(r"\d{4}", text):  # in January, "Dec 20" is last year's

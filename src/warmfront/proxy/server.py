@@ -14,7 +14,7 @@ from warmfront.proxy.headers import own_error, send_header_bytes_exactly
 from warmfront.proxy.listener import Entrance, on_port
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.relay import Relay
-from warmfront.proxy.report import REFRESH_SECONDS, LiveReport, ReportFailed
+from warmfront.proxy.report import LiveReport
 from warmfront.proxy.upstreams import NoUpstream, Upstreams
 from warmfront.runtime.interceptor import Interceptor
 
@@ -106,9 +106,4 @@ class _Proxy:
             )
         if self._live_report is None:
             return own_error(404, "there is no report, since this proxy keeps no log.")
-        try:
-            page = await self._live_report.page()
-        except (ReportFailed, OSError) as error:
-            return own_error(500, f"the audit of the log failed: {error}")
-        headers = {"Refresh": str(REFRESH_SECONDS)}
-        return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)
+        return web.Response(body=await self._live_report.page(), content_type="text/html", charset="utf-8")

@@ -2,7 +2,7 @@
 
 from warmfront.audit.advising.audience import Audience, CodingAgent
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
-from warmfront.audit.diagnosis.advice import NOTHING_PAYS, PINGS, longer_lifetime
+from warmfront.audit.diagnosis.advice import NOTHING_PAYS, PINGS
 from warmfront.audit.diagnosis.advice_table import CACHE_OBJECTS, DEFAULTS, KEEP_ALIVE, OVERRIDE
 from warmfront.audit.report import Finding, PauseBand, Report
 from warmfront.audit.units import HOUR, duration, percent
@@ -57,7 +57,7 @@ def _best_switch(finding: Finding, audience: Audience, savings: Savings, switche
     if not savings.bills or not finding.lost_usd or not SWITCH_BILLS.keys() >= set(usable):
         return finding.switch if finding.switch in usable else ""
     best, best_saving = "", 0.0
-    for switch in usable:
+    for switch in filter(savings.pays, usable):
         saving = savings.on_route(SWITCH_BILLS[switch], finding.route)
         if saving >= best_saving + _WORTHWHILE * finding.lost_usd:
             best, best_saving = switch, saving
@@ -109,8 +109,8 @@ def _against_expiry(finding: Finding, audience: Audience, savings: Savings) -> t
         saved, how = savings.on_route(bill, finding.route), audience.how_to_set_lifetime(name)
         if how and saved >= _WORTHWHILE * (finding.lost_usd or 0.0):
             finding.how = how
-            pings = ", or send keep-alive pings." if finding.switch == KEEP_ALIVE else "."
-            return longer_lifetime(name).removesuffix(".") + pings, max(saved, by_switch)
+            pings = ", or send keep-alive pings" if finding.switch == KEEP_ALIVE else ""
+            return f"Ask for the {name} cache lifetime on this route{pings}.", max(saved, by_switch)
     if finding.switch == KEEP_ALIVE:
         return PINGS, by_switch
     return "Let warmfront choose how long each part is cached." if finding.switch else "", by_switch

@@ -26,6 +26,15 @@ class Savings:
         for finding in report.findings:
             if finding.status == "resolved":
                 self._resolved[finding.route] += finding.lost_usd or 0.0
+        self._paying = {
+            name
+            for name, bill in self.bills.items()
+            if (bill.saved_usd or 0.0) > 0 and sum(self.on_route(name, route) for route in bill.routes) > 0
+        }
+
+    def pays(self, switch: str) -> bool:
+        """A switch acts on every route, so what it loses on one counts against what it saves on another."""
+        return SWITCH_BILLS[switch] in self._paying
 
     def lifetimes(self) -> dict[str, str]:
         """The lifetimes that were simulated, shortest first, each with the name of its bill."""

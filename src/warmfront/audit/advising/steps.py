@@ -29,17 +29,17 @@ class SwitchAdvice(NamedTuple):
 _SWITCHES = {
     DEFAULTS: SwitchAdvice(
         "Let warmfront place the cache markers.",
-        "It learns which parts of your prompts come back, and has the provider cache those.",
+        "warmfront learns which parts of your prompts come back, and has the provider cache those.",
         weight=1.0,
     ),
     OVERRIDE: SwitchAdvice(
         "Let warmfront override your own cache markers.",
-        "Its markers and lifetimes cost less here than the ones that your requests carry.",
+        "warmfront's markers and lifetimes cost less here than the ones that your requests carry.",
         weight=0.96,
     ),
     STABLE: SwitchAdvice(
         "Tell warmfront which text your prompts start with.",
-        "It can then have that text cached from the first call.",
+        "warmfront can then have that text cached from the first call.",
         weight=0.94,
         caveat="Keep it on until each conversation ends.",
     ),
@@ -51,7 +51,7 @@ _SWITCHES = {
     ),
     REPAIR: SwitchAdvice(
         "Let warmfront repair the order of your prompts.",
-        "It moves what changes behind what stays the same, so that the start can be cached.",
+        "Repairs move what changes behind what stays the same.",
         weight=0.9,
         caveat="The model reads the same words in another order. Keep it on until each conversation ends.",
     ),
@@ -106,7 +106,7 @@ class StepFinder:
         for switch, advice in _SWITCHES.items():
             by_how: defaultdict[str, list[str]] = defaultdict(list)
             for route, audience in self._audiences.items():
-                if audience.can_turn_on(switch):
+                if audience.can_turn_on(switch) and self._savings.pays(switch):
                     by_how[audience.how_to_turn_on(switch)].append(route)
             for how, routes in by_how.items():
                 step = NextStep(action=advice.action, why=advice.why, how=how, caveat=advice.caveat)
@@ -123,9 +123,9 @@ class StepFinder:
                 applies = audience.agent or self._savings.on_route(bill, route) > 0
                 if applies and (how := audience.how_to_set_lifetime(name)):
                     by_how[how].append(route)
-            why = "It costs more to write, and pays for itself by lasting through your pauses."
+            why = "A longer lifetime costs more to write, and pays for itself by lasting through your pauses."
             if number == 0:
-                why = "It is the cheapest to write, and few of your pauses outlast it."
+                why = "The short lifetime is the cheapest to write, and few of your pauses outlast it."
             for how, routes in by_how.items():
                 step = NextStep(action=f"Cache with the {name} lifetime.", why=why, how=how)
                 expired = [each for each in self._on(routes) if number and each.cause == "expired"]
@@ -135,6 +135,8 @@ class StepFinder:
         for cause, findings in self._by_cause().items():
             if doable := [finding for finding in findings if finding.remedy != "none"]:
                 step, routes = NextStep(action=doable[0].fix, why=""), [each.route for each in doable]
+                if doable[0].switch not in SWITCH_BILLS:  # the others are steps of their own
+                    step.switch, step.how = doable[0].switch, doable[0].how
                 yield from self._replayed(step, f"fix:{cause}", routes, doable, _CODE_CHANGE)
 
     def fixes_together(self, alone: list[RankedStep]) -> Iterator[RankedStep]:

@@ -12,7 +12,7 @@ from warmfront.audit.replay.calls import CallReader
 from warmfront.audit.replay.notes import ReplayNotes, RouteFacts, SurveyedPart
 from warmfront.audit.replay.run import ReplaySetting, ScenarioRun
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, ScenarioChooser
-from warmfront.audit.report import Bill, Report
+from warmfront.audit.report import Report, SimulatedBill
 from warmfront.audit.workers import Map, batches
 from warmfront.rules import Rulebook
 
@@ -125,12 +125,12 @@ def _gathered(
 
 def _bill(
     scenario: Scenario, by_route: dict[str, RouteBill], explanations: Explanations, resolved: Iterable[str]
-) -> Bill:
+) -> SimulatedBill:
     whole, reported = RouteBill(), defaultdict[str, RouteBill](RouteBill)
     for route in sorted(by_route):
         whole.add(by_route[route])
         reported[explanations.route(route)].add(by_route[route])
-    return Bill(
+    return SimulatedBill(
         name=scenario.name,
         label=scenario.label,
         remedy=scenario.remedy,
@@ -144,8 +144,8 @@ def _bill(
     )
 
 
-def _uncached(report: Report) -> Bill:
-    return Bill(
+def _uncached(report: Report) -> SimulatedBill:
+    return SimulatedBill(
         name="uncached",
         label="With no caching",
         remedy="none",

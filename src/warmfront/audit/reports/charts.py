@@ -1,19 +1,25 @@
-"""The geometry of the page's charts. Positions are percentages of the plot, from its top left."""
+"""The geometry of the page's charts. Positions are percentages of the plot, from its bottom left."""
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from warmfront.audit.report import Latency, Period, Step, Strip
-from warmfront.audit.reports.wording import moment, percent, plural, seconds, tokens, usd
+from warmfront.audit.report import Latency, Period, Step, Strip, Tokens
+from warmfront.audit.units import DAY, HOUR, MINUTE, latency, moment, tokens, usd
 
-_COLUMNS = 60
-_STRIP_SLOTS = 24  # a short conversation keeps narrow bars
-_DAY = 86_400
-_TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_DAY_STEPS = (1, 2, 7, 14, 30, 61, 91, 182, 365, 730, 3650, 36500, 365000)
+_MOST_COLUMNS, _LEAST_COLUMNS = 64, 16  # with few calls or periods, bars stay narrow
+_BARS_WITH_GAPS = 120  # more bars than this touch, since gaps would be thinner than a pixel
+_LONGEST_BRIDGE = 2  # columns; the line of the hit rate does not cross a longer idle stretch
+_STRIPS_IN_A_TURN = 2
+_TIME_TICKS = 8
+_ROUND_TIMES = (
+    *(10, 30),
+    *(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30)),
+    *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
+    *(days * DAY for days in (1, 2, 7, 14, 28, 91, 182, 364, 3_640, 36_400, 364_000)),
+)
 
 
 class Tick(NamedTuple):
@@ -21,158 +27,123 @@ class Tick(NamedTuple):
     label: str
 
 
-class Spot(NamedTuple):
-    """A column of a chart that explains itself under the pointer."""
+class Bars(NamedTuple):
+    """Stacked bars as SVG strokes, in a plot that is `slots` wide and 100 high."""
 
-    x: float
-    width: float
-    title: str
-    is_break: bool = False
+    layers: dict[str, str]  # path data by CSS class, from the bottom up
+    slots: int
+    thickness: float
 
-
-class Chart(NamedTuple):
-    paths: list[tuple[str, str]]  # a CSS class and SVG path data
-    spots: list[Spot]
-    x_ticks: tuple[Tick, ...] = ()
-    y_ticks: tuple[Tick, ...] = ()
+    def middle(self, slot: int) -> float:
+        return 100 * (slot + 0.5) / self.slots
 
 
-class Range(NamedTuple):
-    name: str
-    low: float
-    middle: float
-    high: float
-    latency: Latency
+class TimeColumn:
+    """The periods that one bar of the chart over time stands for."""
+
+    def __init__(self, slot: int, start: float, seconds: float, periods: list[Period]) -> None:
+        self.slot, self.start, self.end = slot, start, start + seconds
+        self.requests = sum(period.requests for period in periods)
+        self.tokens = sum((period.tokens for period in periods), Tokens())
+        self.input_usd = sum(period.input_usd or 0.0 for period in periods)
+        self.output_usd = sum(period.output_usd or 0.0 for period in periods)
+        self.lost_usd = min(self.input_usd, sum(period.lost_usd or 0.0 for period in periods))
+        rated = [period for period in periods if period.hit_rate is not None and period.tokens.total]
+        read = sum((period.hit_rate or 0.0) * period.tokens.total for period in rated)
+        self.hit_rate = read / sum(period.tokens.total for period in rated) if rated else None
+        misses = [period.dearest_miss for period in periods if period.dearest_miss]
+        self.dearest_miss = max(misses, key=lambda miss: miss.lost_usd or 0.0, default=None)
+
+    def layers(self, priced: bool) -> dict[str, float]:
+        if priced:
+            return {"input": self.input_usd - self.lost_usd, "output": self.output_usd, "lost": self.lost_usd}
+        return _token_layers(self.tokens)
 
 
-class _Column(NamedTuple):
-    x: float
-    width: float
-    title: str
-    hit_rate: float | None
-    paid: float
-    uncached: float
+class TimeChart:
+    """The spend, or without prices the tokens, as bars, with the hit rate as a line below them."""
 
+    def __init__(self, periods: list[Period], priced: bool) -> None:
+        period, end = periods[0].seconds, periods[-1].start + periods[-1].seconds
+        least = (end - periods[0].start) / _MOST_COLUMNS
+        self.seconds = next((step for step in _ROUND_TIMES if step >= least and not step % period), period)
+        start = periods[0].start // self.seconds * self.seconds
+        by_slot: defaultdict[int, list[Period]] = defaultdict(list)
+        for each in periods:
+            by_slot[int((each.start - start) // self.seconds)].append(each)
+        self.columns = [
+            TimeColumn(slot, start + slot * self.seconds, self.seconds, found)
+            for slot, found in by_slot.items()
+        ]
+        heights = {column.slot: column.layers(priced) for column in self.columns}
+        tallest = max(sum(layers.values()) for layers in heights.values())
+        top, self.y_ticks = _value_ticks(tallest, usd if priced else tokens)
+        self.bars = _stacked(heights, top)
+        self.x_ticks = _time_ticks(start, self.seconds * self.bars.slots)
 
-def over_time(periods: list[Period], priced: bool) -> tuple[Chart, Chart]:
-    """The hit rate, and the cost in dollars or else in tokens of prefill."""
-    start = periods[0].start
-    span = periods[-1].start + periods[-1].seconds - start
-    step = periods[0].seconds * math.ceil(span / periods[0].seconds / _COLUMNS)
-    groups: dict[int, list[Period]] = {}
-    for period in periods:
-        groups.setdefault(int((period.start - start) / step + 1e-6), []).append(period)
-    count = max(groups) + 1
-    columns = [_column(group, 100 * index / count, 100 / count, priced) for index, group in groups.items()]
-    spots = [Spot(column.x, column.width, column.title) for column in columns]
-    x_ticks = _time_ticks(start, step * count)
-
-    line, previous = "", -math.inf
-    for column in columns:
-        if column.hit_rate is not None:
-            point = f"{column.x + column.width / 2:.2f} {100 - 100 * column.hit_rate:.2f}"
-            # A line does not cross a long idle stretch, where there is no rate.
-            line += f"L{point}" if column.x - previous < 3.5 * column.width else f"M{point}h0"
-            previous = column.x
-    dots = "".join(f"M{point.removesuffix('h0')}h0" for point in line.replace("L", "M").split("M")[1:])
-    rate = Chart([("line", line), ("dots", dots)], spots, x_ticks, _value_ticks(1, percent)[1])
-
-    top, y_ticks = _value_ticks(max(max(c.paid, c.uncached) for c in columns), usd if priced else tokens)
-    paid = "".join(_bar(c.x, c.width, 0, c.paid / top) for c in columns)
-    uncached = "".join(_bar(c.x, c.width, 0, c.uncached / top) for c in columns)
-    # Where caching costs more than none, the paid bar covers the other, so its level is drawn on top.
-    level = "".join(
-        f"M{c.x + c.width * 0.1:.2f} {100 - 100 * c.uncached / top:.2f}h{c.width * 0.8:.2f}" for c in columns
-    )
-    return rate, Chart([("ghost", uncached), ("paid", paid), ("level", level)], spots, x_ticks, y_ticks)
-
-
-def _column(group: list[Period], x: float, width: float, priced: bool) -> _Column:
-    rated = [(period.hit_rate, period.tokens.total) for period in group if period.hit_rate is not None]
-    weight = sum(total for _, total in rated)
-    hit_rate = sum(rate * total for rate, total in rated) / weight if weight else None
-    if priced:
-        paid, uncached = sum(p.input_usd or 0 for p in group), sum(p.uncached_usd or 0 for p in group)
-    else:
-        uncached = sum(period.tokens.total for period in group)
-        paid = uncached - sum(period.tokens.read for period in group)
-    amount = usd if priced else tokens
-    title = (
-        f"{moment(group[0].start, '%Y-%m-%d %H:%M:%S')} UTC\n"
-        f"{plural(sum(period.requests for period in group), 'request')}, hit rate {percent(hit_rate)}\n"
-        f"{amount(paid)}; {amount(uncached)} with no caching"
-    )
-    return _Column(x, width, title, hit_rate, paid, uncached)
-
-
-def strip(conversation: Strip) -> Chart:
-    steps = conversation.steps
-    width = 100 / max(len(steps), _STRIP_SLOTS)
-    top = largest(conversation) or 1
-    paths = {"read": "", "write": "", "fresh": ""}
-    for index, step in enumerate(steps):
-        base = 0.0
-        for name, count in zip(paths, (step.read, step.write, step.fresh), strict=True):
-            paths[name] += _bar(index * width, width, base, base + count / top)
-            base += count / top
-    spots = [
-        Spot(i * width, width, _step_title(i + 1, step), bool(step.cause)) for i, step in enumerate(steps)
-    ]
-    return Chart(list(paths.items()), spots)
+    def rate_line(self) -> str:
+        path, previous = [], -math.inf
+        for column in self.columns:
+            if column.hit_rate is not None:
+                point = f"{column.slot + 0.5} {100 - 100 * column.hit_rate:.1f}"
+                # "h0" draws a dot where a point has no neighbours.
+                path.append(f"L{point}" if column.slot - previous <= _LONGEST_BRIDGE else f"M{point}h0")
+                previous = column.slot
+        return "".join(path)
 
 
 def by_turns(strips: list[Strip]) -> list[Strip]:
-    """The routes take turns, so that the first few strips are not all of one fault."""
+    """The dearest stays first. Then the routes take turns, so that the first few show several faults."""
     turns: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
-    return sorted(strips, key=lambda strip: next(turns[strip.route]))
+    return sorted(strips, key=lambda strip: next(turns[strip.route]) // _STRIPS_IN_A_TURN)
 
 
-def largest(conversation: Strip) -> int:
-    return max((step.read + step.write + step.fresh for step in conversation.steps), default=0)
+def strip_bars(strip: Strip) -> Bars:
+    return _stacked(
+        {slot: _token_layers(step) for slot, step in enumerate(strip.steps)}, strip.peak_tokens or 1
+    )
 
 
-def _step_title(number: int, step: Step) -> str:
-    when = "" if step.time is None else f", {moment(step.time, '%Y-%m-%d %H:%M:%S')} UTC"
-    cause = f"\n{step.cause}{': ' * bool(step.where)}{step.where}" if step.cause else ""
-    return f"Call {number}{when}\n{step.read:,} read, {step.write:,} written, {step.fresh:,} fresh{cause}"
+def _token_layers(counts: Tokens | Step) -> dict[str, float]:
+    return {"read": counts.read, "write": counts.write, "fresh": counts.fresh}
 
 
-def first_token(hit: Latency | None, miss: Latency | None) -> tuple[list[Range], tuple[Tick, ...]]:
-    known = {name: latency for name, latency in (("Hits", hit), ("Misses", miss)) if latency}
-    top, ticks = _value_ticks(max((latency.p90 for latency in known.values()), default=0), seconds)
-    ranges = [
-        Range(name, 100 * latency.p10 / top, 100 * latency.median / top, 100 * latency.p90 / top, latency)
-        for name, latency in known.items()
-    ]
-    return ranges, tuple(Tick(100 - tick.at, tick.label) for tick in ticks)
+def _stacked(heights: dict[int, dict[str, float]], top: float) -> Bars:
+    layers: defaultdict[str, list[str]] = defaultdict(list)
+    for slot, parts in heights.items():
+        level = 100.0
+        for name, amount in parts.items():
+            if amount > 0:
+                height = 100 * amount / top
+                layers[name].append(f"M{slot + 0.5} {level:.1f}v-{height:.1f}")
+                level -= height
+    slots = max(_LEAST_COLUMNS, max(heights, default=0) + 1)
+    thickness = 0.78 if slots <= _BARS_WITH_GAPS else 1.0
+    return Bars({name: "".join(path) for name, path in layers.items()}, slots, thickness)
 
 
-def _bar(x: float, width: float, low: float, high: float) -> str:
-    if high <= low:
-        return ""
-    left, right = x + width * 0.1, x + width * 0.9
-    return f"M{left:.2f} {100 - 100 * low:.1f}V{100 - 100 * high:.1f}H{right:.2f}V{100 - 100 * low:.1f}z"
+def latency_axis(latencies: Sequence[Latency | None]) -> tuple[float, list[Tick]]:
+    return _value_ticks(max(each.p90 for each in latencies if each), latency)
 
 
-def _value_ticks(largest: float, label: Callable[[float], str]) -> tuple[float, tuple[Tick, ...]]:
-    """A round top for an axis, and its ticks."""
+def _value_ticks(largest: float, label: Callable[[float], str]) -> tuple[float, list[Tick]]:
+    """A round top for an axis, and at most five ticks."""
     largest = largest if largest > 0 else 1
     power = 10.0 ** math.floor(math.log10(largest / 4))
-    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor * 4 >= largest * 0.9999)
-    count = math.ceil(largest / step * 0.9999)
-    return step * count, tuple(Tick(100 - 100 * n / count, label(step * n)) for n in range(count + 1))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 4 >= largest)
+    count = math.ceil(largest / step)
+    return step * count, [Tick(100 * number / count, label(step * number)) for number in range(count + 1)]
 
 
-def _time_ticks(start: float, span: float) -> tuple[Tick, ...]:
-    steps = (*_TIME_STEPS, *[days * _DAY for days in _DAY_STEPS])
-    step = next((step for step in steps if span / step <= 5), steps[-1])
-    pattern = (
-        "%H:%M:%S" if step < 60 else "%H:%M" if step < _DAY else "%b %d" if step < 60 * _DAY else "%Y-%m-%d"
-    )
-    times = range(math.ceil(start / step) * step, int(start + span) + 1, step)
-    return tuple(
-        Tick(
-            100 * (time - start) / span, moment(time, "%b %d" if step < _DAY and not time % _DAY else pattern)
-        )
-        for time in times
-    )
+def _time_ticks(start: float, span: float) -> list[Tick]:
+    step = next((step for step in _ROUND_TIMES if span / step <= _TIME_TICKS), _ROUND_TIMES[-1])
+    times = range(math.ceil(start / step) * step, int(start + span), step)
+    return [Tick(100 * (time - start) / span, moment(time, _tick_pattern(time, step))) for time in times]
+
+
+def _tick_pattern(time: int, step: int) -> str:
+    if step > 28 * DAY:
+        return "%b %Y"
+    if time % DAY == 0:
+        return "%b %d"
+    return "%H:%M" if step >= MINUTE else "%H:%M:%S"

@@ -1,4 +1,4 @@
-"""The report on one screen."""
+"""The report on one screen: the next step, the spend, and then the causes."""
 
 import os
 from collections.abc import Iterator
@@ -7,13 +7,17 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from warmfront.audit.advising.findings import pause_length, pause_share
 from warmfront.audit.report import Finding, Report, Route
-from warmfront.audit.reports import wording
-from warmfront.audit.reports.wording import CauseGroup, percent, plural, printable, tokens, usd
+from warmfront.audit.reports import figures, wording
+from warmfront.audit.reports.wording import CauseGroup, printable
+from warmfront.audit.units import latency, listed, percent, plural, tokens, usd
 
-_ROUTES, _DETAILED_CAUSES, _SKIPS = 8, 3, 4
+Parts = Iterator[RenderableType]
+
+# What fits on a screen. `--all` lifts these limits.
+_ROUTES, _GROUPS, _CAUSES, _DETAILED_CAUSES, _OTHER_STEPS, _SKIPS = 8, 31, 6, 2, 2, 3
 _LEAST_WIDTH, _WIDTH = 80, 110
-_BAR = 16
 _TONES = {"good": "bold green", "bad": "bold red", "": "bold"}
 
 
@@ -23,19 +27,14 @@ def print_report(report: Report, console: Console | None = None, everything: boo
         console = Console()
         if not console.is_terminal and "COLUMNS" not in os.environ:
             console.width = _WIDTH
-    sections = (
-        _summary(report),
-        _routes(report, None if everything else _ROUTES),
-        _causes(report, everything),
-        _bills(report, everything, not console.options.ascii_only and console.width >= 96),
-        _notes(report, None if everything else _SKIPS),
-    )
-    # A narrower table would cut digits off its figures, which is worse than lines that wrap.
+    # A narrower table would drop digits from its figures, which is worse than lines that wrap.
     options = console.options.update(width=min(max(console.width, _LEAST_WIDTH), _WIDTH))
-    for number, section in enumerate(filter(None, map(list, sections))):
-        if number:
+    sections = (_next_step, _summary, _groups, _routes, _causes, _bills, _notes)
+    console.print(_text(wording.subject(report), "dim"), soft_wrap=True)
+    for section in sections:
+        if parts := list(section(report, everything)):
             console.print()
-        for part in section:
+        for part in parts:
             for segments in console.render_lines(part, options, pad=False):
                 line = Text.assemble(*[(segment.text, segment.style or "") for segment in segments])
                 line.rstrip()
@@ -47,118 +46,165 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _table(*headers: str, left: tuple[int, ...] = (0,)) -> Table:
+def _table(name: str, *headers: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 1))
-    for index, header in enumerate(headers):
-        is_left = index in left
-        table.add_column(header, justify="left" if is_left else "right", no_wrap=index > 0, overflow="fold")
+    table.add_column(_text(name), overflow="fold")
+    for header in headers:
+        table.add_column(header, justify="right", no_wrap=True)
     return table
 
 
-def _summary(report: Report) -> Iterator[RenderableType]:
-    yield _text(wording.subject(report), "dim")
+def _labelled(rows: list[tuple[str, Text]]) -> Table:
+    """Indented lines with a label each. Empty ones are left out."""
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True, min_width=9)
+    grid.add_column(overflow="fold")
+    for label, text in rows:
+        if text.plain:
+            grid.add_row(f"   {label}", text)
+    return grid
+
+
+def _more(count: int, noun: str) -> Parts:
+    if count > 0:
+        yield Text(f"and {plural(count, f'more {noun}')} (--all shows them)", "dim")
+
+
+def _next_step(report: Report, everything: bool) -> Parts:
+    if (step := report.next_step) is None:
+        yield Text(wording.no_step(report), "bold")
+        return
+    yield Text.assemble(("Next step: ", "bold green"), _text(step.action, "bold"))
+    saving = Text(wording.saving(step), "bold green")
+    if context := wording.saving_in_context(step, report):
+        saving.append(f" ({context}). {wording.saving_basis(step)}", "not bold default")
+    rows = [("saves", saving), ("how", _text(step.how, "cyan")), ("why", _text(step.why))]
+    rows.append(("note", _text(f"{step.caveat} {step.scope}".strip(), "dim")))
+    for other in report.other_steps[: None if everything else _OTHER_STEPS]:
+        text = _text(other.action)
+        text.append(f" Saves {wording.saving(other)}." if other.saved_usd else "", "green")
+        rows.append(("or", text.append(_text(f" {other.how.partition('  # ')[0]}".rstrip(), "cyan"))))
+    yield _labelled(rows)
+
+
+def _summary(report: Report, everything: bool) -> Parts:
     grid = Table.grid(padding=(0, 2))
-    for justify in ("left", "right", "left"):
-        grid.add_column(justify=justify)
-    for figure in wording.headline(report):
+    grid.add_column(no_wrap=True)
+    grid.add_column(justify="right", no_wrap=True)
+    for figure in figures.headline(report):
         grid.add_row(figure.label, Text(figure.value, _TONES[figure.tone]), Text(figure.remark, "dim"))
     yield grid
+    if gap := figures.saving_against_loss(report):
+        yield Text(gap, "dim")
 
 
-def _routes(report: Report, limit: int | None) -> Iterator[RenderableType]:
-    # A route that loses money is shown before a dearer one that does not.
-    first = sorted(report.routes, key=lambda route: route.status != "losing")[:limit]
-    shown = [route for route in report.routes if any(route is kept for kept in first)]
-    if priced := [route for route in shown if route.input_usd is not None]:
-        yield _priced(priced)
+def _groups(report: Report, everything: bool) -> Parts:
+    if report.by in ("", "route"):  # routes have their table anyway
+        return
+    limit = len(report.groups) if everything else _GROUPS
+    table = _table(f"By {report.by}", "Requests", "Hit rate", "Input", "Output", "Total", "Share")
+    for group in report.groups[-limit:] if report.by == "day" else report.groups[:limit]:
+        share = percent(group.total_usd / report.total_usd) if group.total_usd and report.total_usd else "-"
+        dollars = map(usd, (group.input_usd, group.output_usd, group.total_usd))
+        table.add_row(_text(group.name), f"{group.requests:,}", percent(group.hit_rate), *dollars, share)
+    yield table
+    yield from _more(len(report.groups) - limit, "group")
+
+
+def _routes(report: Report, everything: bool) -> Parts:
+    shown = report.routes if everything else _routes_that_fit(report.routes)
+    priced = [route for route in shown if route.input_usd is not None]
+    if priced:
+        yield _priced_routes(priced)
     if unpriced := [route for route in shown if route.input_usd is None]:
-        yield from [Text()] * bool(priced)
-        yield _unpriced(unpriced)
-    if hidden := len(report.routes) - len(shown):
-        yield Text(f"and {plural(hidden, 'more route')} (--all shows them)", "dim")
-    verdicts: dict[str, list[Route]] = {}
+        yield _unpriced_routes(unpriced)
+    yield from _more(len(report.routes) - len(shown), "route")
+    by_verdict: dict[str, list[str]] = {}
     for route in shown:
-        if route.status != "losing" and route.verdict:
-            verdicts.setdefault(route.verdict, []).append(route)
-    for verdict, routes in verdicts.items():
-        style = "green" if routes[0].status == "healthy" else "dim"
-        yield _text(f"{verdict.rstrip('.')} ({', '.join(route.route for route in routes)}).", style)
+        if route.status != "losing":
+            by_verdict.setdefault(route.verdict.rstrip("."), []).append(route.route)
+    for verdict, names in by_verdict.items():
+        yield _text(f"{verdict} ({listed(names, _ROUTES)}).", "dim")
+
+
+def _routes_that_fit(routes: list[Route]) -> list[Route]:
+    """The dearest half, and then those that lose money before those that do not."""
+    half = _ROUTES // 2
+    others = sorted(routes[half:], key=lambda route: route.status != "losing")
+    chosen = {route.route for route in routes[:half] + others[:half]}
+    return [route for route in routes if route.route in chosen]
 
 
 def _counts(route: Route) -> list[RenderableType]:
     predicted = "~" if route.basis != "reported" and route.hit_rate is not None else ""
     style = {"healthy": "green", "losing": "red"}.get(route.status, "")
-    return [
-        _text(route.route),
-        f"{route.requests:,}",
-        tokens(route.tokens.total + route.predicted_tokens.total),
-        Text(predicted + percent(route.hit_rate), style),
-    ]
+    return [_text(route.route), f"{route.requests:,}", Text(predicted + percent(route.hit_rate), style)]
 
 
-def _priced(routes: list[Route]) -> Table:
-    table = _table("Route", "Requests", "Tokens", "Hit rate", "Input", "Saved", "Recoverable")
+def _priced_routes(routes: list[Route]) -> Table:
+    table = _table("Route", "Requests", "Hit rate", "Input", "Output", "Total", "Lost")
     for route in routes:
-        saved = usd(None if route.hit_rate is None else route.saved_usd)
         lost = Text(usd(route.lost_usd), "red") if route.lost_usd else Text("-", "dim")
-        table.add_row(*_counts(route), usd(route.input_usd), saved, lost)
+        table.add_row(*_counts(route), *map(usd, (route.input_usd, route.output_usd, route.total_usd)), lost)
     return table
 
 
-def _unpriced(routes: list[Route]) -> Table:
-    title = "Self-hosted route" if all(route.self_hosted for route in routes) else "Unpriced route"
-    timed = any(route.ttft_hit or route.ttft_miss for route in routes)
-    table = _table(
-        title, "Requests", "Tokens", "Hit rate", "Prefill saved", *["First token, hit/miss"] * timed
-    )
+def _unpriced_routes(routes: list[Route]) -> Table:
+    name = "Self-hosted route" if all(route.self_hosted for route in routes) else "Unpriced route"
+    table = _table(name, "Requests", "Hit rate", "Tokens", "Prefill saved", "First token, hit/miss")
     for route in routes:
-        read = wording.read_tokens(route)
         times = " / ".join(
-            wording.median(time) if time else "-" for time in (route.ttft_hit, route.ttft_miss)
+            latency(each.median) if each else "-" for each in (route.ttft_hit, route.ttft_miss)
         )
-        table.add_row(*_counts(route), wording.UNKNOWN if read is None else tokens(read), *[times] * timed)
+        table.add_row(
+            *_counts(route), tokens(route.all_tokens.total), tokens(figures.read_tokens(route)), times
+        )
     return table
 
 
-def _causes(report: Report, everything: bool) -> Iterator[RenderableType]:
+def _causes(report: Report, everything: bool) -> Parts:
     groups = wording.by_cause(report)
-    for rank, group in enumerate(groups, 1):
-        detailed = everything or rank <= _DETAILED_CAUSES
-        if rank > 1 and (detailed or rank == _DETAILED_CAUSES + 1):
-            yield Text()
+    shown = groups if everything else groups[:_CAUSES]
+    for rank, group in enumerate(shown, 1):
         yield _cause_line(rank, group)
         for finding in group.findings[: None if everything else 1]:
-            yield _details(finding, detailed, name_route=len(group.findings) > 1)
+            detailed = everything or (rank <= _DETAILED_CAUSES and not group.is_resolved)
+            evidence = _evidence(finding, name_route=len(group.findings) > 1) if detailed else []
+            yield _labelled([*evidence, *_remedy(finding)])
+    yield from _more(len(groups) - len(shown), "cause")
 
 
 def _cause_line(rank: int, group: CauseGroup) -> Text:
-    top, routes = group.findings[0], len(group.findings)
-    place = top.route if routes == 1 else plural(routes, "route")
+    first, routes = group.findings[0], len(group.findings)
+    place = first.route if routes == 1 else plural(routes, "route")
     return Text.assemble(
-        (f"{rank}. {top.cause}", "bold"),
-        (f"  {group.loss}", "bold red"),
-        _text(f"  {plural(group.requests, 'request')} on {place}, {top.grade}", "dim"),
+        (f"{rank}. {first.cause}", "bold"),
+        (f"  {group.loss}", "dim" if group.is_resolved else "bold red"),
+        (f"  {first.status}", "green" if group.is_resolved else "dim"),
+        _text(f", {first.grade}, {plural(group.requests, 'request')} on {place}", "dim"),
     )
 
 
-def _details(finding: Finding, detailed: bool, name_route: bool) -> Table:
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(style="dim", no_wrap=True, min_width=8)
-    grid.add_column(overflow="fold")
-    if detailed:
-        where = _text(f"{finding.route}: " * name_route + finding.where)
-        where.append(_text(f"  ({finding.example})" * bool(finding.example), "dim"))
-        if finding.summary and not (finding.was or finding.now):
-            grid.add_row("   why", _text(finding.summary))
-        grid.add_row("   where", where)
-        if finding.was or finding.now:
-            grid.add_row("   was", _excerpt(finding.was, finding.now))
-            grid.add_row("   now", _excerpt(finding.now, finding.was))
-    fix = _text(finding.fix)
-    if kind := wording.remedy(finding):
-        fix.append(f" ({kind})", "dim")
-    grid.add_row("   fix", fix)
-    return grid
+def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
+    where = _text(f"{finding.route}: {finding.where}" if name_route else finding.where)
+    if place_and_time := ", ".join(filter(None, (finding.example, wording.seen(finding)))):
+        where.append(_text(f"  ({place_and_time})", "dim"))
+    rows = [("where", where)]
+    if finding.was or finding.now:
+        rows += [("was", _excerpt(finding.was, finding.now)), ("now", _excerpt(finding.now, finding.was))]
+    else:
+        rows.insert(0, ("why", _text(finding.summary)))
+    if len(finding.pauses) > 1:
+        bands = (f"{pause_length(band)}: {percent(pause_share(band, finding))}" for band in finding.pauses)
+        rows.append(("pause", Text(", ".join(bands))))
+    return rows + [("clue", _text(suspect)) for suspect in finding.suspects]
+
+
+def _remedy(finding: Finding) -> list[tuple[str, Text]]:
+    if finding.status == "resolved":
+        return [("done", Text(wording.since_resolved(finding)))]
+    how = finding.how.partition("  # ")[0]  # the next step has shown the rest
+    return [("fix", _text(finding.fix)), ("or" if finding.switch else "how", _text(how, "cyan"))]
 
 
 def _excerpt(text: str, other: str) -> Text:
@@ -166,48 +212,33 @@ def _excerpt(text: str, other: str) -> Text:
     return Text.assemble(_text(before), _text(changed, "bold yellow"), _text(after))
 
 
-def _bills(report: Report, everything: bool, bars: bool) -> Iterator[RenderableType]:
-    if not report.bills:
+def _bills(report: Report, everything: bool) -> Parts:
+    if not everything or not report.bills:
         return
-    if not wording.is_priced(report):
-        table = _table("Simulated replay", "Hit rate", "Takes", left=(0, 2))
-        for bill in report.bills:
-            if bill.name != "uncached":
-                table.add_row(_text(bill.label), percent(bill.hit_rate), Text(wording.remedy(bill), "dim"))
-        yield table
-        return
-    if not (everything or report.findings or any(map(wording.is_telling, report.bills))):
-        yield Text("No simulated change lowers the bill (--all shows them).", "dim")
-        return
-    table = _table("Simulated bill", "Input", "Change", "Hit rate", "Takes", *[""] * bars, left=(0, 4, 5))
-    notes = dict.fromkeys(bill.note for bill in report.bills if bill.note)
-    marks = {note: f"[{number}]" for number, note in enumerate(notes, 1)}
-    dearest = max(bill.input_usd or 0 for bill in report.bills) or 1
+    table = _table("Simulated bill", "Input", "Change", "Hit rate")
+    marks: dict[str, str] = {}  # by note
     for bill in report.bills:
+        label = _text(bill.label)
+        if note := wording.bill_note(bill, report):
+            label.append(marks.setdefault(note, f" [{len(marks) + 1}]"), "dim")
         change = wording.change(bill)
         style = {"-": "green", "+": "red"}.get(change[:1], "dim")
-        bar = Text("▬" * max(1, round(_BAR * (bill.input_usd or 0) / dearest)), style)
-        figures = (usd(bill.input_usd), Text(change, style), percent(bill.hit_rate))
-        label = _text(bill.label).append(f" {marks[bill.note]}" if bill.note else "", "dim")
-        table.add_row(label, *figures, Text(wording.remedy(bill), "dim"), *[bar] * bars)
+        table.add_row(label, usd(bill.input_usd), Text(change, style), percent(bill.hit_rate))
     yield table
     for note, mark in marks.items():
-        yield _text(f"{mark} {note}", "dim")
+        yield _text(f"{mark.lstrip()} {note}", "dim")
+    if gap := figures.replay_against_bill(report):
+        yield Text(gap, "dim")
 
 
-def _notes(report: Report, limit: int | None) -> Iterator[RenderableType]:
-    skips = report.intake.skips
-    others = [skip for skip in skips if skip.kind == "unsupported"]
-    if limit and len(others) > 1:
-        skips = [skip for skip in skips if skip.kind != "unsupported"]
-        named = ", ".join(f"{skip.reason} ({skip.count:,})" for skip in others[:2])
-        more = ", and more (--all shows them)" * (len(others) > 2)
-        yield _text(
-            f"Skipped {plural(sum(skip.count for skip in others), 'unsupported call')}: {named}{more}"
-        )
+def _notes(report: Report, everything: bool) -> Parts:
+    # What may be a fault of the log comes before calls that merely belong to another API.
+    skips = sorted(report.intake.skips, key=lambda skip: skip.kind == "unsupported")
+    limit = len(skips) if everything else _SKIPS
     for skip in skips[:limit]:
-        yield _text(wording.skipped(skip, 3 if limit else 5), "" if skip.kind == "unsupported" else "yellow")
-    if limit and (rest := sum(skip.count for skip in skips[limit:])):
-        yield Text(f"Skipped {rest:,} more (--all shows them)", "yellow")
-    for note in wording.notes(report):
+        yield _text(wording.skipped(skip, 3), "" if skip.kind == "unsupported" else "yellow")
+    yield from _more(sum(skip.count for skip in skips[limit:]), "skipped row")
+    for note in wording.notes(report, everything):
         yield _text(note, "dim")
+    if report.bills and not everything:
+        yield Text("--all adds every simulated bill, and --html FILE writes a page with charts.", "dim")

@@ -1,39 +1,70 @@
-"""The words and figures that the terminal and the page have in common."""
+"""The words that the terminal and the page have in common."""
 
 import unicodedata
+from collections import defaultdict
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
-from warmfront.audit.report import Bill, Finding, Latency, MeterReading, Report
-from warmfront.audit.units import UNKNOWN as UNKNOWN
-from warmfront.audit.units import latency
-from warmfront.audit.units import loss as loss
-from warmfront.audit.units import moment as moment
-from warmfront.audit.units import percent as percent
-from warmfront.audit.units import plural as plural
-from warmfront.audit.units import tokens as tokens
-from warmfront.audit.units import usd as usd
+from warmfront.audit.report import Finding, NextStep, Prediction, Report, SimulatedBill
+from warmfront.audit.units import listed, loss, moment, per_month, percent, plural, usd
 
-_KINDS = {
-    "warmfront": "warmfront's log", "exchange": "exchange logs", "bodies": "bare bodies",
-    "claude-code": "Claude Code", "codex": "Codex", "litellm": "LiteLLM", "bedrock": "Bedrock",
-    "otel": "OpenTelemetry", "langfuse": "Langfuse", "har": "HAR", "batch": "batch files",
-}  # fmt: skip
+_LOG_KINDS = {
+    "warmfront": "warmfront's log",
+    "exchange": "exchange logs",
+    "bodies": "bare requests",
+    "batch": "batch files",
+    "claude-code": "Claude Code",
+    "codex": "Codex",
+    "gemini-cli": "Gemini CLI",
+    "cline": "Cline",
+    "litellm": "LiteLLM",
+    "bedrock": "Bedrock",
+    "otel": "OpenTelemetry",
+    "langfuse": "Langfuse",
+    "har": "HAR",
+    "claude-stream": "Claude Code streams",
+    "anthropic-console": "Anthropic's Console",
+    "openrouter": "OpenRouter",
+    "openhands": "OpenHands",
+    "inspect": "Inspect",
+    "vcr": "VCR cassettes",
+}
+_CAUSE_TITLES = {
+    "timestamp": "A clock in the prompt",
+    "personalization": "Personal text comes first",
+    "tool-order": "Tools in another order",
+    "tools-changed": "The tools change",
+    "serialization": "The same content, written differently",
+    "documents-in-system": "Documents in the system prompt",
+    "system-changed": "The system prompt changes",
+    "history-edited": "Earlier messages change",
+    "server-edited": "The provider edits the history",
+    "sliding-window": "Old messages drop off",
+    "settings-changed": "A setting changes",
+    "model-changed": "The model changes",
+    "cache-key": "The cache key changes",
+    "upstream-changed": "Another host answers",
+    "separate-processes": "Processes learn separately",
+    "resumed": "A session is resumed",
+    "client-updated": "The program is updated",
+    "skill-loaded": "A skill is loaded",
+    "expired": "The cache expires in pauses",
+    "below-minimum": "Too short to be cached",
+    "lookback": "A very wide turn",
+    "parallel-cold-start": "Parallel calls start cold",
+    "unmarked": "No cache marker",
+    "misplaced-marker": "The marker is in the wrong place",
+    "unread-writes": "Cached and never read",
+    "unexplained": "No cause found",
+}
 _SKIPS = {"bad": "bad row", "unknown": "unknown row", "unsupported": "unsupported call", "file": "file"}
-seconds = latency
-_HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
-
-
-class Figure(NamedTuple):
-    label: str
-    value: str
-    remark: str = ""
-    tone: str = ""  # "good", "bad" or neither
+_CLEARLY_LOWER = 0.98
+_HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")  # Unicode's control, format, surrogate and line-break characters
 
 
 class CauseGroup(NamedTuple):
-    """One cause on all its routes, the dearest first."""
+    """One cause, ongoing or resolved, on all its routes. The dearest finding comes first."""
 
     findings: list[Finding]
     requests: int
@@ -44,6 +75,10 @@ class CauseGroup(NamedTuple):
     def loss(self) -> str:
         return loss(self.lost_usd, self.lost_tokens)
 
+    @property
+    def is_resolved(self) -> bool:
+        return self.findings[0].status == "resolved"
+
 
 def printable(text: str) -> str:
     """Spell out the characters that could steer a terminal, or hide or reorder text."""
@@ -52,109 +87,110 @@ def printable(text: str) -> str:
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _HIDDEN else char for char in text)
 
 
-def median(latency: Latency | None) -> str:
-    return seconds(latency.median) if latency else UNKNOWN
-
-
 def subject(report: Report) -> str:
     """What was audited, in one line."""
     text = plural(report.requests, "request")
-    asides = [f"{report.failed:,} failed"] * bool(report.failed)
-    asides += [plural(report.pings, "ping")] * bool(report.pings)
-    text += f" ({', '.join(asides)})" if asides else ""
-    if kinds := [_KINDS.get(kind, kind) for kind in report.intake.kinds]:
-        text += f" from {', '.join(kinds) if len(kinds) <= 3 else plural(len(kinds), 'kind') + ' of log'}"
-    if report.start is not None and report.end is not None:
-        start, end = moment(report.start), moment(report.end)
-        until = "" if start == end else f" to {end.removeprefix(start[:11])}"
-        text += f", {start}{until} UTC"
-    return text
+    failed = f"{report.failed:,} failed" if report.failed else ""
+    pings = plural(report.pings, "ping") if report.pings else ""
+    if failed or pings:
+        text += f" ({', '.join(filter(None, (failed, pings)))})"
+    if kinds := [_LOG_KINDS.get(kind, kind) for kind in report.intake.kinds]:
+        text += f" from {listed(kinds)}"
+    return text if report.start is None else f"{text}, {time_span(report.start, report.end)}"
 
 
-def read_tokens(totals: MeterReading) -> int | None:
-    return None if totals.hit_rate is None else totals.tokens.read + totals.predicted_tokens.read
+def time_span(start: float, end: float | None) -> str:
+    first, last = moment(start), moment(end or start)
+    if first == last:
+        return f"{first} UTC"
+    return f"{first} to {last.removeprefix(moment(start, '%Y-%m-%d '))} UTC"
 
 
-def is_priced(report: Report) -> bool:
-    return report.input_usd is not None
+def saving(step: NextStep) -> str:
+    if step.saved_usd is None:
+        return ""
+    return usd(step.saved_usd) if step.basis == "replayed" else f"at most {usd(step.saved_usd)}"
 
 
-def headline(report: Report) -> list[Figure]:
-    """Dollars where there are prices. Elsewhere, the work and the time that the cache saves."""
-    basis = {"reported": "", "predicted": " (predicted)", "mixed": " (partly predicted)"}[report.basis]
-    read, total = read_tokens(report), report.tokens.total + report.predicted_tokens.total
-    share = "no cache counts" if read is None else f"{tokens(read)} of {tokens(total)} tokens read"
-    figures = [Figure(f"Hit rate{basis}", percent(report.hit_rate), share)]
-    if report.input_usd is None:
-        lost_tokens = sum(finding.lost_tokens for finding in report.findings)
-        figures.append(Figure("Prefill saved", *((UNKNOWN,) if read is None else (tokens(read), "tokens"))))
-        if report.ttft_hit or report.ttft_miss:
-            on_miss = f"on a hit; {median(report.ttft_miss)} on a miss"
-            figures.append(Figure("First token", median(report.ttft_hit), on_miss))
-        return [*figures, _recoverable(report, tokens(lost_tokens), "tokens of prefill")]
-    saved = report.saved_usd if read is not None else None
-    lost = report.lost_usd or 0
-    of_cost = f"{percent(lost / report.input_usd)} of the input cost" if report.input_usd else ""
-    if any(finding.cause == "expired" for finding in report.findings):
-        of_cost += ", before the cost of avoiding expiry"
-    return [
-        *figures,
-        Figure(f"Input cost{basis}", usd(report.input_usd), f"{usd(report.uncached_usd)} with no caching"),
-        Figure("Caching costs", usd(-saved), "more than no caching", "bad")
-        if saved is not None and saved < 0
-        else Figure("Caching saves", usd(saved), "net of writes" + " and pings" * bool(report.pings)),
-        _recoverable(report, usd(lost), of_cost),
-    ]
+def saving_in_context(step: NextStep, report: Report) -> str:
+    """Such as '31% of the spend, about $90 a month'."""
+    whole, name = (report.total_usd, "spend") if report.total_usd else (report.input_usd, "input cost")
+    if step.saved_usd is None or not whole:
+        return ""
+    monthly = f", {per_month(step.monthly_usd)}" if step.monthly_usd else ""
+    return f"{percent(step.saved_usd / whole)} of the {name}{monthly}"
 
 
-def _recoverable(report: Report, value: str, remark: str) -> Figure:
-    if report.findings:
-        if report.input_usd is not None and not report.lost_usd:
-            return Figure("Recoverable", UNKNOWN, "no price for the losses", "bad")
-        return Figure("Recoverable", value, remark, "bad")
+def saving_basis(step: NextStep) -> str:
+    if step.saved_usd is None:
+        return ""
+    if step.basis == "estimated":
+        return "Not simulated: this is what the cause cost."
+    return "Simulated, and net of its own cost."
+
+
+def no_step(report: Report) -> str:
+    """What stands in the place of the next step where there is none."""
     if all(route.status == "unknown" for route in report.routes):
-        return Figure("Recoverable", UNKNOWN, "too little in the log")
-    return Figure("Recoverable", "nothing", "no cause found", "good")
+        return "This log holds too little to advise on. The notes at the end say what it lacks."
+    if any(finding.status == "ongoing" for finding in report.findings):
+        return "Nothing worth changing: no fix for the misses below would save a noticeable amount."
+    if report.findings:
+        return "Nothing to do: every fault in this log has already stopped."
+    return "Nothing to do: no avoidable miss was found."
+
+
+def cause_title(cause: str) -> str:
+    return _CAUSE_TITLES.get(cause, cause)
 
 
 def by_cause(report: Report) -> list[CauseGroup]:
-    found: dict[str, list[Finding]] = {}
-    for finding in report.findings:
-        found.setdefault(finding.cause, []).append(finding)
+    """The ongoing ones first, each kind by its loss."""
     groups = []
-    for findings in found.values():
-        priced = [finding.lost_usd for finding in findings if finding.lost_usd is not None]
-        requests, lost = sum(f.requests for f in findings), sum(f.lost_tokens for f in findings)
-        groups.append(CauseGroup(findings, requests, sum(priced) if priced else None, lost))
-    return sorted(groups, key=lambda group: (-(group.lost_usd or 0), -group.lost_tokens))
+    for status in ("ongoing", "resolved"):
+        found: defaultdict[str, list[Finding]] = defaultdict(list)
+        for finding in report.findings:
+            if finding.status == status:
+                found[finding.cause].append(finding)
+        groups += sorted(
+            map(_group, found.values()), key=lambda each: (-(each.lost_usd or 0), -each.lost_tokens)
+        )
+    return groups
 
 
-def remedy(item: Finding | Bill) -> str:
-    if isinstance(item, Finding) and item.remedy == "switch" and item.switch:
-        return "warmfront does this " + ("by default" if item.switch == "defaults" else f"with {item.switch}")
-    return {"switch": "a switch", "application": "a code change", "none": ""}[item.remedy]
+def _group(findings: list[Finding]) -> CauseGroup:
+    priced = [finding.lost_usd for finding in findings if finding.lost_usd is not None]
+    requests = sum(finding.requests for finding in findings)
+    lost_tokens = sum(finding.lost_tokens for finding in findings)
+    return CauseGroup(findings, requests, sum(priced) if priced else None, lost_tokens)
 
 
-def change(bill: Bill) -> str:
+def seen(finding: Finding) -> str:
+    return "" if finding.first_seen is None else time_span(finding.first_seen, finding.last_seen)
+
+
+def since_resolved(finding: Finding) -> str:
+    when = "" if finding.last_seen is None else f" at {moment(finding.last_seen)} UTC"
+    saved = f", which has saved about {usd(finding.saved_usd)} since" if finding.saved_usd else ""
+    return f"It stopped{when}{saved}."
+
+
+def bill_note(bill: SimulatedBill, report: Report) -> str:
+    """A lifetime can be advised for one route although it loses on the whole. Then this says so."""
+    if not bill.name.startswith("lifetime:") or (bill.saved_usd or 0.0) > 0:
+        return bill.note
+    logged = next(each.routes for each in report.bills if each.name == "as-logged")
+    lower = [route for route, cost in bill.routes.items() if cost < _CLEARLY_LOWER * logged.get(route, 0.0)]
+    return f"Lower only on {listed(lower)}. {bill.note}".rstrip() if lower else bill.note
+
+
+def change(bill: SimulatedBill) -> str:
     """How a simulated bill compares with the log as it was."""
     if bill.name == "as-logged" or bill.input_usd is None or bill.saved_usd is None:
         return ""
     before = bill.input_usd + bill.saved_usd
     share = -bill.saved_usd / before if before > 0 else 0
     return "same" if abs(share) < 0.005 else f"{share:+.0%}"
-
-
-def is_telling(bill: Bill) -> bool:
-    """A bill that is lower than the log's own, or that shows what warmfront has saved."""
-    return bill.name == "without" or change(bill).startswith("-")
-
-
-def prediction(report: Report) -> str:
-    match = report.prediction
-    if not match.compared:
-        return ""
-    close = f", and {match.close:,} within 5%" if match.close > match.exact else ""
-    return f"The cache model predicted {match.exact:,} of {match.compared:,} reported reads exactly{close}."
 
 
 def skipped(skip: Skipped, places: int) -> str:
@@ -165,23 +201,34 @@ def skipped(skip: Skipped, places: int) -> str:
     return f"Skipped {plural(skip.count, _SKIPS[skip.kind])}: {skip.reason} ({where}{more})"
 
 
-def _overlap(report: Report) -> str:
-    """Explains a fix whose simulated bill falls by much less than its cause loses."""
-    saved = {bill.name: bill.saved_usd for bill in report.bills}
-    for group in by_cause(report) if "all-fixes" in saved else ():
-        alone = saved.get(f"fix:{group.findings[0].cause}")
-        if alone is not None and group.lost_usd and 2 * alone < group.lost_usd:
-            return (
-                "Causes that spoil the same text share its cost, so one fix alone saves less than its figure."
-            )
-    return ""
-
-
-def notes(report: Report) -> list[str]:
+def notes(report: Report, everything: bool = True) -> list[str]:
     repeats = report.intake.repeats
     counted = f"{plural(repeats, 'repeated call')} counted once." if repeats else ""
-    lines = [_overlap(report), prediction(report), *report.notes, *report.intake.caveats, counted]
+    lines = [*report.intake.caveats, *report.notes, counted, _prediction(report.prediction, everything)]
+    providers = report.prediction.providers
+    if everything and len(providers) > 1:
+        lines += [f"On {name}: {_matches(each)}." for name, each in providers.items() if _matches(each)]
     return [line for line in dict.fromkeys(lines) if line]
+
+
+def _prediction(prediction: Prediction, with_reasons: bool) -> str:
+    """How far the simulations can be trusted."""
+    if not (matches := _matches(prediction)):
+        return ""
+    text = f"The simulated cache against the provider's: {matches}."
+    if left_out := sum(prediction.left_out.values()):
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in prediction.left_out.items())
+        text += f" {plural(left_out, 'request')} not compared" + (f": {reasons}." if with_reasons else ".")
+    return text
+
+
+def _matches(prediction: Prediction) -> str:
+    if not (reads := prediction.compared + prediction.unexpected):
+        return ""
+    text = f"{prediction.exact:,} of {plural(reads, 'read')} exact"
+    if prediction.close > prediction.exact:
+        text += f", {prediction.close:,} within 5%"
+    return f"{text}, {prediction.unexpected:,} not expected at all" if prediction.unexpected else text
 
 
 def difference(text: str, other: str) -> tuple[str, str, str]:
