@@ -284,3 +284,17 @@ def test_rules_can_be_given_as_a_file(provider, tmp_path):
     (path := tmp_path / "rules.toml").write_text(f'[models."{CLAUDE}"]\nminimum = 100000\n')
     wrap(provider.anthropic(), rules=path).messages.create(**question())
     assert not is_marked(provider.calls[0].body)
+
+
+def test_an_sdk_that_is_too_old_for_its_hook_is_told_the_version_needed(provider, monkeypatch):
+    from google import genai
+    from google.genai._api_client import BaseApiClient
+
+    gemini = genai.Client(api_key=KEY, http_options={"base_url": HOST})
+    bedrock = cloud_client("Bedrock", provider)
+    monkeypatch.delattr(BaseApiClient, "_use_google_auth_sync")
+    monkeypatch.delattr(anthropic._base_client.BaseClient, "middleware")
+    with pytest.raises(TypeError, match=r"google-genai 1\.69 or later"):
+        wrap(gemini)
+    with pytest.raises(TypeError, match=r"anthropic 0\.108 or later for AnthropicBedrock"):
+        wrap(bedrock)

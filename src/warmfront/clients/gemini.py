@@ -17,6 +17,8 @@ def attach(client: Any, interceptor: Interceptor, cache_objects: bool | None = N
 
     `cache_objects` lets it store prefixes with Google, which bills them by the hour, where that pays.
     """
+    if not hasattr(client._api_client, "_use_google_auth_sync"):
+        raise TypeError("wrap() needs google-genai 1.69 or later: pip install -U google-genai")
     if cache_objects is None:
         same = getattr(client, "_warmfront", None) is interceptor
         cache_objects = same and client._api_client.warmfront_objects is not None

@@ -49,6 +49,9 @@ def wrap(client: _Client, *, interceptor: Interceptor | None = None, **options: 
 
 def _wrap_sdk(client: Any, kind: Kind, interceptor: Interceptor) -> Any:
     if kind == "anthropic" and hasattr(client, "aws_secret_key"):
+        if not hasattr(client, "middleware"):
+            name = type(client).__name__
+            raise TypeError(f"wrap() needs anthropic 0.108 or later for {name}: pip install -U anthropic")
         return import_module("warmfront.clients.middleware").attach(client, interceptor)
     # Both SDKs take an HTTP client in public, but show the one that they hold only under this name.
     return client.with_options(http_client=http.intercept(client._client, interceptor))

@@ -40,6 +40,7 @@ class Services:
             tags=origin.tags,
             is_ping=plan.is_ping,
             repairs=tuple(plan.repairs),
+            figures=plan.figures,
             clues=self.clues,
         )
         if self.records_text:

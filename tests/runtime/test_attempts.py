@@ -1,0 +1,171 @@
+"""What goes out with a first try, a retry and a ping is the same through `wrap` and through the proxy."""
+
+import json
+
+import pytest
+
+import warmfront
+from tests.journal.helpers import read
+from tests.promises.support import CHAT, MESSAGES, Host, calling, is_marked, question, ways
+from warmfront.runtime.compression import compress, decompress
+
+VERTEX = "/v1/projects/p/locations/global/publishers/anthropic/models/claude-sonnet-4-6"
+
+
+def turn(number, opening="Hello.", **more):
+    texts = [opening] + [f"Message {index}. " * 20 for index in range(2 * number)]
+    messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+    return question(messages=messages, **more)
+
+
+@ways
+@pytest.mark.parametrize("encoding", ["gzip", "deflate", "zstd"])
+async def test_a_compressed_request_is_planned_and_stays_compressed(way, encoding):
+    host = Host()
+    async with calling(way, host) as caller:
+        content = compress(json.dumps(question()).encode(), encoding)
+        assert (await caller.post(content, headers={"content-encoding": encoding})).status_code == 200
+    (sent,) = host.received
+    assert sent.headers["content-encoding"] == encoding
+    assert is_marked(decompress(sent.body, encoding)) and len(sent.body) < 1.1 * len(content)
+
+
+@ways
+async def test_headers_of_one_body_do_not_go_with_another(way):
+    host = Host(lambda body: is_marked(body) and (400, "No."))
+    async with calling(way, host) as caller:
+        await caller.post(question(), headers={"idempotency-key": "one", "content-md5": "of the original"})
+    seen = [(sent.headers.get("idempotency-key"), sent.headers.get("content-md5")) for sent in host.received]
+    assert seen == [("one", None), (None, "of the original")]
+
+
+@ways
+async def test_a_ping_goes_to_the_unstreamed_address_with_the_calls_tags(way, tmp_path):
+    host, headers = Host(), {"idempotency-key": "one", "x-warmfront-tag-tenant": "acme"}
+    async with calling(way, host, keep_alive=True, log=tmp_path / "log") as caller:
+        for number in range(8):
+            await caller.post(turn(number, stream=True), f"{VERTEX}:streamRawPredict?a=b", headers=headers)
+            await caller.idle(420)
+    pings = [sent for sent in host.received if not json.loads(sent.body).get("stream")]
+    assert {sent.target for sent in pings} == {f"{VERTEX}:rawPredict?a=b"}
+    assert not any(name in sent.headers for sent in pings for name in headers)
+    assert [record.tags for record in read(tmp_path / "log") if record.is_ping] == [{"tenant": "acme"}] * len(
+        pings
+    )
+
+
+@ways
+async def test_one_refused_conversation_leaves_the_others_cached_and_is_tried_again(way):
+    host = Host(
+        lambda body: is_marked(body) and b"Odd." in body and (400, "cache_control is not allowed here")
+    )
+
+    async def markers_sent(body):
+        before = len(host.received)
+        assert (await caller.post(body)).status_code == 200
+        return [is_marked(sent.body) for sent in host.received[before:]]
+
+    async with calling(way, host) as caller:
+        assert await markers_sent(turn(0)) == [True]
+        assert await markers_sent(turn(0, "Odd.")) == [True, False]
+        assert await markers_sent(turn(1, "Odd.")) == [False]
+        assert await markers_sent(turn(1)) == [True]
+        await caller.idle(60)
+        assert await markers_sent(turn(2, "Odd.")) == [True, False]
+
+
+async def test_a_host_that_always_refuses_is_asked_ever_more_rarely():
+    host = Host(lambda body: is_marked(body) and (400, "No."))
+    async with calling("wrap", host) as caller:
+        for number in range(100):
+            assert (await caller.post(question(f"Order {number}?"))).status_code == 200
+            await caller.idle(100)
+    assert sum(is_marked(sent.body) for sent in host.received) == 5
+
+
+@ways
+async def test_an_outage_is_not_sent_every_request_twice(way):
+    host = Host(lambda body: (500, "Internal error"))
+    async with calling(way, host) as caller:
+        assert {(await caller.post(question(f"{number}?"))).status_code for number in range(10)} == {500}
+    assert len(host.received) == 11
+
+
+@ways
+async def test_one_server_error_by_chance_pauses_nothing(way):
+    errors = [(500, "Internal error")]
+    host = Host(lambda body: errors and errors.pop())
+    async with calling(way, host) as caller:
+        for number in range(2):
+            assert (await caller.post(turn(number))).status_code == 200
+    assert [is_marked(sent.body) for sent in host.received] == [True, False, True]
+
+
+@ways
+async def test_tags_and_clues_reach_the_log_and_not_the_host(way, tmp_path):
+    host = Host()
+    async with calling(way, host, log=tmp_path / "log", keep_alive=True, written_by=way) as caller:
+        await caller.post(question(), headers={"X-Warmfront-Tag-Tenant": "acme", "x-warmfront-tag-": "lost"})
+        await caller.post(b"{}", "/v1/other", headers={"x-warmfront-tag-tenant": "acme"})
+    (record,) = read(tmp_path / "log")
+    assert record.tags == {"tenant": "acme"}
+    assert (record.clues["written_by"], record.clues["options"]) == (way, "keep_alive,fan_out")
+    assert [name for sent in host.received for name in sent.headers if "warmfront" in name] == []
+
+
+async def test_tags_of_blocks_nest_and_a_header_outranks_them(tmp_path):
+    async with calling("wrap", Host(), log=tmp_path / "log", state=tmp_path / "state") as caller:
+        with warmfront.tags(tenant="acme", plan="free"), warmfront.tags(plan="paid", user=7):
+            await caller.post(question(), headers={"x-warmfront-tag-tenant": "zenith"})
+        await caller.post(question())
+    expected = [{"tenant": "zenith", "plan": "paid", "user": "7"}, {}]
+    assert [record.tags for record in read(tmp_path / "log")] == expected
+
+
+@pytest.mark.parametrize("values", [{"a": ""}, {"a": None}, {"a": "x\ny"}, {f"t{n}": n for n in range(17)}])
+def test_a_bad_tag_is_refused(values):
+    with pytest.raises(ValueError, match="tag"), warmfront.tags(**values):
+        pass
+
+
+@ways
+async def test_each_conversation_has_one_affinity_key_on_a_self_hosted_server(way):
+    host = Host()
+    async with calling(way, host) as caller:
+        for opening, number in [("A", 0), ("B", 0), ("A", 1), ("B", 2)]:
+            body = turn(number, opening, model="my-own-model")
+            body["messages"].insert(0, {"role": "system", "content": body.pop("system")})
+            await caller.post(body, CHAT)
+        await caller.post(body, CHAT, headers={"X-Session-Affinity": "the caller's"})
+        await caller.post(question(), MESSAGES)
+    first, second, *rest = [sent.headers.get("x-session-affinity") for sent in host.received]
+    assert first != second
+    assert rest == [first, second, "the caller's", None]
+
+
+async def test_the_proxy_says_what_it_did():
+    async with calling(
+        "proxy", Host(lambda body: is_marked(body) and b"Odd." in body and (400, "No."))
+    ) as caller:
+        replies = [await caller.post(body) for body in (turn(0), question(system="Hi."), turn(0, "Odd."))]
+    marked, untouched, retried = (reply.headers["x-warmfront"] for reply in replies)
+    assert marked.startswith("changed; markers=+")
+    assert (untouched, retried) == ("unchanged", "unchanged; retried")
+
+
+async def test_misses_are_sorted_by_kind():
+    kinds, host = [], Host()
+    async with calling("wrap", host, route="r", listeners=[lambda done: kinds.append(done.miss)]) as caller:
+        await caller.post(turn(0))
+        await caller.post(turn(1))
+        await caller.idle(7200)
+        await caller.post(turn(2))
+        host.provider.reset()
+        await caller.post(turn(3))
+        await caller.post(turn(4, system="Edited.\n" + question()["system"]))
+    async with calling(
+        "wrap", Host(), observe_only=True, listeners=[lambda done: kinds.append(done.miss)]
+    ) as caller:
+        for number in range(2):
+            await caller.post(turn(number))
+    assert kinds == ["first-use", "", "expired", "provider", "prefix-changed", "first-use", "not-marked"]

@@ -1,0 +1,195 @@
+"""Nothing slow runs in an event loop, and nothing grows or waits without a bound."""
+
+import asyncio
+import gc
+import json
+import threading
+import weakref
+from contextlib import closing
+
+import pytest
+
+from tests.promises.support import KEY, MESSAGES, Host, calling, is_marked, question, ways
+from tests.proxy.support import until
+from warmfront.clients import Interceptor, interceptor_of, wrap
+from warmfront.engine import Engine, Plan
+from warmfront.journal import Journal
+from warmfront.rules import Rulebook
+from warmfront.runtime import books, call, counters
+from warmfront.runtime.compression import compress
+from warmfront.runtime.holds import Holds
+from warmfront.runtime.misses import MissWatch
+from warmfront.state.sqlite import SqliteBackend
+from warmfront.testing import FakeProvider
+from warmfront.wire import Usage
+
+LARGE = question()["system"] * 30
+
+
+def threads_that_run(monkeypatch, owner, name):
+    threads, original = set(), getattr(owner, name)
+
+    def noting(*arguments, **options):
+        threads.add(threading.current_thread())
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, noting)
+    return threads
+
+
+@ways
+@pytest.mark.parametrize(
+    ("owner", "name", "system"),
+    [
+        (SqliteBackend, "trip", "Short."),
+        (Journal, "write", "Short."),
+        (counters.Counters, "price", "Short."),
+        (MissWatch, "_explain", question()["system"]),
+        (Engine, "plan", LARGE),
+    ],
+    ids=["state", "log", "prices", "diagnosis", "large request"],
+)
+async def test_slow_work_stays_out_of_the_event_loop(way, owner, name, system, monkeypatch, tmp_path):
+    monkeypatch.setattr(counters, "_PRICE_BATCH", 2)
+    threads = threads_that_run(monkeypatch, owner, name)
+    state = {"state": tmp_path / "state", "repair": True} if owner is SqliteBackend else {}
+    async with calling(way, Host(), log=tmp_path / "log", warn=True, **state) as caller:
+        for number in range(5):
+            await caller.post(question(system=f"It is 10:0{number}.\n{system}", stream=bool(number % 2)))
+    assert threads and threading.current_thread() not in threads
+
+
+async def test_the_proxys_metrics_are_priced_outside_the_event_loop(monkeypatch):
+    threads = threads_that_run(monkeypatch, Rulebook, "cost")
+    async with calling("proxy", Host(lambda body: (200, '{"usage": {"input_tokens": 9}}'))) as caller:
+        await caller.post(question())
+    assert threads and threading.current_thread() not in threads
+
+
+@ways
+async def test_calls_go_on_while_the_logs_disk_is_stuck(way, monkeypatch, tmp_path):
+    unstuck, write = threading.Event(), Journal.write
+    monkeypatch.setattr(Journal, "write", lambda *arguments: unstuck.wait(60) and write(*arguments))
+    for module in (books, call):
+        monkeypatch.setattr(module, "LOG_PATIENCE", 0.01)
+    async with calling(way, Host(), log=tmp_path / "log") as caller:
+        assert [(await caller.post(question())).status_code for _ in range(3)] == [200] * 3
+        assert (tmp_path / "log").read_bytes() == b""
+        unstuck.set()
+    assert len((tmp_path / "log").read_bytes().splitlines()) == 3
+
+
+@ways
+@pytest.mark.parametrize("repair", [False, True])
+async def test_past_the_memory_budget_requests_pass_unplanned_or_wait(way, repair):
+    host, may_answer = Host(), asyncio.Event()
+    answer = host.respond
+
+    async def answer_later(request, body):
+        await may_answer.wait()
+        return await answer(request, body)
+
+    host.respond = answer_later
+    size = len(json.dumps(question(system=LARGE)))
+    async with calling(way, host, request_memory=10 * size, fan_out=False, repair=repair) as caller:
+        calls = asyncio.gather(*(caller.post(question(f"{number}?", system=LARGE)) for number in range(5)))
+        await until(lambda: len(host.received) == (3 if repair else 5))
+        may_answer.set()
+        assert {reply.status_code for reply in await calls} == {200}
+        await until(lambda: caller.interceptor.services.budget.used == 0)
+    assert sum(is_marked(sent.body) for sent in host.received) == (5 if repair else 3)
+
+
+@ways
+@pytest.mark.parametrize("system", ["a\n" * 100_000, "a" * 5_000_000], ids=["many lines", "large"])
+async def test_a_small_request_that_would_take_the_whole_budget_goes_as_it_came(way, system):
+    host, content = (
+        Host(lambda body: (200, "{}")),
+        compress(json.dumps(question(system=system)).encode(), "gzip"),
+    )
+    async with calling(way, host, request_memory=10_000_000) as caller:
+        assert (await caller.post(content, headers={"content-encoding": "gzip"})).status_code == 200
+        assert caller.interceptor.stats() == {}
+    assert host.received[0].body == content
+
+
+async def test_a_call_that_is_cancelled_while_it_is_planned_gives_its_memory_back(monkeypatch):
+    planning, may_end, plan = threading.Event(), threading.Event(), Engine.plan
+
+    def plan_slowly(*arguments, **options):
+        planning.set()
+        may_end.wait(60)
+        return plan(*arguments, **options)
+
+    monkeypatch.setattr(Engine, "plan", plan_slowly)
+    with closing(Interceptor()) as interceptor:
+        content = json.dumps(question(system=LARGE)).encode()
+        task = asyncio.create_task(interceptor.begin_async(MESSAGES, content, {"x-api-key": KEY}))
+        await until(planning.is_set)
+        task.cancel()
+        await asyncio.wait([task])
+        assert interceptor.services.budget.used
+        may_end.set()
+        await until(lambda: interceptor.services.budget.used == 0)
+
+
+def test_a_dropped_client_leaves_no_thread_and_no_engine():
+    before = set(threading.enumerate())
+    client = wrap(FakeProvider().anthropic(), keep_alive=True)
+    for text in "ab":
+        client.messages.create(**question(text))
+    (timer,) = set(threading.enumerate()) - before
+    engine = weakref.ref(interceptor_of(client).engine)
+    del client
+    for _ in range(600):
+        gc.collect()
+        timer.join(0.1)
+        if not timer.is_alive():
+            break
+    gc.collect()
+    assert not timer.is_alive() and engine() is None
+
+
+def held_plan(now=0):
+    plan = Plan(MESSAGES, {}, {}, now, route="r")
+    plan.waits_for = Plan(MESSAGES, {}, {}, now)
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("max_wait", "headers", "timeout", "seconds"),
+    [
+        (None, {}, None, 1),
+        (None, {}, 600, 1),
+        (None, {}, 4, 0.4),
+        (None, {"x-stainless-timeout": "NOT_GIVEN", "x-stainless-read-timeout": "2"}, 600, 0.2),
+        (None, {"x-server-timeout": "5"}, None, 0.5),
+        (None, {"x-stainless-timeout": "nan"}, None, 1),
+        (20, {"x-stainless-timeout": "30"}, None, 20),
+    ],
+)
+def test_a_hold_lasts_a_second_or_a_tenth_of_the_timeout_by_default(max_wait, headers, timeout, seconds):
+    assert Holds(max_wait).limit(held_plan(), headers, timeout) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(("usage", "is_held_again"), [(Usage(write=9000), False), (Usage(read=9000), True)])
+def test_a_route_that_was_held_in_vain_is_not_held_for_a_while(usage, is_held_again):
+    holds = Holds(None)
+    holds.ran_out(held_plan(), 1.0, usage)
+    assert holds.limit(held_plan(now=60), {}, None) == is_held_again
+    assert holds.limit(held_plan(now=3600), {}, None) == 1
+
+
+async def test_a_task_is_never_held_behind_its_own_stream():
+    waited = []
+    client = wrap(
+        FakeProvider().async_openai(), max_wait=30, listeners=[lambda done: waited.append(done.waited)]
+    )
+    messages = [{"role": "system", "content": LARGE[:40_000]}, {"role": "user", "content": "Hi."}]
+    streams = [
+        await client.chat.completions.create(model="gpt-5.6", messages=messages, stream=True) for _ in "ab"
+    ]
+    for stream in streams:
+        async for _ in stream:
+            pass
+    assert waited == [0, 0]
