@@ -249,7 +249,11 @@ class Watched(dict):
         # From an earlier beta, which older SDKs still send.
         ("anthropic", beta_params.MessageCreateParamsNonStreaming, {"output_format"}),
         # OpenRouter's and vLLM's additions.
-        ("chat", PARAMETERS["chat"], {"cache_control", "reasoning", "cache_salt"}),
+        (
+            "chat",
+            PARAMETERS["chat"],
+            {"cache_control", "reasoning", "cache_salt", "chat_template", "chat_template_kwargs"},
+        ),
         ("responses", PARAMETERS["responses"], {"cache_control", "cache_salt"}),
         ("converse", CONVERSE.input_shape.members, set()),
     ],

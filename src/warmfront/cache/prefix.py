@@ -7,8 +7,7 @@ position is a count of atoms from the front, so equal prefixes have equal positi
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate, compress
-from operator import attrgetter
+from itertools import accumulate
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,7 +28,6 @@ from warmfront.wire.outline import (
     segment,
 )
 
-_marked, _has_thinking = attrgetter("marked"), attrgetter("has_thinking")
 _SECTIONS = {"tools": TOOLS, "system": SYSTEM, "messages": FIRST_MESSAGE}
 _NO_SYSTEM = segment("system", [])
 _NO_MESSAGE = segment("user", [])
@@ -162,16 +160,17 @@ class Prefix:
 
     @property
     def marked(self) -> bool:
-        return self.outline.tail_marker is not None or any(map(_marked, self.segments))
+        return self.outline.tail_marker is not None or any(each.marked for each in self.segments)
 
     def own_markers(self) -> list[OwnMarker]:
-        segments = self.segments
-        found = [
-            OwnMarker(self.block_end(index, number), index, number, block.marker)
-            for index in compress(range(len(segments)), map(_marked, segments))
-            for number, block in enumerate(segments[index].blocks)
-            if block.marker
-        ]
+        """Markers inside a block each take a slot, and are taken to stand at that block's end."""
+        found = []
+        for index, each in enumerate(self.segments):
+            for number, block in enumerate(each.blocks if each.marked else ()):
+                if marker := block.marker:
+                    inner = [Marker(marker.field, ttl, nested=True) for ttl in marker.earlier]
+                    end = self.block_end(index, number)
+                    found += [OwnMarker(end, index, number, own) for own in (*inner, marker)]
         if self.outline.tail_marker:
             position = self.markable_before(self.end)
             index, number, _ = self.locate(position)
@@ -214,7 +213,7 @@ def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:
         segments = [segments[TOOLS], _NO_SYSTEM, *segments[FIRST_MESSAGE:]]
     if rules.ignores_attribution and system.blocks and system.blocks[0].kind == "attribution":
         segments = [segments[TOOLS], _without(system, "attribution"), *segments[FIRST_MESSAGE:]]
-    if rules.drops_old_thinking and any(map(_has_thinking, segments)):
+    if rules.drops_old_thinking and any(each.has_thinking for each in segments):
         turn = max((index for index, found in enumerate(segments) if _is_plain_user(found)), default=0)
         earlier = [_without(found, "thinking") if found.has_thinking else found for found in segments[:turn]]
         segments = earlier + segments[turn:]

@@ -14,7 +14,7 @@ from msgspec.json import encode
 from warmfront.engine import Plan
 from warmfront.rules import Prices
 from warmfront.wire import Json, Usage
-from warmfront.wire.gemini.request import camel
+from warmfront.wire.gemini.spelling import camel
 from warmfront.wire.outline import FIRST_MESSAGE
 
 HELD_FIELDS = ("systemInstruction", "tools", "toolConfig")  # a request with an object must not repeat them

@@ -2,7 +2,7 @@
 
 from warmfront.rules.arithmetic import break_even, break_even_reuses
 from warmfront.rules.model import Lifetime, Rules
-from warmfront.rules.names import canonical
+from warmfront.rules.names import canonical, without_gateway
 from warmfront.rules.overrides import RulesError, check_provider
 from warmfront.rules.prices import Cost, Prices
 from warmfront.rules.rulebook import Rulebook
@@ -18,4 +18,5 @@ __all__ = [
     "break_even_reuses",
     "canonical",
     "check_provider",
+    "without_gateway",
 ]

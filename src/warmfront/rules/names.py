@@ -9,6 +9,9 @@ _BEDROCK_PREFIX = re.compile(
     r"(anthropic|amazon|openai|meta|mistral|google|qwen|minimax|moonshot(ai)?|xai|deepseek|zai|nvidia|writer|cohere|ai21)\."
 )
 _RESELLER_PREFIX = re.compile(r"^(databricks|openai|anthropic)-(?=claude|gpt)")
+_GATEWAY_PREFIX = re.compile(
+    r"^((litellm_proxy|litellm|vercel_ai_gateway|helicone|portkey)/)+", re.IGNORECASE
+)
 _FINE_TUNE = re.compile(r"^ft:([^:]+):.*")
 # After the name: a Vertex version, an OpenRouter variant or Bedrock revision, Claude Code's "[1m]".
 _QUALIFIER = re.compile(r"(?<!^claude)(-v\d)?:\d.*$|(-v\d)?@.*$|[:\[].*$|(?<=\d)-v\d$")
@@ -25,6 +28,11 @@ def canonical(model: str) -> str:
     name = _RESELLER_PREFIX.sub("", _BEDROCK_PREFIX.sub("", name))
     name = _SNAPSHOT.sub("", _QUALIFIER.sub("", name)).replace(".", "-")
     return _CLAUDE_POINT_ZERO.sub(r"\1", _CLAUDE_VERSION_FIRST.sub(r"claude-\2-\1", name))
+
+
+def without_gateway(model: str) -> str:
+    """The name less the prefix by which a client picks a gateway, as in `litellm_proxy/gpt-6-sol`."""
+    return _GATEWAY_PREFIX.sub("", model)
 
 
 def deployment(path: str) -> str:

@@ -7,7 +7,7 @@ from msgspec import convert
 
 from warmfront.rules.catalogue import Family, Fields, FormatOwner, catalogue
 from warmfront.rules.model import Rules
-from warmfront.rules.names import canonical, deployment
+from warmfront.rules.names import canonical, deployment, without_gateway
 from warmfront.rules.overrides import Overrides
 
 _GATEWAY = "gateway"
@@ -70,7 +70,8 @@ def _shipped_fields(
 
 
 def _unaliased(overrides: Overrides, model: str) -> str:
-    return overrides.aliases.get(model.lower()) or overrides.aliases.get(canonical(model)) or model
+    aliases = overrides.aliases
+    return aliases.get(model.lower()) or aliases.get(canonical(model)) or without_gateway(model)
 
 
 def _stated_provider(overrides: Overrides, provider: str | None, host: str, port: int | None) -> str | None:

@@ -1,9 +1,13 @@
-"""One module per API format: requests to blocks, markers in and out, and usage from replies."""
+"""All that is known of each API, in a folder of its own: its paths, its requests and its usage.
+
+To add one, subclass `Format` and `UsageReader` in a new folder, and list the format in `FORMATS`.
+"""
 
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from warmfront.wire.anthropic.request import AnthropicMessages
+from warmfront.wire.batches import batch_line
 from warmfront.wire.chat.request import ChatCompletions
 from warmfront.wire.converse.request import Converse
 from warmfront.wire.format import Format, UnreadableRequest
@@ -29,24 +33,25 @@ __all__ = [
     "StreamMeter",
     "UnreadableRequest",
     "Usage",
+    "batch_line",
     "decode_body",
     "detect_format",
     "encode_body",
     "guess_format",
 ]
 
+# A body without a URL belongs to the first that recognises it, so the most particular come first.
 FORMATS: dict[str, Format] = {
     format.name: format
     for format in (
+        GenerateContent(),
+        Converse(),
+        Interactions(),
+        Responses(),
         AnthropicMessages(),
         ChatCompletions(),
-        Responses(),
-        Converse(),
-        GenerateContent(),
-        Interactions(),
     )
 }
-_INTERACTIONS_ONLY = ("generation_config", "system_instruction", "previous_interaction_id")
 
 
 @lru_cache(maxsize=256)
@@ -58,25 +63,4 @@ def detect_format(url: str) -> Format | None:
 
 def guess_format(body: Json) -> Format | None:
     """The API that a request belongs to, for a body that comes without its URL."""
-    if "contents" in body:
-        return FORMATS["gemini"]
-    if any(name in body for name in ("modelId", "inferenceConfig", "toolConfig")):
-        return FORMATS["converse"]
-    if "input" in body and any(name in body for name in _INTERACTIONS_ONLY):
-        return FORMATS["interactions"]
-    if "input" in body or "instructions" in body:
-        return FORMATS["responses"]
-    messages = body.get("messages")
-    if not isinstance(messages, list):
-        return None
-    first = messages[0] if messages and isinstance(messages[0], dict) else {}
-    content = first.get("content")
-    if isinstance(content, list) and content and isinstance(content[0], dict) and "type" not in content[0]:
-        return FORMATS["converse"]
-    tools = body["tools"] if isinstance(body.get("tools"), list) else []
-    chat_only = first.get("role") in ("system", "developer") or any(
-        isinstance(item, dict) and ("tool_calls" in item or "function" in item)
-        for item in (*messages, *tools)
-    )
-    claude = "system" in body or "anthropic_version" in body or str(body.get("model")).startswith("claude")
-    return FORMATS["anthropic" if claude and not chat_only else "chat"]
+    return next((format for format in FORMATS.values() if format.recognises(body)), None)

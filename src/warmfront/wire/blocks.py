@@ -13,6 +13,8 @@ from warmfront.wire.outline import BYTES_PER_TOKEN, Block, Json, Marker, Section
 
 CACHE_CONTROL, BREAKPOINT = "cache_control", "prompt_cache_breakpoint"
 MARKER_FIELDS = (CACHE_CONTROL, BREAKPOINT)
+# Only these are searched for markers: a tool's input or schema may have a field of a marker's name.
+_HOLD_PARTS = frozenset({"content", "output", "source", "tool", "definition", "tool_references"})
 # Media are billed by pixels, pages or seconds, which their encoded length says little about.
 IMAGE_SIZE = 1_500 * BYTES_PER_TOKEN
 _ENCODED_BYTES_PER_SIZE = 10
@@ -44,9 +46,33 @@ def marked(part: Json, marker: Marker) -> Json:
 
 
 def unmarked(part: Json) -> Json:
-    if CACHE_CONTROL in part or BREAKPOINT in part:
-        return {key: value for key, value in part.items() if key not in MARKER_FIELDS}
-    return part
+    """The part without its own marker, and without those of the parts inside it."""
+    return {
+        name: _unmarked_within(value) if name in _HOLD_PARTS else value
+        for name, value in part.items()
+        if name not in MARKER_FIELDS
+    }
+
+
+def _unmarked_within(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unmarked_within(item) for item in value]
+    return unmarked(value) if isinstance(value, dict) else value
+
+
+def markers_in(value: Any) -> list[Marker]:
+    """The markers of the parts inside a part, in order, and then its own."""
+    if isinstance(value, list):
+        return [marker for item in value for marker in markers_in(item)]
+    if not isinstance(value, dict):
+        return []
+    inner = markers_in([held for name, held in value.items() if name in _HOLD_PARTS])
+    return [*inner, own] if (own := marker_of(value)) else inner
+
+
+def for_call(block: Block, call_id: object) -> Block:
+    """A tool call's block, or its result's, with the identity that pairs the two."""
+    return block if call_id is None else replace(block, identity=digest_of(call_id))
 
 
 def fields(part: Mapping[str, Any], *ignored: str) -> list[tuple[str, Any]]:
@@ -113,18 +139,22 @@ def media_block(kind: str, part: Json, markable: bool = True) -> Block:
     return Block(kind, xxh3_64_digest(data), size, markable, marker_of(part), has_image=image)
 
 
-def result_block(frame: Any, inner: list[Block], marker: Marker | None = None) -> Block:
+def result_block(frame: Any, inner: list[Block]) -> Block:
     """A tool's result: the fields around its content, and the blocks inside."""
     data = encode(frame)
-    size, has_image, digests = len(data), False, [data]
-    for block in inner:
-        digests.append(block.digest)
-        size, has_image = size + block.size, has_image or block.has_image
-    return Block("tool_result", xxh3_64_digest(b"".join(digests)), size, True, marker, has_image=has_image)
+    return Block(
+        "tool_result",
+        xxh3_64_digest(b"".join([data, *(block.digest for block in inner)])),
+        len(data) + sum(block.size for block in inner),
+        markable=True,
+        has_image=any(block.has_image for block in inner),
+        cites=any(block.cites for block in inner),
+    )
 
 
-def tool_block(tool: Json, name: object, markable: bool = True) -> Block:
-    if tool.get("defer_loading"):
+def tool_block(tool: Json, name: object, markable: bool = True, deferred: bool = False) -> Block:
+    """A deferred tool stays out of the prompt until a search finds it."""
+    if deferred or tool.get("defer_loading"):
         return Block("deferred_tool", b"", 0, False, marker_of(tool), likeness=digest_of(name))
     data = encode(unmarked(tool))
     digest, identity = xxh3_64_digest(data), xxh3_64_digest(_encode_sorted(unmarked(tool)))

@@ -5,16 +5,20 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from msgspec import MsgspecError
-from xxhash import xxh32_intdigest
+from msgspec.json import Encoder
+from xxhash import xxh3_64_digest, xxh32_intdigest
 
-from warmfront.wire.blocks import CACHE_CONTROL, MARKER_FIELDS, marked, unmarked
+from warmfront.wire.blocks import CACHE_CONTROL, marked, unmarked
 from warmfront.wire.memo import SegmentMemo
+from warmfront.wire.metering import UsageReader
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Json, Marker, Outline, Segment, require_names
-from warmfront.wire.undecoded import Undecoded, decode_except, decoded
+from warmfront.wire.undecoded import Undecoded, decode_body, decoded
 from warmfront.wire.usage import Usage
 
 # What Python raises when JSON has another shape than the API's, or cannot be encoded.
 _MISSHAPEN = (MsgspecError, AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+_MOST_FIELDS = 100
+_encode_any = Encoder(enc_hook=lambda value: type(value).__name__).encode
 
 
 class UnreadableRequest(ValueError):
@@ -22,18 +26,47 @@ class UnreadableRequest(ValueError):
 
 
 class Format(ABC):
-    """No method changes its arguments. Copies share whatever they leave untouched."""
+    """One API's shapes: how to recognise, read and rebuild its requests. Each `wire/<api>/` has one.
+
+    No method changes its arguments. Copies share whatever they leave untouched.
+    """
 
     name: ClassVar[str]
+    vendor: ClassVar[str]  # the provider that defines it
+    usage_reader: ClassVar[UsageReader]
+    path: ClassVar[str] = ""  # on the vendor's own host; empty where the path holds the model
+    operation: ClassVar[str] = "chat"  # what OpenTelemetry calls such a call
+    refuses_unknown_fields: ClassVar[bool] = False
     text_type: ClassVar[str] = "text"
     system_field: ClassVar[str] = ""
     messages_field: ClassVar[str] = "messages"
     instruction_role: ClassVar[str] = "system"  # of a message that stands in for the top-level system prompt
     results_take_text: ClassVar[bool] = True  # a text can be added to a message that holds a tool's result
+    system_takes_markers: ClassVar[bool] = True  # False: the top-level system prompt is one string
 
     @abstractmethod
     def serves(self, path: str) -> bool:
         """Whether a URL path, without its trailing slash, is this API's endpoint for generating."""
+
+    @abstractmethod
+    def recognises(self, body: Json) -> bool:
+        """Whether a body without a URL is this API's, given that no format listed earlier claims it."""
+
+    def streams(self, url: str, body: Json) -> bool:
+        """Whether the request asks for its reply as a stream."""
+        return self.ping_url(url) != url or bool(body.get("stream"))
+
+    def ping_url(self, url: str) -> str:
+        """Where the same request gets its reply whole, as a ping must."""
+        return url
+
+    def previous_reply(self, body: Json) -> str:
+        """The id of a stored reply that this request continues, where the API caches across that."""
+        return ""
+
+    def reply_id(self, response: Json) -> str:
+        """The id by which a later request's `previous_reply` could name this reply."""
+        return ""
 
     @abstractmethod
     def _read_tools(self, tools: Any) -> Segment: ...
@@ -47,24 +80,13 @@ class Format(ABC):
     @abstractmethod
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline: ...
 
-    @abstractmethod
-    def _read_usage(self, response: Json) -> Usage | None: ...
-
-    @abstractmethod
-    def merge_event(self, response: Json, event: Json) -> bool:
-        """Fold a stream event's usage, model and id into `response`. True once the counts are final."""
-
-    @abstractmethod
-    def is_output(self, event: Json) -> bool:
-        """Whether a stream event carries something that the model generated."""
-
     def ping(self, body: Json, tokens: int) -> Json | None:
         """A request that reads the same prefix and generates at most `tokens`, if the API has one."""
         return None
 
     def decode(self, data: bytes) -> Json:
         """A body for these methods and msgspec's encoder, in which no message is decoded before its use."""
-        return decode_except(data, self.messages_field)
+        return decode_body(data, self.messages_field)
 
     def held_messages(self, body: Json) -> list[Any]:
         """As `messages`, but what is undecoded stays so."""
@@ -81,6 +103,7 @@ class Format(ABC):
             segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
             segments += memo.read(self.held_messages(body), self._read_held, seed + FIRST_MESSAGE)
             outline = self._describe(body, segments, url)
+            outline.fields = self._other_fields(body)
             tail_ttl = outline.tail_marker.ttl if outline.tail_marker else ""
             require_names(outline.model, outline.mode, outline.default_ttl, tail_ttl)
         except _MISSHAPEN as error:
@@ -88,12 +111,19 @@ class Format(ABC):
             raise UnreadableRequest(f"not a readable {self.name} request ({type(error).__name__})") from error
         return outline
 
-    def usage(self, response: Json) -> Usage | None:
-        """None where the reply reports no usable input count."""
+    def _other_fields(self, body: Json) -> dict[str, bytes]:
+        """Any of them may be rendered into the prompt by some server, and so explain a miss."""
+        prompt = ("model", "tools", self.system_field, self.messages_field)
+        others = [name for name, value in body.items() if value is not None and name not in prompt]
+        return {str(name): xxh3_64_digest(_encode_any(body[name])) for name in others[:_MOST_FIELDS]}
+
+    def usage(self, response: Json, outline: Outline | None = None) -> Usage | None:
+        """None where the reply reports no usable input count. `outline` is the request's, if known."""
         try:
-            return self._read_usage(response)
+            found = self.usage_reader.read(response)
         except _MISSHAPEN:
             return None
+        return found and self.usage_reader.corrected(found, outline)
 
     @cached_property
     def _seed(self) -> int:
@@ -182,7 +212,7 @@ class Format(ABC):
         if isinstance(system := self.system(body), list):
             bare[self.system_field] = [unmarked(part) for part in system]
         if not isinstance(body[self.messages_field], str):
-            bare[self.messages_field] = [_unmark_nested(message) for message in self.messages(body)]
+            bare[self.messages_field] = [unmarked(message) for message in self.messages(body)]
         return bare
 
     def with_plain_texts(self, body: Json) -> Json:
@@ -202,30 +232,3 @@ class Format(ABC):
 
 
 _CONTENT_FIELDS = ("content", "output")
-
-
-def _unmark_nested(item: Json) -> Json:
-    """Only content lists are searched: a tool's input may hold a field of a marker's name."""
-    return {
-        key: [_unmark_nested(part) if isinstance(part, dict) else part for part in value]
-        if key in _CONTENT_FIELDS and isinstance(value, list)
-        else value
-        for key, value in item.items()
-        if key not in MARKER_FIELDS
-    }
-
-
-def count(counts: Json | None, *names: str) -> int | None:
-    """The first of these token counts that is reported."""
-    if not counts:
-        return None
-    for name in names:
-        if (value := counts.get(name)) is not None:
-            if type(value) is int and value >= 0:
-                return value
-            if isinstance(value, str):  # as protobuf's JSON and some databases write 64-bit integers
-                value = int(value)
-            if value < 0 or value != int(value):
-                raise ValueError(f"{name} is not a count")
-            return int(value)
-    return None

@@ -6,6 +6,7 @@ size of four is roughly a token until reported usage says otherwise.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -47,6 +48,7 @@ class Block(Struct, frozen=True, gc=False):
     text: TextLines | None = None  # every line of such a text. Make the block with `blocks.lined_block`.
     # What stays the same when things are reordered: a tool with its keys sorted, or the id of a tool call.
     identity: bytes = b""
+    cites: bool = False  # a source with citations switched on, which changes the system prompt
 
 
 class Segment(Struct, gc=False, eq=False):
@@ -80,24 +82,24 @@ def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> 
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
     if header is None:
         header = role_header(role) if blocks else b""
-    names, pieces, atom_ends, size_ends = [role], [header], [], []
-    length, size = len(header), 0
-    marked = has_thinking = has_image = False
-    for block in blocks:
-        pieces += (block.lines, block.digest)
-        length, size = length + len(block.lines) + len(block.digest), size + block.size
-        atom_ends.append(length // ATOM)
-        size_ends.append(size)
-        names.append(block.kind)
-        if block.marker:
-            marked = True
-            names.append(block.marker.ttl)
-        has_thinking, has_image = has_thinking or block.kind == "thinking", has_image or block.has_image
-    require_names(*names)
+    markers = [block.marker for block in blocks if block.marker]
+    require_names(role, *[block.kind for block in blocks], *[marker.ttl for marker in markers])
+    pieces = [header, *[block.lines + block.digest for block in blocks]]
+    atom_ends = tuple(accumulate([len(piece) // ATOM for piece in pieces]))
+    size_ends = tuple(accumulate([block.size for block in blocks], initial=0))
     return Segment(
-        role, header, tuple(blocks), b"".join(pieces), tuple(atom_ends), tuple(size_ends),
-        length // ATOM, size, marked, has_thinking, has_image,
-    )  # fmt: skip
+        role=role,
+        header=header,
+        blocks=tuple(blocks),
+        atoms=b"".join(pieces),
+        atom_ends=atom_ends[1:],
+        size_ends=size_ends[1:],
+        atom_count=atom_ends[-1],
+        size=size_ends[-1],
+        marked=bool(markers),
+        has_thinking=any(block.kind == "thinking" for block in blocks),
+        has_image=any(block.has_image for block in blocks),
+    )
 
 
 class Setting(Struct, frozen=True, gc=False):

@@ -1,7 +1,7 @@
 """Meters a streamed reply from a copy of its bytes."""
 
-import re
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec.json import Decoder
@@ -11,35 +11,36 @@ from warmfront.wire.format import Format
 from warmfront.wire.outline import Json
 
 MAX_EVENT_BYTES = 64 * 2**20
+_DONE = b"[DONE]"
 _decode, _decode_array = Decoder(Json).decode, Decoder(list[Json]).decode
 _UNREADABLE = (ValueError, AttributeError, LookupError, TypeError, RecursionError)
-_ends_or_counts = re.compile(rb'"usage|\[DONE]').search  # with Gemini's "usageMetadata"
 
 
 class StreamMeter:
-    """Takes chunks cut anywhere. Events that it cannot read are passed over.
+    """Takes a stream in chunks that may end anywhere. Events that it cannot read are passed over.
 
     The first byte tells the three framings apart: server-sent events, Bedrock's binary frames,
     and the JSON array that Gemini streams without `alt=sse`.
     """
 
     def __init__(self, format: Format) -> None:
-        self._format = format
+        self._reader = format.usage_reader
         self._response: Json = {}
         self._unfinished = bytearray()
         self._feed: Callable[[StreamMeter, bytes], None] | None = None
+        self._after_return = False  # the last chunk ended in CR, which may be half of a CRLF
         self.saw_output = False
         self.complete = False
 
     def feed(self, chunk: bytes) -> None:
         if chunk:
-            self._feed = self._feed or _FRAMINGS.get(chunk[0], StreamMeter._feed_lines)
+            self._feed = self._feed or _FRAMINGS.get(chunk[0], StreamMeter._feed_events)
             self._feed(self, chunk)
 
     def response(self) -> Json:
         """The reply so far, as far as metering needs it."""
-        if self._feed is StreamMeter._feed_lines:
-            self._read_lines(bytes(self._unfinished))
+        if self._feed is StreamMeter._feed_events:
+            self._read_events(bytes(self._unfinished))
         elif self._feed is StreamMeter._feed_array:
             with suppress(*_UNREADABLE):
                 for event in _decode_array(self._unfinished):
@@ -48,34 +49,38 @@ class StreamMeter:
 
     def add(self, event: Json) -> None:
         """Take an event that is already decoded."""
-        self.saw_output = self.saw_output or self._format.is_output(event)
-        self.complete = self._format.merge_event(self._response, event) or self.complete
+        self.saw_output = self.saw_output or self._reader.is_output(event)
+        self.complete = self._reader.merge_event(self._response, event) or self.complete
 
     def wants(self, data: bytes) -> bool:
         """Nearly all of a stream is text deltas, which metering need not decode."""
-        return not self.saw_output or _ends_or_counts(data) is not None
+        return not self.saw_output or _DONE in data or any(word in data for word in self._reader.keywords)
 
-    def _feed_lines(self, chunk: bytes) -> None:
-        if not self._unfinished and chunk.endswith(b"\n"):
-            self._read_lines(chunk)
-            return
-        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-        if end:
-            self._read_lines(bytes(self._unfinished) + chunk[:end])
-            self._unfinished.clear()
-        if len(self._unfinished) < MAX_EVENT_BYTES:
-            self._unfinished += chunk[end:]
+    def _feed_events(self, chunk: bytes) -> None:
+        """A blank line ends an event."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        searched = max(0, len(self._unfinished) - 1)
+        self._unfinished += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = self._unfinished.rfind(b"\n\n", searched)
+        if end < 0 and len(self._unfinished) > MAX_EVENT_BYTES:
+            end = len(self._unfinished)
+        if end >= 0:
+            events = bytes(self._unfinished[:end])
+            del self._unfinished[: end + 2]
+            self._read_events(events)
 
-    def _read_lines(self, data: bytes) -> None:
-        if not self.wants(data):
+    def _read_events(self, events: bytes) -> None:
+        if not self.wants(events):
             return
-        for line in data.splitlines():
-            if line.startswith(b"data:"):
-                if line[5:].strip() == b"[DONE]":
-                    self.complete = True
-                elif self.wants(line):
-                    with suppress(*_UNREADABLE):
-                        self.add(_decode(line[5:]))
+        for text in filter(self.wants, events.split(b"\n\n")):
+            lines = text.removeprefix(BOM_UTF8).split(b"\n")
+            data = [line.removeprefix(b"data:").strip() for line in lines if line.startswith(b"data:")]
+            for event in _events_in(data):
+                with suppress(*_UNREADABLE):
+                    self.add(event)
+            self.complete = self.complete or _DONE in data
 
     def _feed_frames(self, chunk: bytes) -> None:
         self._unfinished += chunk
@@ -93,3 +98,13 @@ class StreamMeter:
 
 
 _FRAMINGS = {0: StreamMeter._feed_frames, ord("["): StreamMeter._feed_array}
+
+
+def _events_in(data: list[bytes]) -> Iterator[Json]:
+    """An event's data lines are one JSON text. Logs that drop blank lines leave one on each line."""
+    try:
+        yield _decode(b"\n".join(data))
+    except _UNREADABLE:
+        for line in data:
+            with suppress(*_UNREADABLE):
+                yield _decode(line)

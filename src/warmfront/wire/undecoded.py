@@ -49,9 +49,6 @@ def decode_body(data: bytes, lazy_field: str = "") -> Json:
     }
 
 
-decode_except = decode_body
-
-
 def encode_body(body: Json, source: bytes = b"") -> bytes:
     """The body as JSON. Each value that it shares with `source`, the bytes that it came from, keeps those."""
     return encode(_keep_fields(body, _fields(source)) if source else body)
@@ -74,6 +71,8 @@ def _keep_fields(fields: Json, sources: dict[str, Raw]) -> Json:
 
 def _keep_items(items: list[Any], sources: list[Raw]) -> list[Any]:
     """An item may have moved, so it is looked for by its value first, and then at its own place."""
+    if all(type(item) is Raw for item in items):
+        return items
     still_text = {bytes(item) for item in items if type(item) is Raw}
     by_value = {encode(_decode(raw)): raw for raw in sources if bytes(raw) not in still_text}
     kept = []

@@ -14,7 +14,9 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     write_by_ttl: dict[str, int] = {}  # "1h" -> tokens; short of `write` where the split is not reported
     cache_reported: bool = True  # False: the reply had no cache counts, so all input stands in `fresh`
-    inconsistent: bool = False  # the cache counts exceeded an input count that should include them
+    inconsistent: bool = (
+        False  # the reported counts overlapped, or did not add up, and were set right by a guess
+    )
     model: str = ""  # as the reply names it
     tier: str = ""  # a price class other than the standard one: "batch", "flex", "priority", "fast"
     # Where one call ran several model passes: each of them, to be priced by its own model.

@@ -37,7 +37,7 @@ _OTHER_VENDORS_FIELDS = (
 
 class FakeMessages(FakeApi):
     format = "anthropic"
-    paths = r"/v1/messages|/v1\w*/projects/.+/publishers/anthropic/models/[^/]+"
+    paths = r"/v1/messages|/projects/.+/publishers/anthropic/models/[^/]+"
 
     def generates(self, request: ReceivedRequest) -> bool:
         return bool(request.body["max_tokens"])

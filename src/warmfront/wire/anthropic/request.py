@@ -1,16 +1,16 @@
 """Anthropic Messages, which Bedrock's InvokeModel and Google Cloud also take."""
 
 import re
-from operator import attrgetter, methodcaller
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from warmfront.wire import blocks
-from warmfront.wire.format import Format, count
-from warmfront.wire.outline import Block, Json, Outline, Segment, segment
-from warmfront.wire.usage import Usage
+from warmfront.wire.anthropic import settings
+from warmfront.wire.anthropic.usage import AnthropicUsage
+from warmfront.wire.format import Format
+from warmfront.wire.outline import Block, Json, Outline, Segment, Setting, require_names, segment
 
 _PATH = re.compile(
     r"(?:^|/v1|/anthropic)/messages$|/anthropic/models/(?!count-tokens)[^/]+:(?:streamR|r)awPredict$"
@@ -18,25 +18,61 @@ _PATH = re.compile(
 )
 _MODEL_IN_URL = re.compile(r"/models/([^/:]+):|/model/(.+)/invoke")
 # An unknown type is never marked, since a marker in the wrong place is a 400.
-_MARKABLE = frozenset({
-    "tool_use", "server_tool_use", "mcp_tool_use", "search_result", "container_upload",
-    "compaction", "tool_addition", "tool_removal",
-})  # fmt: skip
+_MARKABLE = (
+    "tool_use",
+    "server_tool_use",
+    "mcp_tool_use",
+    "container_upload",
+    "compaction",
+    "tool_addition",
+    "tool_removal",
+)
 _SERVER_TOOLS = ("web_search", "web_fetch", "code_execution", "tool_search", "advisor", "mcp_toolset")
-_WRITE_COUNTS = (("5m", "ephemeral_5m_input_tokens"), ("1h", "ephemeral_1h_input_tokens"))
-_type = methodcaller("get", "type")
-_has_image, _has_thinking = attrgetter("has_image"), attrgetter("has_thinking")
+# A request with one of these is refused without room for output, or does more than read the prompt.
+_NO_PING = (
+    "output_format",
+    "compaction",
+    "context_management",
+    "thread",
+    "container",
+    "fallback_credit_token",
+)
+_OPENAI_ROLES = ("system", "developer")
 
 
 class AnthropicMessages(Format):
     name = "anthropic"
+    vendor = "anthropic"
+    usage_reader = AnthropicUsage()
+    path = "/v1/messages"
+    refuses_unknown_fields = True
     system_field = "system"
 
     def serves(self, path: str) -> bool:
         return _PATH.search(path) is not None
 
+    def recognises(self, body: Json) -> bool:
+        messages, tools = body.get("messages"), body.get("tools")
+        if not isinstance(messages, list):
+            return False
+        items = [
+            item
+            for item in (*messages, *(tools if isinstance(tools, list) else ()))
+            if isinstance(item, dict)
+        ]
+        if any("tool_calls" in item or "function" in item for item in items):
+            return False
+        if items and items[0].get("role") in _OPENAI_ROLES:
+            return False
+        return "system" in body or "anthropic_version" in body or str(body.get("model")).startswith("claude")
+
+    def ping_url(self, url: str) -> str:
+        return url.replace(":streamRawPredict", ":rawPredict").replace(
+            "/invoke-with-response-stream", "/invoke"
+        )
+
     def _read_tools(self, tools: Any) -> Segment:
-        return segment("tools", [blocks.tool_block(t, t.get("name") or t.get("type")) for t in tools])
+        return segment("tools", [_tool(tool) for tool in tools])
 
     def _read_system(self, system: Any) -> Segment:
         return segment("system", [_block(part, "system") for part in self.content_parts(system or None)])
@@ -49,28 +85,20 @@ class AnthropicMessages(Format):
         return segment(role, found, blocks.header(message, "content"))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
-        thinking, output = body.get("thinking"), body.get("output_config") or {}
-        choice = body.get("tool_choice")
-        thinking_off = thinking is not None and thinking.get("type") == "disabled"
+        model = body.get("model") or _model_in(url)
+        tool_types = [tool.get("type") or "" for tool in self.tools(body)]
+        thinks = not settings.thinking_is_off(body.get("thinking"))
         return Outline(
             self.name,
-            body.get("model") or _model_in(url),
-            segments,
-            blocks.settings((
-                ("speed", "system", None if body.get("speed") == "standard" else body.get("speed")),
-                ("tool_choice", "messages", None if choice == {"type": "auto"} else choice),
-                ("thinking", "messages", None if thinking_off else thinking),
-                ("output_config.effort", "messages", output.get("effort")),
-                ("output_config.format", "messages", output.get("format") or body.get("output_format")),
-                ("images", "messages", any(map(_has_image, segments)) or None),
-            )),
+            model,
+            _without_results_of_code(segments),
+            _settings(model, body, segments),
             tail_marker=blocks.marker_of(body),
             partial=bool(body.get("thread")),
-            may_think=not thinking_off or any(map(_has_thinking, segments)),
-            server_tools="mcp_servers" in body
-            or any(kind.startswith(_SERVER_TOOLS) for kind in filter(None, map(_type, self.tools(body)))),
+            may_think=thinks or any(each.has_thinking for each in segments),
+            server_tools="mcp_servers" in body or any(kind.startswith(_SERVER_TOOLS) for kind in tool_types),
             output_limit=int(body.get("max_tokens") or 0),
-        )  # fmt: skip
+        )
 
     def ping(self, body: Json, tokens: int) -> Json | None:
         # These are refused without room for output, and leaving them out would change the prefix.
@@ -78,46 +106,25 @@ class AnthropicMessages(Format):
             (body.get("thinking") or {}).get("type") == "enabled"
             or (body.get("tool_choice") or {}).get("type") in ("any", "tool")
             or (body.get("output_config") or {}).get("format")
-            or any(body.get(name) for name in ("output_format", "compaction", "context_management", "thread"))
+            or any(body.get(name) for name in _NO_PING)
         ):
             return None
         return {**{key: value for key, value in body.items() if key != "stream"}, "max_tokens": tokens}
 
-    def _read_usage(self, response: Json) -> Usage | None:
-        counts = response.get("usage")
-        total = _usage(counts, response.get("model") or "")
-        if total is None or not counts or len(counts.get("iterations") or ()) < 2:
-            return total
-        # The top-level counts leave out compaction and advisor passes, and sum the main ones.
-        passes, context = [], total.input
-        for entry in counts["iterations"]:
-            if found := _usage(entry, entry.get("model") or total.model):
-                passes.append(replace(found, tier=total.tier))
-                if entry.get("type") in ("message", "fallback_message"):
-                    context = found.input
-        by_ttl = {ttl: sum(p.write_by_ttl.get(ttl, 0) for p in passes) for ttl in ("5m", "1h")}
-        return replace(
-            total,
-            read=sum(p.read for p in passes),
-            write=sum(p.write for p in passes),
-            fresh=sum(p.fresh for p in passes),
-            output=sum(p.output for p in passes),
-            write_by_ttl={ttl: tokens for ttl, tokens in by_ttl.items() if tokens},
-            passes=tuple(passes),
-            context=context,
-        )
 
-    def merge_event(self, response: Json, event: Json) -> bool:
-        source = event.get("message") or event
-        response.update({key: source[key] for key in ("id", "model") if key in source})
-        # Counts are running totals: a later one replaces, and an absent one erases nothing.
-        counts = {key: value for key, value in (source.get("usage") or {}).items() if value is not None}
-        if counts:
-            response["usage"] = {**response.get("usage", {}), **counts}
-        return event.get("type") in ("message_delta", "message_stop")
-
-    def is_output(self, event: Json) -> bool:
-        return event.get("type") in ("content_block_start", "content_block_delta")
+def _settings(model: str, body: Json, segments: list[Segment]) -> tuple[Setting, ...]:
+    output, choice, speed = body.get("output_config") or {}, body.get("tool_choice"), body.get("speed")
+    return blocks.settings(
+        [
+            ("speed", "system", None if speed == "standard" else speed),
+            ("citations", "system", any(block.cites for each in segments for block in each.blocks) or None),
+            ("tool_choice", "messages", None if choice == {"type": "auto"} else choice),
+            ("thinking", "messages", settings.thinking(model, body.get("thinking"))),
+            ("output_config.effort", "messages", settings.effort(model, output.get("effort"))),
+            ("output_config.format", "messages", output.get("format") or body.get("output_format")),
+            ("images", "messages", any(each.has_image for each in segments) or None),
+        ]
+    )
 
 
 def _model_in(url: str) -> str:
@@ -125,53 +132,82 @@ def _model_in(url: str) -> str:
     return unquote(found[1] or found[2]) if found else ""
 
 
+def _tool(tool: Json) -> Block:
+    """A toolset defers its members one by one, and then takes no marker."""
+    members = [
+        bool(config and config.get("defer_loading")) for config in (tool.get("configs") or {}).values()
+    ]
+    by_default = bool((tool.get("default_config") or {}).get("defer_loading"))
+    # Only an MCP server's toolset can have members of both kinds.
+    deferred = (
+        by_default and all(members) if tool.get("type") == "mcp_toolset" else by_default or any(members)
+    )
+    markable = not (by_default or any(members))
+    return blocks.tool_block(tool, tool.get("name") or tool.get("type"), markable, deferred)
+
+
 def _block(part: Json, role: str) -> Block:
+    markers = blocks.markers_in(part)
+    if not markers:
+        return _unmarked_block(part, role)
+    earlier = tuple(marker.ttl for marker in markers[:-1])
+    require_names(*earlier)
+    marker = replace(markers[-1], nested=blocks.marker_of(part) is None, earlier=earlier)
+    return replace(_unmarked_block(blocks.unmarked(part), role), marker=marker)
+
+
+def _unmarked_block(part: Json, role: str) -> Block:
     kind = part["type"]
     if kind == "text":
-        if len(part) == 2 or len(blocks.fields(part)) == 2:
-            return blocks.text_block(part["text"], role, blocks.marker_of(part))
+        if not blocks.fields(part, "type", "text"):
+            return blocks.text_block(part["text"], role)
         return blocks.data_block(kind, part, bool(part["text"].strip()))
-    if kind == "tool_result":
-        return _tool_result(part)
     if kind in ("thinking", "redacted_thinking"):
         return blocks.data_block("thinking", part, markable=False)
-    if kind == "image" or (kind == "document" and part["source"].get("type") not in ("text", "content")):
-        return blocks.media_block(kind, part)
-    return blocks.data_block(
-        kind, part, kind in _MARKABLE or kind == "document" or kind.endswith("_tool_result")
+    if kind in ("image", "document", "search_result"):
+        return _source(kind, part)
+    if kind == "tool_result":
+        block = _tool_result(part)
+    else:
+        block = blocks.data_block(kind, part, kind in _MARKABLE or kind.endswith("_tool_result"))
+    if str((part.get("caller") or {}).get("type")).startswith("code_execution"):
+        block = _unseen(block)
+    return blocks.for_call(block, part.get("tool_use_id") or part.get("id"))
+
+
+def _source(kind: str, part: Json) -> Block:
+    is_text = kind == "search_result" or (
+        kind == "document" and part["source"].get("type") in ("text", "content")
     )
+    block = blocks.data_block(kind, part) if is_text else blocks.media_block(kind, part)
+    return replace(block, cites=bool((part.get("citations") or {}).get("enabled")))
 
 
 def _tool_result(part: Json) -> Block:
     content = part.get("content")
-    inner = (
-        [blocks.text_block(content, "tool")]
-        if isinstance(content, str)
-        else [_block(nested, "tool") for nested in content or ()]
-    )
-    marker = blocks.marker_of(part)
-    for block in inner:
-        if block.marker:
-            marker = replace(marker or block.marker, nested=True)
-    return blocks.result_block(blocks.fields(part, "content"), inner, marker)
+    if isinstance(content, str):
+        inner = [blocks.text_block(content, "tool")]
+    else:
+        inner = [_unmarked_block(nested, "tool") for nested in content or ()]
+    return blocks.result_block(blocks.fields(part, "content"), inner)
 
 
-def _usage(counts: Json | None, model: str) -> Usage | None:
-    fresh = count(counts, "input_tokens")
-    if fresh is None or not counts:
-        return None
-    read = count(counts, "cache_read_input_tokens", "cacheReadInputTokenCount")
-    write = count(counts, "cache_creation_input_tokens", "cacheWriteInputTokenCount")
-    split = counts.get("cache_creation")
-    by_ttl = {ttl: tokens for ttl, name in _WRITE_COUNTS if (tokens := count(split, name))} if split else {}
-    tier = "fast" if counts.get("speed") == "fast" else counts.get("service_tier")
-    return Usage(
-        read or 0,
-        max(write or 0, sum(by_ttl.values())),
-        fresh,
-        count(counts, "output_tokens") or 0,
-        by_ttl,
-        cache_reported=read is not None or write is not None,
-        model=str(model),
-        tier=tier if tier in ("batch", "priority", "fast") else "",
-    )
+def _unseen(block: Block) -> Block:
+    """A call that the model's own code made, or its result. It is not in the prompt, and takes no marker."""
+    return replace(block, digest=b"", size=0, markable=False, has_image=False)
+
+
+def _without_results_of_code(segments: list[Segment]) -> list[Segment]:
+    """Only the call says who made it, and its result stands in another message."""
+    calls = {
+        block.identity
+        for each in segments
+        for block in each.blocks
+        if block.kind == "tool_use" and not block.digest
+    }
+    return [_without_results(each, calls) for each in segments] if calls else segments
+
+
+def _without_results(message: Segment, calls: set[bytes]) -> Segment:
+    kept = tuple(_unseen(block) if block.identity in calls else block for block in message.blocks)
+    return message if kept == message.blocks else segment(message.role, kept, message.header)

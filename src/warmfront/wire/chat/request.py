@@ -5,12 +5,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from warmfront.wire import blocks, openai
+from warmfront.wire.chat.usage import ChatUsage
 from warmfront.wire.format import Format
 from warmfront.wire.outline import Json, Outline, Segment, segment
-from warmfront.wire.usage import Usage
 
 _NO_SYSTEM = segment("system", [])
-_OUTPUT_FIELDS = ("content", "tool_calls", "reasoning", "reasoning_content", "refusal")
+_SETTINGS = (
+    "response_format",
+    "reasoning_effort",
+    "reasoning",
+    "verbosity",
+    "functions",
+    "chat_template",  # these two are vLLM's, SGLang's and llama.cpp's
+    "chat_template_kwargs",
+)
 # Gateways that serve Claude through this API carry its signed thinking in fields of the message.
 _SIGNED_FIELDS = ("reasoning_details", "thinking_blocks")
 _THINKING_FIELDS = (*_SIGNED_FIELDS, "reasoning", "reasoning_content")
@@ -19,9 +27,15 @@ _THINKING_PART = "thinking_fields"
 
 class ChatCompletions(Format):
     name = "chat"
+    vendor = "openai"
+    usage_reader = ChatUsage()
+    path = "/v1/chat/completions"
 
     def serves(self, path: str) -> bool:
         return path.endswith("/chat/completions")
+
+    def recognises(self, body: Json) -> bool:
+        return isinstance(body.get("messages"), list)
 
     def message_parts(self, message: Json) -> list[Json]:
         content = self.content_parts(message.get("content") or None)
@@ -48,7 +62,9 @@ class ChatCompletions(Format):
         found += [
             openai.part_block(part, role) for part in self.content_parts(message.get("content") or None)
         ]
-        found += [blocks.data_block("tool_use", call, False) for call in message.get("tool_calls") or ()]
+        found = [blocks.for_call(block, message.get("tool_call_id")) for block in found]
+        for call in message.get("tool_calls") or ():
+            found.append(blocks.for_call(blocks.data_block("tool_use", call, markable=False), call.get("id")))
         # Gateways such as LiteLLM take a marker on the message, and mean its last part.
         if found and (marker := blocks.marker_of(message)):
             found[-1] = replace(found[-1], marker=marker)
@@ -56,13 +72,12 @@ class ChatCompletions(Format):
         return segment(role, found, blocks.header(message, *content_fields))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
-        names = ("response_format", "reasoning_effort", "reasoning", "verbosity", "functions")
         model = body.get("model") or url.partition("/deployments/")[2].partition("/")[0]
         outline = openai.describe(
             self.name,
             body,
             segments,
-            [(name, body[name]) for name in names if name in body],
+            [(name, body[name]) for name in _SETTINGS if name in body],
             server_tools="web_search_options" in body,
             output_limit=int(body.get("max_completion_tokens") or body.get("max_tokens") or 0),
         )
@@ -73,21 +88,6 @@ class ChatCompletions(Format):
         dropped = ("stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "store")
         limit = "max_tokens" if "max_tokens" in body else "max_completion_tokens"
         return {**{key: value for key, value in body.items() if key not in dropped}, limit: max(1, tokens)}
-
-    def _read_usage(self, response: Json) -> Usage | None:
-        return openai.read_usage(response)
-
-    def merge_event(self, response: Json, event: Json) -> bool:
-        counted = openai.merge_counts(response, event)
-        counted = (
-            openai.merge_counts(response, {"usage": (event.get("x_groq") or {}).get("usage")}) or counted
-        )
-        choices = event.get("choices")
-        return any(choice.get("finish_reason") for choice in choices) if choices else counted
-
-    def is_output(self, event: Json) -> bool:
-        deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
-        return any(delta.get(field) for delta in deltas for field in _OUTPUT_FIELDS)
 
 
 def _thinking_parts(message: Json) -> list[Json]:

@@ -12,9 +12,10 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from warmfront.wire import blocks
-from warmfront.wire.format import Format, count
-from warmfront.wire.outline import SYSTEM, TOOLS, Block, Json, Marker, Outline, Segment, segment
-from warmfront.wire.usage import Usage
+from warmfront.wire.anthropic import settings
+from warmfront.wire.converse.usage import ConverseUsage
+from warmfront.wire.format import Format
+from warmfront.wire.outline import SYSTEM, TOOLS, Block, Json, Marker, Outline, Segment, Setting, segment
 
 CACHE_POINT = "cachePoint"
 _PATH = re.compile(
@@ -26,10 +27,23 @@ _MEDIA = ("image", "document", "video", "audio")
 
 class Converse(Format):
     name = "converse"
+    vendor = "bedrock"
+    usage_reader = ConverseUsage()
     system_field = "system"
 
     def serves(self, path: str) -> bool:
         return _PATH.search(path) is not None
+
+    def recognises(self, body: Json) -> bool:
+        match body:
+            case {"modelId": _} | {"inferenceConfig": _} | {"toolConfig": _}:
+                return True
+            case {"messages": [{"content": [dict(first), *_]}, *_]}:
+                return "type" not in first
+        return False
+
+    def ping_url(self, url: str) -> str:
+        return url.replace("/converse-stream", "/converse").replace("/invoke-with-response-stream", "/invoke")
 
     def tools(self, body: Json) -> list[Json]:
         return _folded((body.get("toolConfig") or {}).get("tools"))
@@ -89,30 +103,22 @@ class Converse(Format):
         return segment(role, found, blocks.digest_of(blocks.fields(message, "content")))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
-        native, output = body.get("additionalModelRequestFields") or {}, body.get("outputConfig") or {}
-        output, thinking = {**native.get("output_config", {}), **output}, native.get("thinking")
-        thinking_off = thinking is not None and thinking.get("type") == "disabled"
-        choice = (body.get("toolConfig") or {}).get("toolChoice")
         found = _PATH.search(url)
+        model = unquote(found[1] or found[2]) if found else body.get("modelId") or ""
+        thinks = not settings.thinking_is_off(_native(body).get("thinking"))
         return Outline(
             self.name,
-            unquote(found[1] or found[2]) if found else body.get("modelId") or "",
+            model,
             segments,
-            blocks.settings((
-                ("toolChoice", "messages", None if choice == {"auto": {}} else choice),
-                ("thinking", "messages", None if thinking_off else thinking),
-                ("outputConfig.effort", "messages", output.get("effort")),
-                ("outputConfig.textFormat", "messages", output.get("textFormat") or output.get("format")),
-                ("images", "messages", any(item.has_image for item in segments) or None),
-            )),
+            _settings(model, body, segments),
             partial="promptVariables" in body,
-            may_think=not thinking_off or any(item.has_thinking for item in segments),
+            may_think=thinks or any(each.has_thinking for each in segments),
             server_tools=any(block.kind == "server_tool" for block in segments[TOOLS].blocks),
             output_limit=int((body.get("inferenceConfig") or {}).get("maxTokens") or 0),
-        )  # fmt: skip
+        )
 
     def ping(self, body: Json, tokens: int) -> Json | None:
-        thinking = (body.get("additionalModelRequestFields") or {}).get("thinking") or {}
+        thinking = _native(body).get("thinking") or {}
         # A thinking budget must fit under the limit, and a guardrail bills for all that it reads.
         if thinking.get("type") == "enabled" or body.get("guardrailConfig"):
             return None
@@ -121,39 +127,25 @@ class Converse(Format):
             "inferenceConfig": {**(body.get("inferenceConfig") or {}), "maxTokens": max(1, tokens)},
         }
 
-    def _read_usage(self, response: Json) -> Usage | None:
-        counts = response.get("usage")
-        fresh = count(counts, "inputTokens")
-        if fresh is None or not counts:
-            return None
-        read = count(counts, "cacheReadInputTokens", "cacheReadInputTokenCount")
-        write = count(counts, "cacheWriteInputTokens", "cacheWriteInputTokenCount")
-        output = count(counts, "outputTokens") or 0
-        by_ttl: dict[str, int] = {}
-        for detail in counts.get("cacheDetails") or ():
-            if tokens := count(detail, "inputTokens"):
-                by_ttl[detail["ttl"]] = by_ttl.get(detail["ttl"], 0) + tokens
-        tier = (response.get("serviceTier") or {}).get("type")
-        return Usage(
-            read or 0,
-            max(write or 0, sum(by_ttl.values())),
-            fresh,
-            output,
-            by_ttl,
-            # The total includes cached tokens, so it can show that absent counts are zero.
-            cache_reported=read is not None
-            or write is not None
-            or counts.get("totalTokens") == fresh + output,
-            tier=tier if tier in ("flex", "priority", "reserved") else "",
-        )
 
-    def merge_event(self, response: Json, event: Json) -> bool:
-        metadata = event.get("metadata") or {}
-        response.update({key: metadata[key] for key in ("usage", "serviceTier") if key in metadata})
-        return "usage" in metadata
+def _native(body: Json) -> Json:
+    """The fields that Bedrock hands to the model in the model's own format."""
+    return body.get("additionalModelRequestFields") or {}
 
-    def is_output(self, event: Json) -> bool:
-        return "contentBlockDelta" in event or "contentBlockStart" in event
+
+def _settings(model: str, body: Json, segments: list[Segment]) -> tuple[Setting, ...]:
+    output = {**_native(body).get("output_config", {}), **(body.get("outputConfig") or {})}
+    choice = (body.get("toolConfig") or {}).get("toolChoice")
+    return blocks.settings(
+        [
+            ("citations", "system", any(block.cites for each in segments for block in each.blocks) or None),
+            ("toolChoice", "messages", None if choice == {"auto": {}} else choice),
+            ("thinking", "messages", settings.thinking(model, _native(body).get("thinking"))),
+            ("outputConfig.effort", "messages", settings.effort(model, output.get("effort"))),
+            ("outputConfig.textFormat", "messages", output.get("textFormat") or output.get("format")),
+            ("images", "messages", any(each.has_image for each in segments) or None),
+        ]
+    )
 
 
 def _folded(content: Iterable[Json] | None) -> list[Json]:
@@ -219,12 +211,15 @@ def _unmarked_block(part: Json, role: str) -> Block:
         return replace(block, markable=True) if part[kind].isspace() else block
     if kind in _MEDIA:
         # A cache point after any document but a PDF is refused.
-        return blocks.media_block(kind, part, kind != "document" or part[kind].get("format") == "pdf")
+        block = blocks.media_block(kind, part, kind != "document" or part[kind].get("format") == "pdf")
+        return replace(block, cites=bool((part[kind].get("citations") or {}).get("enabled")))
     if kind == "toolResult":
         inner = [_unmarked_block(nested, "tool") for nested in part[kind].get("content") or ()]
-        return blocks.result_block(blocks.fields(part[kind], "content"), inner)
+        return blocks.for_call(
+            blocks.result_block(blocks.fields(part[kind], "content"), inner), part[kind].get("toolUseId")
+        )
     if kind == "toolUse":
-        return blocks.data_block("tool_use", part[kind])
+        return blocks.for_call(blocks.data_block("tool_use", part[kind]), part[kind].get("toolUseId"))
     if kind == "reasoningContent":
         return blocks.data_block("thinking", part, markable=False)
     return blocks.data_block(kind, part, kind in ("guardContent", "searchResult"))

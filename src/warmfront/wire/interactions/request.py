@@ -4,19 +4,22 @@ import re
 from typing import Any
 
 from warmfront.wire import blocks
-from warmfront.wire.format import Format, count
-from warmfront.wire.gemini import request as gemini
+from warmfront.wire.format import Format
+from warmfront.wire.interactions.usage import InteractionsUsage
 from warmfront.wire.outline import SYSTEM, Block, Json, Outline, Segment, segment
-from warmfront.wire.undecoded import decode_except
-from warmfront.wire.usage import Usage
+from warmfront.wire.undecoded import decode_body
 
 _PATH = re.compile(r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions$")
+_OWN_FIELDS = ("generation_config", "system_instruction", "previous_interaction_id")
 _MEDIA = ("image", "audio", "video", "document")
 _KINDS = {"thought": "thinking", "function_call": "tool_use", "function_result": "tool_result"}
 
 
 class Interactions(Format):
     name = "interactions"
+    vendor = "gemini"
+    usage_reader = InteractionsUsage()
+    system_takes_markers = False
     system_field = "system_instruction"
     messages_field = "input"
     results_take_text = False
@@ -24,9 +27,12 @@ class Interactions(Format):
     def serves(self, path: str) -> bool:
         return _PATH.search(path) is not None
 
+    def recognises(self, body: Json) -> bool:
+        return "input" in body and any(name in body for name in _OWN_FIELDS)
+
     def decode(self, data: bytes) -> Json:
         # The input's items may be the parts of one step.
-        return decode_except(data, "")
+        return decode_body(data)
 
     def messages(self, body: Json) -> list[Json]:
         """The steps. A string, a part or a list of parts is one step by the user."""
@@ -79,27 +85,6 @@ class Interactions(Format):
             output_limit=int((body.get("generation_config") or {}).get("max_output_tokens") or 0),
         )
 
-    def _read_usage(self, response: Json) -> Usage | None:
-        counts = response.get("usage")
-        return gemini.read_usage(
-            prompt=count(counts, "total_input_tokens"),
-            cached=count(counts, "total_cached_tokens"),
-            tool_results=count(counts, "total_tool_use_tokens"),
-            output=(count(counts, "total_output_tokens") or 0) + (count(counts, "total_thought_tokens") or 0),
-            model=response.get("model"),
-            tier=response.get("service_tier"),
-        )
-
-    def merge_event(self, response: Json, event: Json) -> bool:
-        source = event.get("interaction") or {}
-        response.update(
-            {key: source[key] for key in ("id", "model", "service_tier", "usage") if source.get(key)}
-        )
-        return event.get("event_type") == "interaction.completed"
-
-    def is_output(self, event: Json) -> bool:
-        return "delta" in event
-
 
 def _block(part: Json, role: str) -> Block:
     kind: str = part["type"]
@@ -107,4 +92,5 @@ def _block(part: Json, role: str) -> Block:
         return blocks.text_block(part["text"], role, markable=False)
     if kind in _MEDIA:
         return blocks.media_block(kind, part, markable=False)
-    return blocks.data_block(_KINDS.get(kind, kind), part, markable=False)
+    block = blocks.data_block(_KINDS.get(kind, kind), part, markable=False)
+    return blocks.for_call(block, part.get("call_id") or part.get("id"))

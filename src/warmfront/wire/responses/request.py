@@ -5,14 +5,20 @@ from typing import Any
 from warmfront.wire import blocks, openai
 from warmfront.wire.format import Format
 from warmfront.wire.outline import SYSTEM, Json, Outline, Segment, segment
-from warmfront.wire.usage import Usage
+from warmfront.wire.responses.usage import ResponsesUsage
 
 _CLIENT_TOOLS = frozenset({"function", "custom", "namespace", "computer", "local_shell", "apply_patch"})
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_KINDS = {"reasoning": "thinking", "function_call": "tool_use", "custom_tool_call": "tool_use"}
+_RESULTS_WITH_PARTS = ("function_call_output", "custom_tool_call_output")
+_FEWEST_OUTPUT_TOKENS = 16
 
 
 class Responses(Format):
     name = "responses"
+    vendor = "openai"
+    usage_reader = ResponsesUsage()
+    path = "/v1/responses"
+    system_takes_markers = False
     text_type = "input_text"
     system_field = "instructions"
     messages_field = "input"
@@ -21,6 +27,15 @@ class Responses(Format):
 
     def serves(self, path: str) -> bool:
         return path.endswith("/responses")
+
+    def recognises(self, body: Json) -> bool:
+        return "input" in body or "instructions" in body
+
+    def previous_reply(self, body: Json) -> str:
+        return str(body.get("previous_response_id") or "")
+
+    def reply_id(self, response: Json) -> str:
+        return str(response.get("id") or "")
 
     def messages(self, body: Json) -> list[Json]:
         items = body.get("input") or []
@@ -51,21 +66,22 @@ class Responses(Format):
 
     def _read_message(self, message: Json) -> Segment:
         kind, field = message.get("type") or "message", _content_field(message)
+        header = None
         if field:
             role = message["role"] if field == "content" else "tool"
             found = [
                 openai.part_block(part, role, role != "assistant") for part in self.message_parts(message)
             ]
-            return segment(
-                role, found, blocks.digest_of(blocks.fields(message, field, "type", "id", "status"))
-            )
-        role = "tool" if kind.endswith("_output") else "assistant"
-        kind = {"reasoning": "thinking", "function_call": "tool_use"}.get(kind, kind)
-        read = blocks.media_block if kind == "computer_call_output" else blocks.data_block
-        return segment(role, [read("image" if read is blocks.media_block else kind, message, False)])
+            header = blocks.digest_of(blocks.fields(message, field, "type", "id", "status"))
+        elif kind == "computer_call_output":
+            role, found = "tool", [blocks.media_block("image", message, markable=False)]
+        else:
+            role = "tool" if kind.endswith("_output") else "assistant"
+            found = [blocks.data_block(_KINDS.get(kind, kind), message, markable=False)]
+        return segment(role, [blocks.for_call(block, message.get("call_id")) for block in found], header)
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
-        text = body.get("text") or {}
+        text, effort = body.get("text") or {}, (body.get("reasoning") or {}).get("effort")
         return openai.describe(
             self.name,
             body,
@@ -73,9 +89,10 @@ class Responses(Format):
             [
                 ("text.format", None if text.get("format") == {"type": "text"} else text.get("format")),
                 ("text.verbosity", text.get("verbosity")),
-                ("reasoning.effort", (body.get("reasoning") or {}).get("effort")),
+                ("reasoning.effort", effort),
             ],
             partial=any(body.get(name) for name in ("previous_response_id", "conversation", "prompt")),
+            may_think=effort != "none" or any(each.has_thinking for each in segments),
             server_tools=any(tool.get("type") not in _CLIENT_TOOLS for tool in self.tools(body)),
             output_limit=int(body.get("max_output_tokens") or 0),
         )
@@ -84,17 +101,9 @@ class Responses(Format):
         if body.get("conversation") or body.get("background"):
             return None
         kept = {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
+        if tokens:
+            return {**kept, "max_output_tokens": max(tokens, _FEWEST_OUTPUT_TOKENS)}
         return {**kept, "prompt_cache_options": {**(body.get("prompt_cache_options") or {}), "prewarm": True}}
-
-    def _read_usage(self, response: Json) -> Usage | None:
-        return openai.read_usage(response)
-
-    def merge_event(self, response: Json, event: Json) -> bool:
-        openai.merge_counts(response, event.get("response") or {})
-        return event.get("type") in _LAST_EVENTS
-
-    def is_output(self, event: Json) -> bool:
-        return str(event.get("type")).endswith(".delta")
 
 
 def _content_field(item: Json) -> str:
@@ -102,4 +111,4 @@ def _content_field(item: Json) -> str:
     kind = item.get("type") or "message"
     if kind == "message" and "role" in item:
         return "content"
-    return "output" if kind == "function_call_output" else ""
+    return "output" if kind in _RESULTS_WITH_PARTS else ""
