@@ -33,7 +33,7 @@ LAYERS = [
 def test_the_public_names():
     assert [name for name in dir(warmfront) if callable(getattr(warmfront, name))] == [
         "Conversation", "Engine", "Plan", "Prompt", "Rulebook", "break_even", "break_even_reuses",
-        "prewarm", "route", "serialize", "stats", "strip", "summarizer", "tags", "wrap",
+        "order", "prewarm", "route", "serialize", "stats", "strip", "summarizer", "tags", "wrap",
     ]  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from warmfront.lazy import loader
 
 if TYPE_CHECKING:
+    from warmfront.bulk import order
     from warmfront.clients import prewarm, route, stats, tags, wrap
     from warmfront.clients.summarizers import summarizer
     from warmfront.engine import Engine, Plan, strip
@@ -19,6 +20,7 @@ __all__ = [
     "Rulebook",
     "break_even",
     "break_even_reuses",
+    "order",
     "prewarm",
     "route",
     "serialize",
@@ -38,6 +40,7 @@ _HOMES = {
     "Rulebook": "rules",
     "break_even": "rules",
     "break_even_reuses": "rules",
+    "order": "bulk",
     "prewarm": "clients",
     "route": "clients",
     "serialize": "prompt",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-COMMANDS = ("demo", "audit", "diff", "cost", "proxy", "run", "mock", "check")
+COMMANDS = ("demo", "audit", "diff", "cost", "batch", "proxy", "run", "mock", "check")
 _FROM_ENVIRONMENT = {"auto_envvar_prefix": "WARMFRONT"}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "proxy": _FROM_ENVIRONMENT,

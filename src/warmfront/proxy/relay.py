@@ -16,9 +16,8 @@ from warmfront.runtime.budget import Reservation
 from warmfront.runtime.compression import readable_encodings
 from warmfront.runtime.exchange import exchange_async
 from warmfront.runtime.identity import is_signed, public_url
-from warmfront.runtime.interceptor import Interceptor
+from warmfront.runtime.interceptor import Interceptor, is_plannable
 from warmfront.runtime.labels import is_own_header
-from warmfront.wire import detect_format
 
 SUMMARY_HEADER = "x-warmfront"  # of a reply: what was done to its request
 _MAX_READ_REPLY = 2**20  # of an error, or of the answer to a ping
@@ -38,7 +37,7 @@ class Relay:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            if request.method == "POST" and detect_format(public_url(url)):
+            if request.method == "POST" and is_plannable(public_url(url)):
                 return await self._intercept(request, url, headers)
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 self._metrics.passed_through("websocket")

@@ -12,20 +12,6 @@ _DIGEST_HEADERS = frozenset({"content-md5", "content-digest", "repr-digest", "di
 # With these, a gateway could answer a second body with its stored reply to the first.
 _ONE_BODY_HEADERS = frozenset({"idempotency-key", "x-idempotency-key"})
 
-# Google Cloud and Bedrock have addresses of their own for streams.
-_UNSTREAMED = {
-    ":streamRawPredict": ":rawPredict",
-    "/invoke-with-response-stream": "/invoke",
-    "/converse-stream": "/converse",
-}
-
-
-def unstreamed_url(url: str) -> str:
-    """Where a ping goes, since it asks for no stream."""
-    for streamed, plain in _UNSTREAMED.items():
-        url = url.replace(streamed, plain)
-    return url
-
 
 class Attempt(Struct, kw_only=True):
     """One request to send: a call's first try, its retry after a refusal, or a ping."""

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from warmfront.accounts.record import CallRecord
 from warmfront.engine import Engine, Plan
-from warmfront.runtime.attempt import Answer, Attempt, ClientClosed, unstreamed_url
+from warmfront.runtime.attempt import Answer, Attempt, ClientClosed
 from warmfront.runtime.books import LOG_PATIENCE
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
@@ -111,14 +111,14 @@ class Call:
         plan, url = self.plan, self.origin.url
         is_keep_alive = plan.source is not None
         return Attempt(
-            url=unstreamed_url(url) if is_keep_alive else url,
+            url=plan.format.ping_url(url) if plan.format and is_keep_alive else url,
             content=self._content,
             added_headers=plan.headers,
             is_changed=self._is_changed,
             is_first=not (plan.is_retry or is_keep_alive),
             is_signed=self.origin.identity.signed,
             is_ping=is_keep_alive,
-            asks_for_stream=not is_keep_alive and (plan.body.get("stream") is True or ":stream" in plan.url),
+            asks_for_stream=not is_keep_alive and bool(plan.format and plan.format.streams(url, plan.body)),
         )
 
     def settle(self, answer: Answer) -> bool:
@@ -268,6 +268,8 @@ class Call:
         if is_last:
             self._source, self._content = RequestBytes(), b""
             self._memory.release()
+        if self.plan.format is None:  # it made a batch, and no model has run yet
+            return
         done = Completed(self.plan, self._record(partial), services.engine.rules)
         self._logged = services.books.add(done, self.origin.identity.secret, self.origin.loop)
         if services.after_call:

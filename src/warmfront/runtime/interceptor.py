@@ -13,6 +13,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from msgspec.structs import replace
 
+from warmfront.bulk import mark_batch
 from warmfront.engine import Engine, Plan
 from warmfront.journal import Journal
 from warmfront.journal.state import open_state
@@ -36,7 +37,8 @@ from warmfront.runtime.replies import UNDECODABLE
 from warmfront.runtime.services import Services
 from warmfront.runtime.workers import LARGE_REQUEST_BYTES, EngineThreads, Leftovers
 from warmfront.state.store import StateStore
-from warmfront.wire import Format, Json, decode_body, detect_format, encode_body
+from warmfront.wire import Json, decode_body, detect_format, encode_body
+from warmfront.wire.batches import BATCH_FIELD, batched_url
 
 # Set by `prewarm`: the calls that began as pre-warms in its context.
 warming: ContextVar[list[Call] | None] = ContextVar("warmfront_warming", default=None)
@@ -147,11 +149,11 @@ class Interceptor:
         self, url: str, body: Json | bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
     ) -> Call | None:
         """Plan a request. None: forward it as it came. A signed request is metered and never changed."""
-        if (format := detect_format(public_url(url))) is None:
+        if not is_plannable(public_url(url)):
             return None
         content = encode_body(body) if isinstance(body, dict) else body
         memory = details.get("memory") or self.services.budget.reserve(len(content))
-        return _for_prewarm(self._begin(format, url, content, _lowered(headers), details, memory, None))
+        return _for_prewarm(self._begin(url, content, _lowered(headers), details, memory, None))
 
     async def begin_async(
         self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
@@ -160,17 +162,16 @@ class Interceptor:
         if (loop := running_loop()) is None:  # under Trio, which gets no threads, holds or pings
             details["send"] = None
             return self.begin(url, content, headers, **details)
-        if (format := detect_format(public_url(url))) is None:
+        if not is_plannable(public_url(url)):
             return None
         services, lowered = self.services, _lowered(headers)
         memory = details.get("memory") or await services.budget.reserve_async(len(content))
-        step = partial(self._begin, format, url, content, lowered, details, memory, loop)
+        step = partial(self._begin, url, content, lowered, details, memory, loop)
         is_large = len(content) > LARGE_REQUEST_BYTES or "content-encoding" in lowered
         return _for_prewarm(await services.threads.run(step, is_large, undo=_abandon))
 
     def _begin(
         self,
-        format: Format,
         url: str,
         content: bytes,
         headers: dict[str, str],
@@ -185,7 +186,7 @@ class Interceptor:
         try:
             origin = self._origin(url, headers, details, loop)
             source = self._unpack(content, origin.encoding, memory)
-            if source and (plan := self._plan(format, source.plain, origin, route_of(headers))):
+            if source and (plan := self._plan(source.plain, origin, route_of(headers))):
                 _add_headers(plan, origin, headers)
                 hold_limit = self._services.holds.limit(plan, headers, details.get("timeout"))
                 call = Call(self._services, plan, origin, source, memory, hold_limit)
@@ -216,13 +217,19 @@ class Interceptor:
         plain = decompress(content, encoding, budget.largest_request) if encoding else content
         if plain is None:
             self.unreadable += 1
-        elif budget.can_plan(plain) and memory.fit_request(len(plain)):
+        elif memory.fit_request(len(plain)):
             return RequestBytes(content, plain)
         else:
             self.over_budget += 1
         return None
 
-    def _plan(self, format: Format, content: bytes, origin: Origin, route: str | None) -> Plan | None:
+    def _plan(self, content: bytes, origin: Origin, route: str | None) -> Plan | None:
+        format = detect_format(public_url(origin.url))
+        if format is None:
+            return self._plan_batch(content, origin)
+        if not self._services.budget.can_plan(content):
+            self.over_budget += 1
+            return None
         try:
             body = decode_body(content) if self._keeps_requests else format.decode(content)
         except UNDECODABLE:
@@ -237,6 +244,18 @@ class Interceptor:
             plan = engine.plan(*request, subscription=origin.send is None, observe_only=identity.signed)
         self.unreadable += plan.outline is None
         return plan
+
+    def _plan_batch(self, content: bytes, origin: Origin) -> Plan | None:
+        engine, url = self._services.engine, public_url(origin.url)
+        if engine.observe_only or origin.identity.signed or warming.get() is not None:
+            return None
+        try:
+            body = decode_body(content, BATCH_FIELD)
+            marked = mark_batch(url, body, self.rulebook, engine.provider, self._services.budget.can_plan)
+        except UNDECODABLE:
+            self.unreadable += 1
+            return None
+        return Plan(url, marked, body, self.clock(), origin.identity.scope)
 
     def stats(self) -> Stats:
         """Totals for each route, over the calls that have ended in this process."""
@@ -262,6 +281,11 @@ class Interceptor:
             self.journal.close()
         if self._close_state:
             self._close_state()
+
+
+def is_plannable(url: str) -> bool:
+    """Whether a POST to this URL calls a model, or makes a batch of such calls."""
+    return detect_format(url) is not None or batched_url(url) is not None
 
 
 def _lowered(headers: Mapping[str, str]) -> dict[str, str]:
