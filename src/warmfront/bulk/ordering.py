@@ -67,7 +67,7 @@ def _fingerprints(requests: Iterable[Json], url: str, rulebook: Rulebook) -> Ite
 
 
 def _sort_key(prefix: Prefix, format: Format, body: Json) -> bytes:
-    """The prefix's atoms, with texts in equal pieces and not lines, since a cache can hit within a line."""
+    """The prefix's atoms, with texts in equal pieces and not in lines: a cache can hit within a line."""
     key, done = [], 0
     for index, segment in enumerate(prefix.segments):
         texts = [

@@ -110,6 +110,13 @@ class Reader(ABC, Generic[Shape]):
                 )
             return call
         call.outline = call.sent = outline
+        call.usage = call.usage and FORMATS[call.format].usage_reader.corrected(call.usage, outline)
+        if call.usage and call.usage.inconsistent:
+            self.context.caveats.setdefault(
+                "overlap",
+                f"Some replies in {call.source.file} have token counts that overlap or do not add up. "
+                "No token is counted twice, and their cost is an estimate.",
+            )
         call.model = outline.model or call.model
         self.context.keep(call.source, body)
         return call
