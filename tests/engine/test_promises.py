@@ -100,9 +100,8 @@ def claude_markers(body):
     blocks = [*body["tools"], *(body["system"] if isinstance(body["system"], list) else ())]
     for message in body["messages"]:
         for block in message["content"] if isinstance(message["content"], list) else ():
-            nested = block.get("content") or ()
-            assert not any("cache_control" in inner for inner in nested)
-            blocks.append(block)
+            nested = block.get("content")
+            blocks += [*(nested if isinstance(nested, list) else ()), block]
     return [(it, it["cache_control"].get("ttl", "5m")) for it in [*blocks, body] if it.get("cache_control")]
 
 
