@@ -133,3 +133,12 @@ def test_a_ping_goes_to_the_url_that_does_not_stream(format, streamed, whole):
     assert FORMATS[format].ping_url(streamed) == whole
     assert FORMATS[format].streams(streamed, {})
     assert not FORMATS[format].streams(whole, {})
+
+
+@pytest.mark.parametrize("top_level", [{}, MARKER])
+def test_two_lifetimes_inside_one_block_stay_in_order(top_level):
+    hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    texts = [{"type": "text", "text": MANUAL, **marker} for marker in (hour, {} if top_level else MARKER)]
+    found = {"type": "search_result", "source": "s", "title": "t", "content": texts}
+    body = ask([{"role": "user", "content": [found]}], system=MANUAL, **top_level)
+    assert FakeProvider().handle(URL, Engine().plan(URL, body).body).status == 200

@@ -39,7 +39,7 @@ class Placement(Struct, frozen=True, gc=False):
     marks: tuple[tuple[int, int], ...] = ()  # (position, lifetime in seconds), in prompt order
     splits: tuple[int, ...] = ()  # positions inside a text where it is sent as two blocks
     implicit: bool = False  # the provider adds a breakpoint of its own at the last message
-    doubled: int = 0  # slots taken by a second marker at one place, as a top-level one can be
+    doubled: int = 0  # slots taken by a second marker at one place, as a top-level or nested one can be
 
 
 class OwnMarker(Struct, frozen=True, gc=False):
@@ -190,8 +190,13 @@ class Prefix:
         if not self.marked:
             return Placement(implicit=implicit)
         markers = self.own_markers()
-        marks = {own.position: self.seconds(own.marker) for own in markers if own.position}
-        return Placement(tuple(sorted(marks.items())), implicit=implicit, doubled=len(markers) - len(marks))
+        asked = {(own.position, self.seconds(own.marker)) for own in markers if own.position}
+        marks = dict(sorted(asked))  # the longest lifetime at each place
+        taken = len(markers)
+        # With two lifetimes in one block, no added marker could be sure to keep them in order.
+        if len(asked) > len(marks):
+            taken = max(taken, self.rules.max_markers)
+        return Placement(tuple(marks.items()), implicit=implicit, doubled=taken - len(marks))
 
 
 @lru_cache(maxsize=256)
