@@ -14,6 +14,7 @@ _LONG_PAUSE = HOUR  # no marker lasts longer
 _FOR_AGENT_USERS = {
     "model-changed": "Pick the model when a session starts, or switch just after {agent.compact}.",
     "settings-changed": "Choose the thinking level and the mode when a session starts, and keep them.",
+    "tools-changed: tool-search": "Have {agent.name} load the tools that a task needs at its start.",
     "tools-changed": "Connect MCP servers and plugins before a session starts, not in the middle of it.",
     "system-changed": "Change modes, output styles and instruction files between sessions, not during one.",
     "lookback": "Ask for fewer tool calls at once, such as ten files at a time.",
@@ -66,12 +67,13 @@ def _best_switch(finding: Finding, audience: Audience, savings: Savings, switche
 
 def _fit_to_agent(finding: Finding, agent: CodingAgent) -> None:
     finding.switch = ""
-    if finding.detail == "attribution":
+    if finding.detail == "attribution":  # its fix is a setting of Claude Code
         return
+    case = f"{finding.cause}: {finding.detail}"
     if finding.cause not in _FOR_AGENT_USERS:
         finding.fix = f"This comes from how {agent.name} builds its requests. Update it, or tell its makers."
         finding.remedy = "none"
-    elif fix := _FOR_AGENT_USERS[finding.cause]:
+    elif fix := _FOR_AGENT_USERS.get(case, _FOR_AGENT_USERS[finding.cause]):
         finding.fix = fix.format(agent=agent)
     elif agent.program:
         finding.fix = finding.fix.replace("-- COMMAND", f"-- {agent.program}")
