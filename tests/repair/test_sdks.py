@@ -139,9 +139,8 @@ def test_a_conversation_alternates_between_processes_and_outlasts_their_server(p
     assert all(is_warm(chat.turn(clients[number % 2])) for number in range(6))
     redis_server.stop()
     assert all(is_warm(chat.turn(clients[1])) for _ in range(2))
+    assert is_warm(chat.turn(clients[0]))  # although this process has missed some turns
     assert refusals(provider) == 0
-    chat.turn(clients[0])  # this process has missed some turns, so it needs the retry
-    assert refusals(provider) == 1
 
 
 def send(client, api, body):

@@ -95,10 +95,11 @@ class _Repair:
         def key(count: int) -> bytes:
             return records.key("lines after", self._text.digest, turns.digest(count))
 
-        count = turns.count
-        if thought_at := [at for at in turns.counts_at_thinking() if at >= self._recipe.decided_at]:
-            # They stood ahead of the earliest thinking, unless the client has stopped sending that.
-            count = min(records.get(key(thought_at[-1]), int, renew=True) or thought_at[0], count)
+        thought_at = turns.counts_at_thinking()
+        recorded = records.get(key(thought_at[-1]), int, renew=True) if thought_at else None
+        # The record may not have reached the state yet. Usually they stood ahead of the earliest thinking.
+        usual = next((at for at in thought_at if at >= self._recipe.decided_at), turns.count)
+        count = min(recorded or usual, turns.count)
         records.put(key(turns.count), count)
         return count
 
