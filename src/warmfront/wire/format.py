@@ -68,6 +68,18 @@ class Format(ABC):
         """The id by which a later request's `previous_reply` could name this reply."""
         return ""
 
+    def stores_request(self, body: Json) -> bool:
+        """Whether the provider keeps this request's messages, for a later one to continue."""
+        return False
+
+    def offered_credit(self, response: Json) -> str:
+        """The token with which a declined request may be sent to another model, if it stays the same."""
+        return ""
+
+    def claimed_credit(self, body: Json) -> str:
+        """The token of an `offered_credit` that this request uses."""
+        return ""
+
     @abstractmethod
     def _read_tools(self, tools: Any) -> Segment: ...
 

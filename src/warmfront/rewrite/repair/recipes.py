@@ -151,7 +151,7 @@ class Recipes:
         if self._is_read_last and changes and not layout:
             return False  # at the front, their changes would cost the whole history
         # A message would come back with the stored history on the next turn, as instructions never do.
-        unstored = request.body is not None and request.body.get("store") is False
+        unstored = request.body is not None and not request.format.stores_request(request.body)
         return unstored or not self._records.get(chained_key(self._records), bool)
 
     def _scaffold_ends(self, order: FirstOrder | None, layout: Layout) -> tuple[ScaffoldEnd, ...]:

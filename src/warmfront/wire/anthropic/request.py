@@ -71,6 +71,13 @@ class AnthropicMessages(Format):
             "/invoke-with-response-stream", "/invoke"
         )
 
+    def offered_credit(self, response: Json) -> str:
+        return str((response.get("stop_details") or {}).get("fallback_credit_token") or "")
+
+    def claimed_credit(self, body: Json) -> str:
+        token = body.get("fallback_credit_token")
+        return str((token.get("token") if isinstance(token, dict) else token) or "")
+
     def _read_tools(self, tools: Any) -> Segment:
         return segment("tools", [_tool(tool) for tool in tools])
 

@@ -37,6 +37,9 @@ class Responses(Format):
     def reply_id(self, response: Json) -> str:
         return str(response.get("id") or "")
 
+    def stores_request(self, body: Json) -> bool:
+        return body.get("store") is not False
+
     def messages(self, body: Json) -> list[Json]:
         items = body.get("input") or []
         return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
