@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from email.utils import formatdate
 
 from msgspec.json import encode
 
@@ -262,8 +263,127 @@ def batch(calls):
         yield {"custom_id": call.id, "result": {"type": "succeeded", "message": call.reply}}
 
 
+def claude_trace(calls):
+    for call in calls:
+        yield {
+            "request": {"timestamp": call.time, "method": "POST", "url": URL, "body": call.request},
+            "response": {"timestamp": call.time + 2, "status_code": 200, "body_raw": sse(call)},
+        }
+
+
+def vcr(calls):
+    for call in calls:
+        headers = {"Date": [formatdate(call.time, usegmt=True)]}
+        yield {
+            "request": {"method": "POST", "uri": URL, "body": json.dumps(call.request)},
+            "response": {
+                "status": {"code": 200},
+                "headers": headers,
+                "body": {"string": json.dumps(call.reply)},
+            },
+        }
+
+
+def chat_reply(call):
+    return {"id": call.id, "created": call.time, "model": f"litellm_proxy/{MODEL}", "usage": call.chat_usage}
+
+
+def openhands(calls):
+    for call in calls:
+        ended = {"timestamp": call.time + 2, "latency_sec": 2}
+        yield {"messages": call.chat, "kwargs": {"top_p": 1}, "response": chat_reply(call), **ended}
+
+
+def inspect(calls):
+    calls = list(calls)
+    events = [
+        {
+            "event": "model",
+            "model": f"anthropic/{MODEL}",
+            "timestamp": iso(call.time),
+            "call": {"request": call.request | {"system": "attachment://rules"}, "response": call.reply},
+        }
+        for call in calls
+    ]
+    sample = {
+        "id": 1,
+        "epoch": 1,
+        "events": [{"event": "state"}, *events],
+        "attachments": {"rules": calls[0].system},
+    }
+    yield {"version": 2, "eval": {"task": "ferries"}, "samples": [sample]}
+
+
+def mini_swe_agent(calls):
+    messages = []
+    for call in calls:
+        messages += [
+            call.messages[-1],
+            {"role": "assistant", "content": "", "extra": {"response": chat_reply(call)}},
+        ]
+    yield {"messages": messages, "trajectory_format": "mini-swe-agent-1.1"}
+
+
+def opencode(calls):
+    calls = list(calls)
+    session, messages = f"ses_{calls[0].session}", []
+    for call in calls:
+        tokens = {"input": call.fresh, "output": call.output - 5, "reasoning": 5}
+        tokens["cache"] = {"read": call.read, "write": call.write}
+        info = {"id": call.id, "sessionID": session, "role": "assistant", "modelID": MODEL, "tokens": tokens}
+        info["time"] = {"created": call.time * 1000}
+        messages.append({"info": info, "parts": [{"type": "step-finish", "tokens": tokens}]})
+    yield {
+        "info": {"id": session, "directory": "/home/me/ferries", "title": "Timetable"},
+        "messages": messages,
+    }
+
+
+def cline(calls):
+    for call in calls:
+        tokens = {
+            "tokensIn": call.fresh,
+            "tokensOut": call.output,
+            "cacheReads": call.read,
+            "cacheWrites": call.write,
+        }
+        said = {"ts": call.time * 1000, "type": "say", "modelInfo": {"modelId": MODEL}}
+        yield {**said, "say": "text", "text": call.messages[-1]["content"]}
+        yield {**said, "say": "api_req_started", "text": json.dumps(tokens)}
+
+
+def gemini_cli(calls):
+    """Gemini reports no writes, so this one is not among the KINDS."""
+    calls = list(calls)
+    yield {"sessionId": calls[0].session, "projectHash": "ab12"}
+    for call in calls:
+        message = {
+            "id": call.id,
+            "timestamp": iso(call.time),
+            "type": "gemini",
+            "content": "",
+            "model": "gemini-3-pro",
+        }
+        tokens = {"input": call.total, "cached": call.read, "output": call.output - 5, "thoughts": 5}
+        yield from (message, message | {"tokens": tokens}, message | {"tokens": tokens, "toolCalls": []})
+        yield {"$set": {"lastUpdated": iso(call.time)}}
+
+
+def claude_stream(calls):
+    """Its rows have no times, so this one is not among the KINDS."""
+    calls = list(calls)
+    session = {"session_id": calls[0].session}
+    yield {"type": "system", "subtype": "init", "cwd": "/home/me/ferries", **session}
+    for call in calls[:-1]:
+        yield {"type": "assistant", "message": call.reply, "parent_tool_use_id": None, **session}
+    names = ("cacheReadInputTokens", "cacheCreationInputTokens", "inputTokens", "outputTokens")
+    totals = dict(zip(names, map(sum, zip(*counts(calls), strict=True)), strict=True))
+    yield {"type": "result", "modelUsage": {f"{MODEL}[1m]": totals}, **session}
+
+
 WITH_TEXT = (exchange, streamed, bodies, litellm, bedrock, otel, jaeger, langfuse, har, batch)
-KINDS = (*WITH_TEXT, claude_code, codex, pi, spend)
+WITH_TEXT += (claude_trace, vcr, openhands, inspect)
+KINDS = (*WITH_TEXT, claude_code, codex, pi, spend, mini_swe_agent, opencode, cline)
 
 
 def jsonl(rows):

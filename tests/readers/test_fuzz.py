@@ -61,7 +61,7 @@ def damaged(rows, chance):
     return data
 
 
-@pytest.mark.parametrize("kind", samples.KINDS)
+@pytest.mark.parametrize("kind", [*samples.KINDS, samples.gemini_cli, samples.claude_stream])
 def test_damage_is_survived(kind, calls, tmp_path):
     chance, rows, path = random.Random(7), list(kind(calls)), tmp_path / "log.jsonl"
     audited = 0
@@ -73,4 +73,4 @@ def test_damage_is_survived(kind, calls, tmp_path):
             assert "NaN" not in json.dumps(
                 [json.loads(to_json(report))[key] for key in ("hit_rate", "input_usd")]
             )
-    assert audited >= 10
+    assert audited >= (10 if len(rows) > 1 else 3)  # damage to a single document often leaves nothing

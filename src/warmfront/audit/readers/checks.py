@@ -43,7 +43,8 @@ def rename_model(call: CallRecord, model: str) -> None:
 
 
 def _is_credible(usage: Usage) -> bool:
-    counts = [usage.read, usage.write, usage.fresh, usage.output, usage.cleared, usage.context or 0]
+    fresh = usage.input if usage.inconsistent else usage.fresh
+    counts = [usage.read, usage.write, fresh, usage.output, usage.cleared, usage.context or 0]
     counts += usage.write_by_ttl.values()
     return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
 

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.counts import as_sum, inclusive_usage
 from warmfront.audit.readers.reader import Found, Reader, identity, labels
@@ -84,9 +86,15 @@ class OpenRouterReader(_ExportReader):
         self.required(row, "model_permaslug", "tokens_completion")
         prompt, output = whole_number(row, "tokens_prompt"), whole_number(row, "tokens_completion")
         read = whole_number(row, "tokens_cached") or (0 if "tokens_cached" in row[COLUMNS] else None)
-        if prompt is not None and read and read > prompt:
-            # OpenRouter's `tokens_prompt` includes what was read, so it cannot be less.
-            prompt = read
+        usage = inclusive_usage(prompt, read, None, output)
+        if usage and usage.inconsistent:
+            # The prompt's count includes what was read. Kept as they are, both still add up as in the export.
+            usage = replace(usage, fresh=usage.fresh - usage.read)
+            self.context.caveats.setdefault(
+                "more read than sent",
+                f"Some rows, such as {source}, have more cached tokens than prompt tokens, which cannot be. "
+                "They are added up as they stand, so their uncached tokens are negative.",
+            )
         first_token, duration = (
             whole_number(row, f"{name}_ms") for name in ("time_to_first_token", "generation_time")
         )
@@ -103,6 +111,6 @@ class OpenRouterReader(_ExportReader):
             ttft=first_token / 1000 if first_token else None,
             duration=duration / 1000 if duration else None,
             partial=row.get("cancelled", "").lower() == "true",
-            usage=inclusive_usage(prompt, read, None, output),
+            usage=usage,
             identity=identity(row["generation_id"]) if "generation_id" in row else 0,
         )

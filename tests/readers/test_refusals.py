@@ -1,0 +1,134 @@
+"""What cannot be read rightly is refused by name, and what is missing is said."""
+
+import gzip
+import lzma
+
+import pytest
+
+from tests.journal.helpers import SECRET, entry, request
+from tests.readers import samples
+from warmfront.audit.intake import UnreadableLog
+from warmfront.audit.readers import files, open_logs, timeline
+from warmfront.journal import Journal, log_files
+
+ASKED = {"role": "user", "content": "When is the ferry?"}
+ANSWERED = {"role": "assistant", "content": "At noon."}
+BODY = {"model": samples.MODEL, "messages": [ASKED]}
+
+
+@pytest.mark.parametrize(
+    ("row", "place"),
+    [
+        (
+            BODY | {"messages": [ASKED, ANSWERED | {"metrics": {"prompt_tokens": 9}}]},
+            "messages.metrics.prompt_tokens",
+        ),
+        (
+            BODY | {"messages": [ASKED, ANSWERED | {"usage": {"in": 9}}], "usage": {"prompt_tokens": 9}},
+            "messages.usage.in",
+        ),
+        (BODY | {"stats": {"tokensSent": 9}}, "stats.tokensSent"),
+        (BODY | {"usage": {"sent": 9}}, "usage.sent"),
+        ({"request": BODY, "url": samples.URL, "token_counts": {"in": 9}}, "token_counts.in"),
+        ({"request": BODY, "url": samples.URL, "response": {"meta": {"tokens": 9}}}, "response.meta.tokens"),
+    ],
+)
+def test_counts_that_are_not_understood_are_never_predicted(read, row, place):
+    with pytest.raises(
+        UnreadableLog, match=rf"log.jsonl:1: .*not understand, at `.*{place}` \(and 1 more\)$"
+    ):
+        read([row, row])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"title": "Ferries", "messages": [ASKED, ANSWERED]},
+        BODY | {"messages": [ASKED | {"timestamp": 1}, ANSWERED | {"timestamp": 2}]},
+    ],
+)
+def test_a_saved_chat_is_not_taken_for_a_request(read, row):
+    with pytest.raises(UnreadableLog, match="saved conversation"):
+        read([row])
+
+
+def test_the_limits_in_a_request_are_not_counts(read):
+    tool = {"name": "t", "input_schema": {"properties": {"tokens": {"default": 5}}}}
+    limits = {"max_tokens": 9, "thinking": {"budget_tokens": 5}, "tools": [tool]}
+    assert len(read([BODY | limits, {"messages": [ASKED]}]).calls) == 2
+
+
+def test_an_exchange_may_have_tags_a_title_and_its_usage_alone(read, calls):
+    row = {
+        "request": BODY,
+        "usage": calls[0].reply["usage"],
+        "tags": {"tenant": "acme", "seat": 7},
+        "title": "Hi",
+    }
+    log = read([row])
+    assert (log.calls[0].tags, log.calls[0].title) == ({"tenant": "acme", "seat": "7"}, "Hi")
+    assert log.counts == samples.counts(calls[:1])
+
+
+def test_a_gateways_prefix_is_no_part_of_a_models_name(read, calls):
+    call = read(samples.openhands(calls)).calls[0]
+    assert call.model == call.outline.model == call.usage.model == samples.MODEL
+
+
+def test_the_lifetimes_and_tiers_in_traces_and_gateway_logs(read, calls):
+    observation = {"id": "o", "traceId": "t", "type": "GENERATION", "startTime": samples.START}
+    observation["usageDetails"] = {
+        "input": 3,
+        "output": 1,
+        "input_cache_creation": 0,
+        "input_ephemeral_1h_input_tokens": 80,
+    }
+    usage = read([observation]).calls[0].usage
+    assert (usage.fresh, usage.write, usage.write_by_ttl) == (3, 80, {"1h": 80})
+
+    attributes = {"gen_ai.usage.input_tokens": 83, "gen_ai.usage.cache_write.input_tokens": 80}
+    attributes["anthropic.usage.cache_creation.ephemeral_1h_input_tokens"] = 80
+    assert read([{"spanId": "s", "attributes": attributes}]).calls[0].usage.write_by_ttl == {"1h": 80}
+
+    rows = [
+        row | {"call_type": "pass_through_endpoint", "response": {"service_tier": "flex"}}
+        for row in samples.litellm(calls)
+    ]
+    assert [call.usage.tier for call in read(rows).calls] == ["flex"] * 3
+
+
+@pytest.mark.parametrize(
+    ("keep", "named", "missing"), [(None, "all", False), (None, "last", True), (1, "all", True)]
+)
+def test_calls_that_were_rotated_away_are_said_to_be_missing(read, tmp_path, keep, named, missing):
+    journal = Journal(tmp_path / "calls.jsonl", rotate_bytes=1, keep=keep)
+    for turns in range(1, 5):
+        journal.write(entry(request(turns)), SECRET)
+    log = read(tuple(log_files(journal.path)) if named == "all" else journal.path)
+    assert any("Earlier calls are missing" in caveat for caveat in log.intake.caveats) == missing
+
+
+def test_a_small_file_cannot_ask_for_much_memory_or_time(read, calls, monkeypatch):
+    with pytest.raises(UnreadableLog, match="nearly all empty"):
+        read(gzip.compress(b"\n" * 5_000_000))
+    rows = samples.jsonl(samples.exchange(calls))
+    assert len(read(lzma.compress(rows[:99]) + lzma.compress(rows[99:])).calls) == 3
+    monkeypatch.setattr(files, "MAX_WINDOW_BITS", 20)
+    with pytest.raises(UnreadableLog, match="Memory usage limit"):
+        read(lzma.compress(rows))
+
+
+def test_a_long_conversation_is_packed_a_little_at_a_time(monkeypatch):
+    monkeypatch.setattr(timeline, "_RUN_SEGMENTS", 1_000)
+    builder = timeline.RunBuilder()
+    runs = [builder.add(entry(request(turns))) for turns in range(1, 80)]
+    sizes = [run.sizes.total() for run in runs if run]
+    assert sizes == sorted(sizes, reverse=True) and sizes[-1] < 10
+
+
+def test_scratch_files_are_private(calls, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with open_logs(samples.exchange(calls)) as logs:
+        logs.timeline()
+        assert sorted(path.stat().st_mode & 0o777 for path in tmp_path.glob("warmfront-*/*")) == [0o600] * 2
+    assert not list(tmp_path.glob("warmfront-*"))
