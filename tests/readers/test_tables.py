@@ -36,6 +36,7 @@ SAVED = {
         .replace("2027-01-13", "1/13/27")
         .encode()
     ),
+    "with exponents": lambda text: text.replace("40000", "4.000000E+04").encode(),
     "with dates as numbers": lambda text: text.replace("2027-01-02", "46389").encode(),
     "with a title and gaps": lambda text: f"Usage, January\n,,,\n{text},,,\n\n{HEADER}".encode(),
     "with tidied names": lambda text: text.replace(HEADER, HEADER.replace("_", " ").title()).encode(),

@@ -19,6 +19,7 @@ _SERIAL_DATE = re.compile(r"[4-7]\d{4}([.,]\d+)?")  # days since _SERIAL_START, 
 _SERIAL_START = date(1899, 12, 30)
 _DATE_COLUMNS = ("created_at", "usage_date_utc", "usage_time_utc")
 _ZERO_FRACTION = re.compile(r"[.,]00?$")
+_EXPONENT = re.compile(r"(\d)[.,](\d+)[eE]\+?(\d\d?)")
 _GROUPED = re.compile(r"\d{1,3}([,.'\u2019\s]\d{2,3})*[,.'\u2019\s]\d{3}|\d+")
 
 _CASSETTE = re.compile(rb"^interactions:\s*$", re.MULTILINE)
@@ -58,6 +59,8 @@ def whole_number(row: dict[str, Any], column: str) -> int | None:
     if (cell := row.get(column)) is None:
         return None
     digits = _ZERO_FRACTION.sub("", str(cell))
+    if (found := _EXPONENT.fullmatch(digits)) and len(found[2].rstrip("0")) <= int(found[3]) <= len(found[2]):
+        digits = found[1] + found[2][: int(found[3])]  # no digit was rounded away
     if not _GROUPED.fullmatch(digits) or len(digits) > 20:
         raise BadRow(f"`{column}` is not a whole number")
     return int(re.sub(r"\D", "", digits))

@@ -14,6 +14,7 @@ from warmfront.wire import FORMATS, Json
 _LONG_PROMPTS = re.compile(
     r"(?:>\s*(\d{1,4})k)|(\d{1,4})k\s*[-\u2013+]", re.IGNORECASE
 )  # "> 200k", "200k - 1M"
+_CONSOLE_INPUTS = ("no_cache", "cache_read", "cache_write_5m")
 
 
 class _ExportReader(Reader[Json]):
@@ -25,8 +26,8 @@ class _ExportReader(Reader[Json]):
         for column in columns:
             if column not in row[COLUMNS]:
                 raise BadRow(f"an export of {self.kind} needs the column `{column}`")
-        if columns[0] not in row:
-            raise BadRow(f"its `{columns[0]}` is empty")
+            if column not in row:
+                raise BadRow(f"its `{column}` is empty")
 
 
 class ConsoleReader(_ExportReader):
@@ -42,7 +43,7 @@ class ConsoleReader(_ExportReader):
 
     def read(self, row: Json, source: Source) -> Found:
         tokens = "usage_input_tokens"
-        self.required(row, "model_version", f"{tokens}_cache_read", f"{tokens}_cache_write_5m")
+        self.required(row, "model_version", *(f"{tokens}_{kind}" for kind in _CONSOLE_INPUTS))
         writes = {
             f"ephemeral_{lifetime}_input_tokens": whole_number(row, f"{tokens}_cache_write_{lifetime}") or 0
             for lifetime in ("5m", "1h")
@@ -83,7 +84,7 @@ class OpenRouterReader(_ExportReader):
         return isinstance(columns := row.get(COLUMNS), list) and "tokens_prompt" in columns
 
     def read(self, row: Json, source: Source) -> Found:
-        self.required(row, "model_permaslug", "tokens_completion")
+        self.required(row, "model_permaslug")
         prompt, output = whole_number(row, "tokens_prompt"), whole_number(row, "tokens_completion")
         read = whole_number(row, "tokens_cached") or (0 if "tokens_cached" in row[COLUMNS] else None)
         usage = inclusive_usage(prompt, read, None, output)

@@ -89,7 +89,7 @@ class LiteLlmReader(Reader[_LiteLlmPayload]):
 
 def _format(row: _LiteLlmPayload) -> str | None:
     # A call that was passed through may be to any API. It is a model's if it has a reply's counts.
-    if "pass" in (row.call_type or "") and row.completion_tokens:
+    if "pass" in (row.call_type or "") and (usage := _usage(row)) and usage.output:
         return native_format(row.model or "")
     return _FORMATS.get(row.call_type or "")
 
