@@ -91,7 +91,7 @@ def test_the_lifetimes_and_tiers_in_traces_and_gateway_logs(read, calls):
     assert read([{"spanId": "s", "attributes": attributes}]).calls[0].usage.write_by_ttl == {"1h": 80}
 
     rows = [
-        row | {"call_type": "pass_through_endpoint", "response": {"service_tier": "flex"}}
+        row | {"call_type": "pass_through_endpoint", "response": row["response"] | {"service_tier": "flex"}}
         for row in samples.litellm(calls)
     ]
     assert [call.usage.tier for call in read(rows).calls] == ["flex"] * 3

@@ -1,18 +1,15 @@
 """What is done to every call that a reader finds, whichever kind of log it came from."""
 
-import re
-
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.intake import Skip
+from warmfront.rules.names import without_gateway
 from warmfront.wire import Usage
 
 MAX_TOKENS = 10**12  # one absurd number would spoil every sum
 _MAX_SECONDS = 1e6
 _MAX_STATUS = 999
-# These name the gateway that a call went through, which says nothing of who served or billed it.
-_GATEWAY_PREFIX = re.compile(r"^((litellm_proxy|litellm|helicone|portkey|vercel_ai_gateway|openhands)/)+")
 
 
 def checked(found: CallRecord | Skip) -> CallRecord | Skip:
@@ -27,8 +24,8 @@ def checked(found: CallRecord | Skip) -> CallRecord | Skip:
     found.ttft, found.duration = _credible_seconds(found.ttft), _credible_seconds(found.duration)
     if found.usage and found.usage.miss_reason:
         found.clues.setdefault("miss_reason", found.usage.miss_reason)
-    if "/" in found.model and _GATEWAY_PREFIX.match(found.model):
-        rename_model(found, _GATEWAY_PREFIX.sub("", found.model))
+    if "/" in found.model and (model := without_gateway(found.model)) != found.model:
+        rename_model(found, model)
     return found
 
 
