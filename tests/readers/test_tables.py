@@ -70,7 +70,8 @@ def test_an_export_without_its_cache_column_is_refused(read):
 
 
 def test_openrouters_activity(read):
-    header = "generation_id,created_at,tokens_prompt,tokens_completion,tokens_cached,model_permaslug,provider_name\n"
+    header = "generation_id,created_at,tokens_prompt,tokens_completion,tokens_cached,"
+    header += "model_permaslug,provider_name\n"
     row = "gen-1,2027-01-02 10:00:00.5,900,20,600,openai/gpt-5,Azure\n"
     log = read((header + row + row).encode())
     assert (log.counts, log.calls[0].clues) == ([(600, 0, 300, 20)], {"upstream": "Azure"})
