@@ -140,17 +140,14 @@ async def test_sigterm_with_streams_open(ending, tmp_path):
 
 
 class Chat:
-    """An application with a clock at the front of its prompt, on a model that binds its thinking."""
-
-    ticks = 0
+    """An application with its user's name at the front of its prompt, on a model that binds its thinking."""
 
     def __init__(self, name):
         self.name, self.messages = name, []
 
     def body(self):
-        Chat.ticks += 1
         self.messages.append({"role": "user", "content": f"{self.name} asks question {len(self.messages)}."})
-        system = f"The time is 2027-01-04 {Chat.ticks // 60 % 24:02}:{Chat.ticks % 60:02}.\n{MANUAL}"
+        system = f"The user is {self.name}.\n{MANUAL}"
         return request(system=system, messages=self.messages, thinking={"type": "adaptive"})
 
     def add(self, reply):
@@ -225,7 +222,7 @@ def test_a_full_disk_breaks_no_call_and_logging_resumes(tmp_path):
         # No file may grow past this size: the log takes part of one more line, and the state nothing.
         usual = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (log.stat().st_size + 50, usual[1]))
-        assert all(chat.turn(url)["cache_read_input_tokens"] > 2000 for _ in range(3))
+        assert all(each.turn(url)["cache_read_input_tokens"] > 2000 for each in (chat, Chat("Grace"), chat))
         assert httpx2.get(f"{url}/health").json()["unlogged_requests"] == 3
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
         chat.turn(url)

@@ -127,3 +127,9 @@ def test_no_earlier_runs_log_is_deleted(provider):
         (folder / f"run-{number}.jsonl").write_text("\n")
     run("--no-audit", "--", "true")
     assert len(list(folder.iterdir())) == 150
+
+
+def test_the_applications_own_metrics_folder_is_left_alone(provider, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    done = run("--no-audit", "--", "sh", "-c", "echo $PROMETHEUS_MULTIPROC_DIR")
+    assert (done.stdout, list(tmp_path.iterdir())) == (f"{tmp_path}\n", [])

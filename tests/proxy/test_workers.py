@@ -56,12 +56,14 @@ async def test_one_log_and_one_set_of_metrics_outlast_a_hangup_and_dead_workers(
         for each in (process, *workers):
             each.send_signal(signal.SIGHUP)
         assert four_calls() == [200] * 4
-        assert [total(url, "warmfront_requests_total") for _ in workers] == [4, 4]
+        assert len({record.clues["process"] for record in logged(log)}) == len(workers) == 2
+        await until(lambda: [total(url, "warmfront_replies_total") for _ in workers] == [4, 4])
 
         for worker in workers:
             worker.kill()
         await until(lambda: not any(worker.is_running() for worker in workers))
         assert four_calls() == [200] * 4
+        await until(lambda: total(url, "warmfront_replies_total") == 8)
         assert total(url, "warmfront_input_usd_total") == pytest.approx(provider.bill().input_usd)
         await until(lambda: total(url, "warmfront_worker_starts_total") == 4)
         replacements = psutil.Process(process.pid).children()

@@ -32,6 +32,8 @@ _ISSUERS = (
     Issuer("github", "githubcopilot.com", r"gh[opsu]_|github_pat_"),
     Issuer("bedrock", "amazonaws.com", r"AWS4-|ABSK|bedrock-api-key-"),
 )
+_ANY_FORM = re.compile("|".join(f"(?P<{issuer.name}>{issuer.form})" for issuer in _ISSUERS))
+_SCHEME = re.compile(r"^\s*(bearer|token)\b", re.IGNORECASE)
 
 
 def issuers_of_keys(target: str, headers: Mapping[str, str]) -> list[Issuer | None]:
@@ -39,9 +41,10 @@ def issuers_of_keys(target: str, headers: Mapping[str, str]) -> list[Issuer | No
     keys = credentials(target, {})
     for name, value in headers.items():  # one at a time, since a header can stand twice
         keys += credentials("", {name.lower(): value})
-    bare = [re.sub(r"(?i)^\s*(bearer|token)\b", "", key).strip() for key in keys]
+    bare = [_SCHEME.sub("", key).strip() for key in keys]
     return [_issuer(key) for key in bare if key]
 
 
 def _issuer(key: str) -> Issuer | None:
-    return next((issuer for issuer in _ISSUERS if re.match(issuer.form, key)), None)
+    found = _ANY_FORM.match(key)
+    return next(issuer for issuer in _ISSUERS if found[issuer.name]) if found else None

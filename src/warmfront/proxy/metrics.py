@@ -1,19 +1,19 @@
 """Prometheus metrics. Every label has a bounded set of values, whatever callers send."""
 
 import os
+import threading
 from http import HTTPStatus
 from typing import NamedTuple
 
 import prometheus_client as prometheus
-from prometheus_client import multiprocess
+from prometheus_client import multiprocess, values
 
 from warmfront.accounts.record import CallRecord
 from warmfront.accounts.totals import Totals
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.interceptor import Interceptor
 
-# A process that starts with this variable keeps its metrics in that folder, and reports the sum of all there.
-SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_FOLDER_VARIABLE = "WARMFRONT_WORKER_METRICS"
 MAX_SERIES = 1000  # pairs of a route and a model
 
 _MAX_LABEL_CHARACTERS = 200
@@ -53,10 +53,15 @@ class Metrics:
 
     def __init__(self, interceptor: Interceptor) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        shared_folder = os.environ.get(_FOLDER_VARIABLE)
+        if shared_folder is None:
+            # A PROMETHEUS_MULTIPROC_DIR that is set anyway belongs to the application.
+            values.ValueClass = values.MutexValue
         self._interceptor = interceptor
         self._registry = registry = prometheus.CollectorRegistry()
         self._series: set[_Series] = set()
         self._unlogged_so_far = 0
+        self._unlogged_lock = threading.Lock()
 
         def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
             return prometheus.Counter(f"warmfront_{name}", meaning, labels, registry=registry)
@@ -65,7 +70,7 @@ class Metrics:
         self._totals = {total: counter(total.name, total.meaning, *by_series) for total in _TOTALS}
         self._input = counter("input_tokens", "Input tokens, as reported.", *by_series, "kind")
         self._misses = counter("misses", "Calls that missed the cache, by cause.", *by_series, "cause")
-        self._figures = counter("figures", "What trimming and repairs report.", *by_series, "figure")
+        self._figures = counter("figures", "What trimming and repairs report.", *by_series, "figure", "sign")
         self._replies = counter("replies", "Calls by reply status.", "status")
         self._retries = counter("retries", "Calls sent again because a host refused warmfront's changes.")
         self._held = counter("held_seconds", "Time that calls were held behind a parallel one.")
@@ -87,7 +92,7 @@ class Metrics:
             multiprocess_mode="livesum",
         )
         counter("worker_starts", "Processes started, replacements included.").inc()
-        if SHARED_FOLDER_VARIABLE in os.environ:
+        if shared_folder:
             self._registry = prometheus.CollectorRegistry()
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
         else:
@@ -106,7 +111,9 @@ class Metrics:
         if done.miss:
             self._misses.labels(*series, done.miss).inc()
         for name, value in call.figures.items():
-            self._figures.labels(*series, name).inc(value)
+            # A counter cannot fall, and a saving is negative at first, so there is one for each sign.
+            self._figures.labels(*series, name, "plus").inc(max(value, 0))
+            self._figures.labels(*series, name, "minus").inc(max(-value, 0))
         self._replies.labels(_status_label(call.status)).inc()
         self._retries.inc(done.plan.is_retry)
         self._held.inc(call.waited or 0)
@@ -130,10 +137,12 @@ class Metrics:
             self._input.labels(*series, kind).inc(getattr(usage, kind))
 
     def _count_unlogged(self) -> None:
+        """The log is written in another thread, so its latest failure may show only at the next look."""
         journal = self._interceptor.journal
-        if journal and journal.dropped > self._unlogged_so_far:
-            before, self._unlogged_so_far = self._unlogged_so_far, journal.dropped
-            self._unlogged.inc(self._unlogged_so_far - before)
+        with self._unlogged_lock:
+            dropped = journal.dropped if journal else 0
+            self._unlogged.inc(dropped - self._unlogged_so_far)
+            self._unlogged_so_far = dropped
 
     def passed_through(self, reason: str) -> None:
         self._passed.labels(reason).inc()
@@ -146,12 +155,19 @@ class Metrics:
 
     def render(self) -> bytes:
         self._interceptor.services.books.wait_for_recorders()
+        self._count_unlogged()
         return prometheus.generate_latest(self._registry)
 
     def health(self) -> dict[str, int]:
-        values = {family.name: family.samples for family in self._registry.collect()}
+        self._count_unlogged()
+        found = {family.name: family.samples for family in self._registry.collect()}
         names = ("open_requests", "unlogged_requests")
-        return {name: int(sum(sample.value for sample in values[f"warmfront_{name}"])) for name in names}
+        return {name: int(sum(sample.value for sample in found[f"warmfront_{name}"])) for name in names}
+
+
+def sharing_environment(folder: str) -> dict[str, str]:
+    """Workers that start with these variables keep their metrics in `folder`, and report the sum there."""
+    return {_FOLDER_VARIABLE: folder, "PROMETHEUS_MULTIPROC_DIR": folder}
 
 
 def forget_worker(process: int, folder: str) -> None:

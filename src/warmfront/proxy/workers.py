@@ -19,7 +19,7 @@ from typing import cast
 from aiohttp import web
 
 from warmfront.proxy.listener import BACKLOG, Handler, running, url_of
-from warmfront.proxy.metrics import SHARED_FOLDER_VARIABLE, forget_worker
+from warmfront.proxy.metrics import forget_worker, sharing_environment
 
 logger = logging.getLogger("warmfront")
 
@@ -34,7 +34,7 @@ async def supervise(
 ) -> AsyncIterator[str]:
     """Gives the URL once `count` runs of `command` are ready. On leaving, they finish their open calls."""
     with tempfile.TemporaryDirectory(prefix="warmfront-metrics-") as folder:
-        pool = _Pool(command, {**environment, SHARED_FOLDER_VARIABLE: folder})
+        pool = _Pool(command, environment, folder)
         loop = asyncio.get_running_loop()
         server = await loop.create_server(lambda: _Accepted(pool.waiting), host, port, backlog=BACKLOG)
         try:
@@ -59,10 +59,11 @@ class _Accepted(asyncio.Protocol):
 class _Pool:
     """Keeps the workers running, and deals the connections out to them in turn."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], metrics_folder: str) -> None:
         self.waiting: asyncio.Queue[socket.socket] = asyncio.Queue()
         self._command = command
-        self._environment = environment
+        self._environment = {**environment, **sharing_environment(metrics_folder)}
+        self._metrics_folder = metrics_folder
         self._processes: set[asyncio.subprocess.Process] = set()
         self._channels: deque[socket.socket] = deque()  # of the workers that are ready
         self._tasks: list[asyncio.Task[None]] = []
@@ -122,7 +123,7 @@ class _Pool:
                 self._channels.remove(channel)
         code = await process.wait()
         self._processes.remove(process)
-        forget_worker(process.pid, self._environment[SHARED_FOLDER_VARIABLE])
+        forget_worker(process.pid, self._metrics_folder)
         logger.warning("Worker %d ended with code %d.", process.pid, code)
         return is_ready
 
