@@ -51,6 +51,10 @@ def run_every_command():
         in subprocess.run([WARMFRONT, "diff", "one.json", "two.json"], capture_output=True, text=True).stdout
     )
     used.add("diff")
+    rows = [json.dumps({"custom_id": name, "params": body}) for name in ("one", "two")]
+    Path("batch.jsonl").write_text("\n".join(rows))
+    run("batch", "batch.jsonl", "--output", "marked.jsonl")
+    assert "cache_control" in Path("marked.jsonl").read_text()
     check = ["check", "--model", MODEL, "--yes", "--pause", "0"]
     with server("mock") as mock, server("proxy", "--upstream", mock, "--log", "calls.jsonl") as proxy:
         run(*check, "--url", proxy)

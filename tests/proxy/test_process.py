@@ -107,9 +107,9 @@ def refuses_connections(url):
         return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) != 0
 
 
-@pytest.mark.parametrize("ending", ["streams finish", "grace runs out", "second signal"])
-async def test_sigterm_with_streams_open(ending, tmp_path):
-    chunks, go_on, log = answer_to(request(stream=True)).chunks, asyncio.Event(), tmp_path / "calls.jsonl"
+def paused_streams():
+    """An upstream whose streams stop after their opening until `go_on` is set, the opening, and the rest."""
+    chunks, go_on = answer_to(request(stream=True)).chunks, asyncio.Event()
     opening, rest = b"".join(chunks[:4]), b"".join(chunks[4:])
 
     async def respond(incoming, _):
@@ -120,6 +120,13 @@ async def test_sigterm_with_streams_open(ending, tmp_path):
         await response.write(rest)
         return response
 
+    return respond, go_on, opening, rest
+
+
+@pytest.mark.parametrize("ending", ["streams finish", "grace runs out", "second signal"])
+async def test_sigterm_with_streams_open(ending, tmp_path):
+    respond, go_on, opening, rest = paused_streams()
+    log = tmp_path / "calls.jsonl"
     grace = 0.1 if ending == "grace runs out" else 600
     async with serving(Upstream(respond)) as upstream, aiohttp.ClientSession(headers=HEADERS) as session:
         with started("proxy", "--upstream", upstream, "--log", log, "--grace", grace) as (process, url):

@@ -9,7 +9,6 @@ import aiohttp
 import httpx2
 import psutil
 import pytest
-from aiohttp import web
 
 from tests.proxy.support import (
     HEADERS,
@@ -22,8 +21,7 @@ from tests.proxy.support import (
     started,
     until,
 )
-from tests.proxy.test_process import refuses_connections
-from tests.proxy.test_relay import SSE, answer_to
+from tests.proxy.test_process import paused_streams, refuses_connections
 from warmfront.testing import FakeProvider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs Unix sockets and signals")
@@ -82,17 +80,7 @@ def test_every_worker_takes_the_printed_report_token():
 
 @pytest.mark.parametrize("signals", ["one", "one to every process", "two"])
 async def test_stopping_with_streams_open(signals):
-    chunks, go_on = answer_to(request(stream=True)).chunks, asyncio.Event()
-    opening, rest = b"".join(chunks[:4]), b"".join(chunks[4:])
-
-    async def respond(incoming, _):
-        response = web.StreamResponse(headers=SSE)
-        await response.prepare(incoming)
-        await response.write(opening)
-        await go_on.wait()
-        await response.write(rest)
-        return response
-
+    respond, go_on, opening, rest = paused_streams()
     async with serving(Upstream(respond)) as upstream, aiohttp.ClientSession(headers=HEADERS) as session:
         with two_workers(upstream, "--grace", 600) as (process, url, workers):
             replies = [await session.post(f"{url}/v1/messages", json=request(stream=True)) for _ in workers]
