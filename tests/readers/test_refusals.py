@@ -2,13 +2,16 @@
 
 import gzip
 import lzma
+import pickle
 
 import pytest
+from msgspec import to_builtins
 
 from tests.journal.helpers import SECRET, entry, request
 from tests.readers import samples
 from warmfront.audit.intake import UnreadableLog
 from warmfront.audit.readers import files, open_logs, timeline
+from warmfront.audit.readers.runs import RunBuilder
 from warmfront.journal import Journal, log_files
 
 ASKED = {"role": "user", "content": "When is the ferry?"}
@@ -119,15 +122,28 @@ def test_a_small_file_cannot_ask_for_much_memory_or_time(read, calls, monkeypatc
 
 
 def test_a_long_conversation_is_packed_a_little_at_a_time(monkeypatch):
-    monkeypatch.setattr(timeline, "_RUN_SEGMENTS", 1_000)
-    builder = timeline.RunBuilder()
+    monkeypatch.setattr("warmfront.audit.readers.runs._RUN_SEGMENTS", 1_000)
+    builder = RunBuilder()
     runs = [builder.add(entry(request(turns))) for turns in range(1, 80)]
     sizes = [run.sizes.total() for run in runs if run]
     assert sizes == sorted(sizes, reverse=True) and sizes[-1] < 10
 
 
+@pytest.mark.parametrize("kind", [samples.exchange, samples.claude_code])
+def test_calls_come_back_the_same_from_memory_from_disk_and_in_another_process(calls, kind, monkeypatch):
+    def both_readings():
+        with open_logs(kind(calls)) as logs:
+            here = to_builtins(list(logs.timeline()))
+            return here, to_builtins(list(pickle.loads(pickle.dumps(logs.timeline()))))
+
+    in_memory, pickled = both_readings()
+    monkeypatch.setattr(timeline, "IN_MEMORY_BYTES", 0)
+    assert both_readings() == (in_memory, in_memory) == (pickled, pickled)
+
+
 def test_scratch_files_are_private(calls, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(timeline, "IN_MEMORY_BYTES", 0)
     with open_logs(samples.exchange(calls)) as logs:
         logs.timeline()
         assert sorted(path.stat().st_mode & 0o777 for path in tmp_path.glob("warmfront-*/*")) == [0o600] * 2

@@ -23,6 +23,7 @@ _Piece = TypeVar("_Piece")
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"warmfront"\s*:\s*(\d{1,9})')
 _decode = msgspec.json.Decoder(LogLine).decode
 _FEW_RUNS = 16
+_DAMAGE = (ValueError, msgspec.MsgspecError, RecursionError)
 
 
 class BadRecord(ValueError):
@@ -33,9 +34,22 @@ class _LostPiece(Exception):
     """A number whose definition was in a line that is lost."""
 
 
-def is_record(line: bytes | memoryview) -> bool:
+def is_record(line: bytes) -> bool:
     """Whether a line, or its first bytes, comes from warmfront's own log."""
     return _START.match(line) is not None
+
+
+def parse_line(line: bytes) -> LogLine:
+    if (start := _START.match(line)) and not 1 <= int(start[1]) <= VERSION:
+        raise BadRecord(f"log version {int(start[1])}, where this warmfront reads up to version {VERSION}")
+    try:
+        return _decode(line.removeprefix(BOM_UTF8))
+    except _DAMAGE as error:
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> BadRecord:
+    return BadRecord(f"a damaged line of warmfront's log ({error})")
 
 
 class Decoder:
@@ -49,17 +63,15 @@ class Decoder:
         self._runs: dict[str, _RunDecoder] = {}
 
     def decode(self, line: bytes) -> CallRecord:
-        if (start := _START.match(line)) and not 1 <= int(start[1]) <= VERSION:
-            raise BadRecord(
-                f"log version {int(start[1])}, where this warmfront reads up to version {VERSION}"
-            )
+        return self.call(parse_line(line))
+
+    def call(self, line: LogLine) -> CallRecord:
+        if line.rotated:
+            self.earlier_files.add(line.rotated)
         try:
-            stored = _decode(line.removeprefix(BOM_UTF8))
-            if stored.rotated:
-                self.earlier_files.add(stored.rotated)
-            return self._run(stored).call(stored)
-        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-            raise BadRecord(f"a damaged line of warmfront's log ({error})") from error
+            return self._run(line).call(line)
+        except _DAMAGE as error:
+            raise _damaged(error) from error
 
     def _run(self, line: LogLine) -> "_RunDecoder":
         if (run := self._runs.get(line.run)) is None:

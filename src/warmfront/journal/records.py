@@ -17,7 +17,7 @@ RUN_IDLE_SECONDS = 3600  # a writer that was idle for longer starts a new run, s
 Size = Annotated[int, Meta(ge=0, le=2**40)]
 
 
-class Definition(Struct, array_like=True, omit_defaults=True, gc=False):
+class Definition(Struct, array_like=True, gc=False):
     number: int
 
 
@@ -103,7 +103,7 @@ AnyDefinition = (
 )
 
 
-class PlacedMarker(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+class PlacedMarker(Struct, array_like=True, frozen=True, gc=False):
     segment: int
     block: int
     field: str

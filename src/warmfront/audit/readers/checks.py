@@ -41,9 +41,11 @@ def rename_model(call: CallRecord, model: str) -> None:
 
 def _is_credible(usage: Usage) -> bool:
     fresh = usage.input if usage.inconsistent else usage.fresh
-    counts = [usage.read, usage.write, fresh, usage.output, usage.cleared, usage.context or 0]
-    counts += usage.write_by_ttl.values()
-    return min(counts) >= 0 and max(counts) <= MAX_TOKENS and all(map(_is_credible, usage.passes))
+    counts = (usage.read, usage.write, fresh, usage.output, usage.cleared, usage.context or 0)
+    for tokens in (*counts, *usage.write_by_ttl.values()):
+        if not 0 <= tokens <= MAX_TOKENS:
+            return False
+    return not usage.passes or all(map(_is_credible, usage.passes))
 
 
 def _credible_seconds(seconds: float | None) -> float | None:

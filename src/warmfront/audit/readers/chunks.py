@@ -13,8 +13,9 @@ from warmfront.audit.intake import Skip, SkipKind, Skipped
 from warmfront.audit.readers.checks import rename_model
 from warmfront.audit.readers.files import InputFile
 from warmfront.audit.readers.reader import ReadingContext
+from warmfront.audit.readers.runs import PackedRun, RunBuilder, SortedRun
 from warmfront.audit.readers.scanner import FilePiece, Scanner, is_divisible
-from warmfront.audit.readers.timeline import RunBuilder, SortedRun, moved
+from warmfront.audit.readers.timeline import moved
 
 CHUNK_BYTES = 48 << 20
 _PLACES = 5  # that are kept of each reason for a skip
@@ -115,6 +116,6 @@ def stream_chunk(chunk: FileChunk) -> Iterator[SortedRun | ChunkSummary]:
     yield summary
 
 
-def read_chunk(chunk: FileChunk) -> list[SortedRun | ChunkSummary]:
+def read_chunk(chunk: FileChunk) -> list[PackedRun | ChunkSummary]:
     """What a worker runs."""
-    return list(stream_chunk(chunk))
+    return [part.packed() if isinstance(part, SortedRun) else part for part in stream_chunk(chunk)]

@@ -26,8 +26,9 @@ from warmfront.audit.readers.chunks import (
 from warmfront.audit.readers.files import InputFile, find_files, open_private
 from warmfront.audit.readers.kinds.batch import paired
 from warmfront.audit.readers.reader import ReadingContext
+from warmfront.audit.readers.runs import SortedRun
 from warmfront.audit.readers.scanner import FilePiece, Scanner, is_divisible
-from warmfront.audit.readers.timeline import Timeline, moved, pack
+from warmfront.audit.readers.timeline import Timeline, moved
 from warmfront.audit.workers import Map
 from warmfront.wire import Json
 
@@ -142,7 +143,7 @@ class Logs:
         self._batch_repeats = len(halves) - len(unique)
         if calls := paired(list(unique.values())):
             self._found.kinds["batch"] += len(calls)
-            timeline.add(pack(calls))
+            timeline.add(SortedRun(calls))
 
     def _rotation_caveat(self) -> list[str]:
         names = {PurePath(name).name for name in self._files}

@@ -37,7 +37,6 @@ _decode = msgpack.Decoder(_Page).decode
 
 
 def write_page(times: list[float], calls: list[CallRecord]) -> bytes:
-    """Strips the calls of their outlines."""
     numbers: dict[Segment, int] = defaultdict(count().__next__)  # a new segment gets the next number
 
     def packed(outline: Outline | None) -> _PackedOutline | None:
@@ -49,8 +48,8 @@ def write_page(times: list[float], calls: list[CallRecord]) -> bytes:
     packed_calls = []
     for time, call in zip(times, calls, strict=True):
         sent = call.sent if call.changed else None
-        packed_calls.append(_PackedCall(time, call, packed(call.outline), packed(sent)))
-        call.outline = call.sent = None
+        rest = replace(call, outline=None, sent=None) if call.outline else call
+        packed_calls.append(_PackedCall(time, rest, packed(call.outline), packed(sent)))
     return zstd.compress(msgpack.encode(_Page(list(numbers), packed_calls)), _FASTEST)
 
 

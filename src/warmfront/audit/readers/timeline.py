@@ -1,33 +1,20 @@
-"""Puts calls in time order within bounded memory: sorted runs on disk, merged as they are read."""
+"""Puts calls in time order within bounded memory: sorted runs, merged as they are read."""
 
 import heapq
-import math
 from collections import Counter, deque
 from collections.abc import Iterator
-from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.readers.files import open_private
-from warmfront.audit.readers.pages import read_page, write_page
+from warmfront.audit.readers.pages import read_page
+from warmfront.audit.readers.runs import PackedRun, Sizes, SortedRun
 
-# A run is sorted in memory. Each call lists every message of its conversation, so a long one
-# fills a run with fewer calls.
-_RUN_CALLS, _RUN_SEGMENTS = 4_096, 2_000_000
-# The calls of a page share the segments that they have in common, so large pages are cheaper. But
-# one page of every run that spans the present is in memory, so shuffled logs get small ones.
-_PAGE, _SHUFFLED_PAGE = 1_024, 64
+IN_MEMORY_BYTES = 100_000_000  # of runs that are kept as they are. Later ones go to disk, which takes time.
 REMEMBERED = 250_000  # a repeat is recognised at least this many calls after its original
 _HELD = 32  # a repeat within this many calls takes its original's place if it holds more
-
-
-class SortedRun(Struct):
-    """Calls in time order, packed."""
-
-    start: float
-    pages: list[bytes]
-    sizes: Counter[tuple[str, str]]  # how many calls have each scope and model
 
 
 class _StoredRun(Struct):
@@ -36,61 +23,42 @@ class _StoredRun(Struct):
     lines_before: int  # in the pieces of the same file that come before this run's
 
 
-class RunBuilder:
-    """Collects calls, and packs them whenever they are as many as should be held in memory."""
-
-    def __init__(self) -> None:
-        self._calls: list[CallRecord] = []
-        self._segments = 0
-
-    def add(self, call: CallRecord) -> SortedRun | None:
-        self._calls.append(call)
-        if call.outline:
-            self._segments += len(call.outline.segments)
-        return self.flush() if len(self._calls) >= _RUN_CALLS or self._segments >= _RUN_SEGMENTS else None
-
-    def flush(self) -> SortedRun | None:
-        calls, self._calls, self._segments = self._calls, [], 0
-        return pack(calls) if calls else None
-
-
-def pack(calls: list[CallRecord]) -> SortedRun:
-    """Takes calls in the order of their files, and strips them of their outlines."""
-    times = _sort_times(calls)
-    quarter = len(times) // 4 + 1
-    is_roughly_sorted = max(times[:quarter]) <= min(times[-quarter:])
-    size = _PAGE if is_roughly_sorted else _SHUFFLED_PAGE
-    order = sorted(range(len(times)), key=times.__getitem__)
-    times, calls = sorted(times), [calls[index] for index in order]
-    pages = [write_page(times[at : at + size], calls[at : at + size]) for at in range(0, len(times), size)]
-    return SortedRun(times[0], pages, Counter(map(attrgetter("scope", "model"), calls)))
-
-
-def _sort_times(calls: list[CallRecord]) -> list[float]:
-    """A call with no time stays beside its neighbours. A file with no times comes after the others."""
-    nearest = {call.source.file: call.time for call in reversed(calls) if call.time is not None}
-    times = []
-    for call in calls:
-        if call.time is not None:
-            nearest[call.source.file] = call.time
-        times.append(nearest.get(call.source.file, math.inf))
-    return times
-
-
 class Timeline:
-    """Each call once, in time order. It can be read again, also by another process on this machine."""
+    """Each call once, in time order. It can be read again, also by another process on this machine.
+
+    A reading may give the same objects as the last, so do not change them.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._runs: list[_StoredRun] = []
-        self.sizes: Counter[tuple[str, str]] = Counter()  # calls by scope and model, repeats included
+        self._runs: list[SortedRun | _StoredRun] = []
+        self._memory = 0  # of the runs so far, until that passes the limit
+        self.sizes: Sizes = Counter()  # repeats included
         self.repeats: Counter[str] = Counter()  # by kind of log, as of the last complete reading
 
-    def add(self, run: SortedRun, lines_before: int = 0) -> None:
-        with open_private(self._path) as file:
-            pages = [(file.tell(), file.write(page)) for page in run.pages]
-        self._runs.append(_StoredRun(run.start, pages, lines_before))
+    def add(self, run: SortedRun | PackedRun, lines_before: int = 0) -> None:
         self.sizes.update(run.sizes)
+        if isinstance(run, SortedRun) and self._has_room_for(run):
+            for call in run.calls if lines_before else ():
+                call.source = moved(call.source, lines_before)
+            self._runs.append(run)
+        else:
+            self._runs.append(self._stored(run, lines_before))
+
+    def _has_room_for(self, run: SortedRun) -> bool:
+        if self._memory <= IN_MEMORY_BYTES:
+            self._memory += run.memory()
+        return self._memory <= IN_MEMORY_BYTES
+
+    def _stored(self, run: SortedRun | PackedRun, lines_before: int = 0) -> _StoredRun:
+        pages = run.packed().pages if isinstance(run, SortedRun) else run.pages
+        with open_private(self._path) as file:
+            return _StoredRun(run.start, [(file.tell(), file.write(page)) for page in pages], lines_before)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process reads every run from the file."""
+        self._runs = [self._stored(run) if isinstance(run, SortedRun) else run for run in self._runs]
+        return vars(self)
 
     def __iter__(self) -> Iterator[CallRecord]:
         recent: set[int] = set()
@@ -113,7 +81,10 @@ class Timeline:
 
     def _merged(self) -> Iterator[CallRecord]:
         # Unlike heapq.merge, this opens a run only when its time has come.
-        readers = [self._read(run) for run in self._runs]
+        readers = [
+            zip(run.times, run.calls, strict=True) if isinstance(run, SortedRun) else self._read(run)
+            for run in self._runs
+        ]
         heap: list[tuple[float, int, CallRecord | None]]
         heap = sorted((run.start, number, None) for number, run in enumerate(self._runs))
         while heap:

@@ -1,6 +1,5 @@
 """Claude Code's transcripts. One reply is spread over several rows, each repeating its usage."""
 
-import re
 from typing import ClassVar
 
 from msgspec import Raw, Struct
@@ -15,9 +14,7 @@ from warmfront.wire import FORMATS, Json
 
 _OPEN_REPLIES = 1_000  # tool results and other agents' rows can fall between the rows of a reply
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")
-_SKILL_CALL = re.compile(rb'"name":\s?"Skill"')
-_TOOL_RESULT, _TOOL_REFERENCE = re.compile(rb'"tool_(use_id|result)"'), re.compile(rb'"tool_reference"')
-_OPENING_BYTES = 256  # of a content, which show what kind it is
+_OPENING_BYTES = 256
 _SKILL_ATTACHMENTS = ("command_permissions", "invoked_skills")
 _FORMAT = FORMATS["anthropic"]
 
@@ -98,8 +95,10 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
             return self._read_reply(row, source)
         if row.type == "user":
             self._read_prompt(row, self._thread(row, source))
-        elif note := row.attachment or row.data:
-            return self._read_note(row, note, source) if isinstance(note, _ClaudeNote) else ()
+        elif isinstance(row.data, _ClaudeNote):
+            return self._read_progress(row, row.data, source)
+        elif row.attachment:
+            self._read_attachment(row.attachment, self._thread(row, source))
         elif row.subtype == "compact_boundary":
             self._thread(row, source).compact()
         elif row.custom_title:
@@ -126,8 +125,9 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         if not isinstance(row.message, _ClaudeMessage):
             return
         content = row.message.content
-        if _TOOL_RESULT.search(content, 0, _OPENING_BYTES):
-            if _TOOL_REFERENCE.search(content, 0, _OPENING_BYTES):
+        opening = _opening(content)
+        if b'"tool_use_id"' in opening or b'"tool_result"' in opening:
+            if b'"tool_reference"' in opening:
                 thread.events.add("tool-search")
         elif not row.is_meta:
             thread.note_prompt(content)
@@ -138,21 +138,22 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         if self.context.histories:
             thread.add_blocks("user", blocks_of(content))
 
-    def _read_note(self, row: ClaudeRow, note: _ClaudeNote, source: Source) -> Found:
-        if note.type == "agent_progress" and isinstance(inner := note.message, ClaudeRow):
-            # The sub-agent's own file may hold the same calls. The ids of their replies make them count once.
-            inner = replace(inner, session_id=row.session_id, cwd=row.cwd, version=row.version)
-            inner.is_sidechain, inner.agent_id = True, note.agent_id
-            inner.timestamp = inner.timestamp or row.timestamp
-            return self.read(inner, source)
-        thread = self._thread(row, source)
+    def _read_progress(self, row: ClaudeRow, note: _ClaudeNote, source: Source) -> Found:
+        """The sub-agent's own file may hold the same calls. The ids of their replies make them count once."""
+        if note.type != "agent_progress" or not isinstance(note.message, ClaudeRow):
+            return ()
+        inner = replace(note.message, session_id=row.session_id, cwd=row.cwd, version=row.version)
+        inner.is_sidechain, inner.agent_id = True, note.agent_id
+        inner.timestamp = inner.timestamp or row.timestamp
+        return self.read(inner, source)
+
+    def _read_attachment(self, note: _ClaudeNote, thread: AgentThread) -> None:
         # A process lists its skills as it starts. In the middle of a conversation, that is a new process.
         restarted = note.type == "skill_listing" and note.is_initial and not thread.compacted
         if thread.calls and (restarted or note.hook_name == "SessionStart:resume"):
             thread.events.add("resume")
         elif note.type in _SKILL_ATTACHMENTS:
             thread.events.add("skill")
-        return ()
 
     def _read_reply(self, row: ClaudeRow, source: Source) -> Found:
         message = row.message
@@ -183,7 +184,7 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
 
     def _note_content(self, thread: AgentThread, content: Raw) -> None:
         thread.blocks += 1
-        if _SKILL_CALL.search(content):
+        if b'"Skill"' in _opening(content):
             thread.events.add("skill")
         if self.context.histories:
             thread.add_blocks("assistant", blocks_of(content))
@@ -197,6 +198,11 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         call.duration = elapsed(call.time, self.time(reply.ended, call.source))
         call.title = self._titles.get(call.conversation, reply.thread.title)
         return call
+
+
+def _opening(content: Raw) -> bytes:
+    """Enough of a content's JSON to show what kind it is, without the time that decoding it takes."""
+    return bytes(memoryview(content)[:_OPENING_BYTES])
 
 
 def _output(message: _ClaudeMessage) -> float:

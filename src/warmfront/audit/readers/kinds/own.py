@@ -1,18 +1,19 @@
 """warmfront's own log."""
 
-from msgspec import Raw
 from msgspec.json import encode
 
 from warmfront.accounts.record import Source
 from warmfront.audit.readers.reader import Found, Reader, ReadingContext
 from warmfront.audit.readers.rows import BadRow
-from warmfront.journal import BadRecord, Decoder, is_record
+from warmfront.journal import VERSION, BadRecord, Decoder
+from warmfront.journal.decoder import parse_line
+from warmfront.journal.records import LogLine
 from warmfront.wire import FORMATS, Json
 
 
-class OwnReader(Reader[Raw]):
+class OwnReader(Reader[LogLine]):
     kind = "warmfront"
-    shape = quick_shape = Raw
+    shape = quick_shape = LogLine
     stateless = False
 
     def __init__(self, context: ReadingContext) -> None:
@@ -24,17 +25,18 @@ class OwnReader(Reader[Raw]):
     def claims(row: Json) -> bool:
         return "warmfront" in row
 
-    def typed(self, row: Json) -> Raw:
-        return Raw(
-            encode({"warmfront": None, **row})
-        )  # the version comes first, however the keys were sorted
-
-    def is_familiar(self, row: Raw) -> bool:
-        return is_record(memoryview(row))
-
-    def read(self, row: Raw, source: Source) -> Found:
+    def typed(self, row: Json) -> LogLine:
         try:
-            call = self._decoder.decode(bytes(row))
+            return parse_line(encode({"warmfront": None, **row}))  # with the version first
+        except BadRecord as error:
+            raise BadRow(str(error)) from None
+
+    def is_familiar(self, row: LogLine) -> bool:
+        return 1 <= row.warmfront <= VERSION
+
+    def read(self, row: LogLine, source: Source) -> Found:
+        try:
+            call = self._decoder.call(row)
         except BadRecord as error:
             raise BadRow(str(error)) from None
         if call.format not in FORMATS:
