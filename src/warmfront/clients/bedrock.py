@@ -61,13 +61,14 @@ def _plan(
             report_fault(error, "sent a request as it came")
             return
         headers = dict(request.headers.items())
+        sent_on = {name: value for name, value in headers.items() if not is_own_header(name)}
         call = interceptor.begin(
             request.url,
             request.data,
             headers,
             credential=credential,
             timeout=client.meta.config.read_timeout,
-            send=partial(_ping, client, operation_name, headers, context),
+            send=partial(_ping, client, operation_name, sent_on, context),
         )
     for name in [name for name in request.headers if is_own_header(name)]:
         del request.headers[name]
@@ -79,7 +80,7 @@ def _plan(
 
 def _apply(attempt: Attempt, request: AWSRequest) -> None:
     request.data = attempt.content
-    for name in [name for name in request.headers if not attempt.keeps_header(name)]:
+    for name in attempt.stale_headers:
         del request.headers[name]
     for name, value in attempt.added_headers.items():
         request.headers[name] = value

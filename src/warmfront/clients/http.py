@@ -6,7 +6,7 @@ authentication and timeouts all apply, to the request as it is sent.
 
 import secrets
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -65,25 +65,26 @@ def _twin_class(bases: tuple[type, ...]) -> type["_Twin"]:
 class _Outgoing:
     """A request without its body, from which each attempt is built: the first, the retry and the pings."""
 
-    def __init__(self, request: "Request", forward: Callable[["Request"], Any]) -> None:
+    def __init__(self, request: "Request", names: Iterable[str], forward: Callable[["Request"], Any]) -> None:
         self.call: weakref.ref[Call] | None = None
         self._library = library_of(request)
         self._url, self._extensions = request.url, request.extensions
-        self._headers = request.headers.raw
+        self._headers, self._header_names = request.headers.copy(), names
         self._forward = forward
 
     def post(self, attempt: Attempt) -> Any:
-        headers = [pair for pair in self._headers if attempt.keeps_header(pair[0].decode("latin-1"))]
-        headers += [(name.encode(), value.encode()) for name, value in attempt.added_headers.items()]
-        headers.append((b"Content-Length", b"%d" % len(attempt.content)))
+        call = self.call() if self.call and not attempt.is_ping else None
         request = self._library.Request(
             "POST",
             attempt.url if attempt.is_ping else self._url,
-            headers=headers,
+            headers=self._headers,
             stream=self._library.ByteStream(attempt.content),
-            extensions=self._extensions,
+            extensions={**self._extensions, CALL_EXTENSION: call},
         )
-        request.extensions[CALL_EXTENSION] = self.call() if self.call and not attempt.is_ping else None
+        for name in attempt.stale_headers.intersection(self._header_names):
+            del request.headers[name]
+        for name, value in {**attempt.added_headers, "Content-Length": str(len(attempt.content))}.items():
+            request.headers[name] = value
         request.read()
         return self._forward(request)
 
@@ -99,7 +100,7 @@ class _Twin:
         """None: this request is for the original to send as it is."""
         if (headers := _headers_if_plannable(request)) is None:
             return None
-        outgoing = _Outgoing(request, forward)
+        outgoing = _Outgoing(request, headers, forward)
         send, details = partial(answer_of, outgoing.post), _details(request, headers, auth)
         details["send"] = send
         if (call := self._warmfront.begin(str(request.url), request.content, headers, **details)) is None:
@@ -112,7 +113,7 @@ class _Twin:
     ) -> "Response | None":
         if (headers := _headers_if_plannable(request)) is None:
             return None
-        outgoing = _Outgoing(request, forward)
+        outgoing = _Outgoing(request, headers, forward)
         send, details = partial(async_answer_of, outgoing.post), _details(request, headers, auth)
         details["send"] = send
         call = await self._warmfront.begin_async(str(request.url), request.content, headers, **details)
@@ -135,7 +136,10 @@ def _headers_if_plannable(request: "Request") -> dict[str, str] | None:
     """With lower-case names. Those that are meant for warmfront are taken out of the request."""
     if CALL_EXTENSION in request.extensions:
         return None
-    headers = dict(request.headers.items())
+    raw = request.headers.raw
+    headers = {name.decode("latin-1").lower(): value.decode(errors="replace") for name, value in raw}
+    if len(headers) < len(raw):  # `items` joins repeated headers, but takes three times as long
+        headers = dict(request.headers.items())
     if not is_signed(headers):
         for name in filter(is_own_header, headers):
             del request.headers[name]

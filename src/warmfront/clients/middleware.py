@@ -1,6 +1,7 @@
 """For the Anthropic clients that sign their requests for AWS: a middleware acts before the signature."""
 
 import os
+from collections.abc import Iterable
 from copy import copy
 from functools import partial
 from typing import Any
@@ -44,7 +45,7 @@ class PlanningMiddleware(Middleware):
             url, details = self._base_url + request.url, self._details(request, send)
             call = self._warmfront.begin(url, content, _text_headers(request), **details)
         if call is None:
-            return call_next(_unplanned(request))
+            return call_next(_with_headers(request, request.headers.items()))
         return hand_over(call, exchange(call, send), asynchronous=False)
 
     async def handle_async(self, request: APIRequest, call_next: Any) -> Any:
@@ -54,7 +55,7 @@ class PlanningMiddleware(Middleware):
             url, details = self._base_url + request.url, self._details(request, send)
             call = await self._warmfront.begin_async(url, content, _text_headers(request), **details)
         if call is None:
-            return await call_next(_unplanned(request))
+            return await call_next(_with_headers(request, request.headers.items()))
         return hand_over(call, await exchange_async(call, send), asynchronous=True)
 
     def _details(self, request: APIRequest, send: Any) -> CallDetails:
@@ -89,13 +90,9 @@ def _text_headers(request: APIRequest) -> dict[str, str]:
     return {name: value for name, value in request.headers.items() if isinstance(value, str)}
 
 
-def _unplanned(request: APIRequest) -> APIRequest:
-    return _with_headers(request, [pair for pair in request.headers.items() if not is_own_header(pair[0])])
-
-
-def _with_headers(request: APIRequest, headers: list[tuple[str, Any]]) -> APIRequest:
+def _with_headers(request: APIRequest, headers: Iterable[tuple[str, Any]]) -> APIRequest:
     """`APIRequest.copy` would deep-copy the whole body only to replace it."""
     changed = copy(request)
     changed.options = copy(request.options)
-    changed.options.headers = dict(headers)
+    changed.options.headers = {name: value for name, value in headers if not is_own_header(name)}
     return changed

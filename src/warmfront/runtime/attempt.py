@@ -5,8 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from warmfront.runtime.labels import is_own_header
-
 # These describe the caller's bytes, and are wrong for any others.
 _DIGEST_HEADERS = frozenset({"content-md5", "content-digest", "repr-digest", "digest"})
 # With these, a gateway could answer a second body with its stored reply to the first.
@@ -21,24 +19,19 @@ class Attempt(Struct, kw_only=True):
     added_headers: dict[str, str]
     is_changed: bool  # False: `content` is the caller's own bytes
     is_first: bool
-    is_signed: bool  # a signature covers the headers, so all of them stay
     is_ping: bool  # nobody is waiting for the reply, so the sender reads all of it
     asks_for_stream: bool
 
-    def keeps_header(self, name: str) -> bool:
-        """Whether one of the caller's headers goes out with this attempt."""
-        name = name.lower()
-        if name == "content-length":
-            return False
-        if name in _DIGEST_HEADERS:
-            return not self.is_changed
-        if name in _ONE_BODY_HEADERS:
-            return self.is_first
-        return self.is_signed or not is_own_header(name)
+    @property
+    def stale_headers(self) -> frozenset[str]:
+        """The caller's headers that would be wrong on this attempt, in lower case."""
+        stale = _DIGEST_HEADERS if self.is_changed else frozenset()
+        return stale if self.is_first else stale | _ONE_BODY_HEADERS
 
     def headers(self, callers: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
         """All the headers to send but Content-Length."""
-        kept = [(name, value) for name, value in callers if self.keeps_header(name)]
+        dropped = self.stale_headers | {"content-length"}
+        kept = [(name, value) for name, value in callers if name.lower() not in dropped]
         return [*kept, *self.added_headers.items()]
 
     def is_stream(self, content_type: str) -> bool:

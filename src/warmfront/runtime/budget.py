@@ -4,6 +4,9 @@ import asyncio
 import sys
 import threading
 import time
+from collections import deque
+
+from warmfront.runtime.faults import logger
 
 DEFAULT_BYTES = 256 * 2**20
 _SHARE_OF_PROCESS_LIMIT = 4
@@ -24,11 +27,14 @@ class MemoryBudget:
         self.used = 0
         self._waits = waits
         self._lock = threading.Lock()
+        self._dropped: deque[int] = deque()  # the bytes of reservations that nobody released
+        self._has_warned = False
 
     def reserve(self, request_bytes: int) -> "Reservation | None":
         reservation, deadline = Reservation(self), self._deadline(request_bytes)
         while not reservation.fit_request(request_bytes):
             if time.monotonic() >= deadline:
+                self._warn_once()
                 return None
             time.sleep(_WAIT_STEP)
         return reservation
@@ -37,6 +43,7 @@ class MemoryBudget:
         reservation, deadline = Reservation(self), self._deadline(request_bytes)
         while not reservation.fit_request(request_bytes):
             if time.monotonic() >= deadline:
+                self._warn_once()
                 return None
             await asyncio.sleep(_WAIT_STEP)
         return reservation
@@ -51,6 +58,23 @@ class MemoryBudget:
             return True
         objects = _BYTES_PER_LINE * content.count(b"\\n") + _BYTES_PER_VALUE * content.count(b",")
         return _PLANNING_COPIES * len(content) + objects <= self.limit
+
+    def _change(self, by: int) -> bool:
+        with self._lock:
+            while self._dropped:
+                self.used -= self._dropped.popleft()
+            if self.used + by > self.limit:
+                return False
+            self.used += by
+            return True
+
+    def _warn_once(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Open requests fill request_memory (%d MiB), so further ones go out unplanned.",
+                self.limit >> 20,
+            )
 
     def _deadline(self, request_bytes: int) -> float:
         is_worth_waiting = self._waits and request_bytes <= self.largest_request
@@ -74,17 +98,19 @@ class Reservation:
         return self.resize(self._bytes + more)
 
     def resize(self, size: int) -> bool:
-        budget = self._budget
-        with budget._lock:
-            used = budget.used - self._bytes + size
-            if used > budget.limit:
-                return False
-            budget.used, self._bytes = used, size
-        return True
+        fits = self._budget._change(size - self._bytes)
+        if fits:
+            self._bytes = size
+        return fits
 
     def release(self) -> None:
         if self._bytes:
             self.resize(0)
+
+    def __del__(self) -> None:
+        """A finalizer must take no lock, since its own thread may hold it."""
+        if self._bytes:
+            self._budget._dropped.append(self._bytes)
 
 
 def _default_limit() -> int:

@@ -68,7 +68,9 @@ class Call:
         self._is_changed = plan.changed or plan.is_ping
         self._content = self._source.wire
         if self._is_changed:
-            self._content = compress(encode_body(plan.body, self._source.plain), self.origin.encoding)
+            self._content = compress(
+                encode_body(plan.body, self._source.plain, plan.original), self.origin.encoding
+            )
         self._asked, self._sent = _outlines(self._services.engine, plan)
         self._reader: ReplyReader | None = None
         self._status, self._waited, self._hold_ran_out = 0, 0.0, False
@@ -116,7 +118,6 @@ class Call:
             added_headers=plan.headers,
             is_changed=self._is_changed,
             is_first=not (plan.is_retry or is_keep_alive),
-            is_signed=self.origin.identity.signed,
             is_ping=is_keep_alive,
             asks_for_stream=not is_keep_alive and bool(plan.format and plan.format.streams(url, plan.body)),
         )

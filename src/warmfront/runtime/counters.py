@@ -6,6 +6,7 @@ from typing import NamedTuple
 from warmfront.accounts.totals import Totals
 from warmfront.rules import Rulebook, Rules
 from warmfront.runtime.completed import Completed
+from warmfront.state.forks import without_forks
 from warmfront.wire import Usage
 
 MAX_ROUTES = 1000
@@ -75,7 +76,7 @@ class Counters:
             return len(self._unpriced) % _PRICE_BATCH == 0
 
     def price(self) -> None:
-        with self._pricing_lock:
+        with self._pricing_lock, without_forks():
             with self._lock:
                 batch, self._unpriced = self._unpriced, []
             for call in batch:

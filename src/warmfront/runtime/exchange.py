@@ -24,6 +24,9 @@ async def exchange_async(call: Call, send: AsyncSender) -> Answer:
         await call.hold_async()
         while True:
             answer = await send(call.attempt())
+            if answer.succeeded and answer.body is None:
+                call.settle(answer)  # quick, and with no `await` a cancellation cannot lose the open reply
+                return answer
             if not await call.run(partial(call.settle, answer)):
                 return answer
             _discard(answer)

@@ -11,6 +11,7 @@ from warmfront.engine import Engine
 from warmfront.runtime.counters import MAX_ROUTES
 from warmfront.runtime.faults import logger
 from warmfront.runtime.miss_kinds import COSTLY_TOKENS, is_costly
+from warmfront.state.forks import without_forks
 from warmfront.wire import Block, Outline, Usage
 from warmfront.wire.outline import ATOM
 
@@ -94,7 +95,8 @@ class MissWatch:
         return count >= _REPEATS and (has_doubled or count % _LONGEST_PAUSE == 0)
 
     def _explain(self, recent: list[CallRecord]) -> "list[Finding]":
-        from warmfront.audit.findings import diagnose  # slow to load, and healthy traffic never needs it
+        with without_forks():
+            from warmfront.audit.findings import diagnose  # slow to load, and healthy traffic never needs it
 
         in_order = enumerate(sorted(recent, key=lambda record: record.time or 0), 1)
         records = [replace(record, source=Source("call", number)) for number, record in in_order]

@@ -1,7 +1,6 @@
-"""Makes a fork wait until no thread is inside the Redis client.
+"""Makes a fork wait for threads that may hold a library's lock, as the Redis client and any import do.
 
-It takes locks and imports modules as it goes. A child that inherited such a lock from a thread that
-it does not have would hang.
+A child that inherited such a lock, from a thread that it does not have, would hang.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Request bodies from and to bytes, so that what is not edited goes out as the caller wrote it."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from msgspec import Raw
@@ -18,6 +19,7 @@ def _exact_number(text: str) -> float | Raw:
 _decode = Decoder(float_hook=_exact_number).decode
 _fields = Decoder(dict[str, Raw]).decode
 _items = Decoder(list[Raw]).decode
+_FEW = 4
 
 
 class Undecoded(list[Any]):
@@ -49,15 +51,30 @@ def decode_body(data: bytes, lazy_field: str = "") -> Json:
     }
 
 
-def encode_body(body: Json, source: bytes = b"") -> bytes:
-    """The body as JSON. Each value that it shares with `source`, the bytes that it came from, keeps those."""
-    return encode(_keep_fields(body, _fields(source)) if source else body)
+def encode_body(body: Json, source: bytes = b"", original: Json | None = None) -> bytes:
+    """The body as JSON. Each value that it shares with `source`, the bytes that it came from, keeps those.
+
+    `original`, which is `source` decoded, spares the comparison of fields that are still its very objects.
+    """
+    if not source:
+        return encode(body)
+    sources = _fields(source)
+    untouched = {
+        name: sources[name] for name, value in (original or {}).items() if body.get(name, ...) is value
+    }
+    return encode(_keep_fields(body | untouched, sources))
 
 
 def _keep(value: Any, source: Raw) -> Any:
     """The value, with its unchanged parts replaced by their text in `source`."""
-    if type(value) is not Undecoded and encode(value) == encode(_decode(source)):
-        return source
+    if type(value) is Raw:
+        return value
+    if type(value) is not Undecoded:
+        our_spelling = encode(_decode(source))
+        if Raw(our_spelling) == source:
+            return value  # as with most SDKs, there is no other spelling to keep
+        if encode(value) == our_spelling:
+            return source
     if isinstance(value, dict) and _opens(source, b"{"):
         return _keep_fields(value, _fields(source))
     if isinstance(value, list) and _opens(source, b"["):
@@ -73,8 +90,11 @@ def _keep_items(items: list[Any], sources: list[Raw]) -> list[Any]:
     """An item may have moved, so it is looked for by its value first, and then at its own place."""
     if all(type(item) is Raw for item in items):
         return items
-    still_text = {bytes(item) for item in items if type(item) is Raw}
-    by_value = {encode(_decode(raw)): raw for raw in sources if bytes(raw) not in still_text}
+    displaced = [raw for raw, item in zip_longest(sources, items) if raw is not None and raw != item]
+    if len(displaced) > _FEW:  # messages were added or removed, and those behind them only shifted
+        still_text = {bytes(item) for item in items if type(item) is Raw}
+        displaced = [raw for raw in displaced if bytes(raw) not in still_text]
+    by_value = {encode(_decode(raw)): raw for raw in displaced}
     kept = []
     for index, item in enumerate(items):
         if type(item) is Raw:
