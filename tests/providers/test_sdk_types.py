@@ -22,7 +22,7 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from tests.providers.support import START, manual
 from warmfront import Engine
-from warmfront.clients.gemini_heads import split
+from warmfront.clients.gemini_openings import split
 from warmfront.testing import FakeProvider
 from warmfront.wire import FORMATS, SegmentMemo
 

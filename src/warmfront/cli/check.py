@@ -1,7 +1,7 @@
 """`warmfront check`: a few cheap real calls that show whether caching works."""
 
 import os
-from typing import Annotated, NoReturn
+from typing import Annotated, NamedTuple, NoReturn
 
 import httpx2
 import msgspec
@@ -16,6 +16,16 @@ _BASE_URLS = {"ANTHROPIC": "https://api.anthropic.com", "OPENAI": "https://api.o
 _EXIT_CODES = {"works": 0, "partly": 1, "broken": 1, "unknown": 3}
 _ROW = "{:<24}{:>9}{:>9}{:>9}{:>8}{:>9}"
 _QUOTED = 400  # characters of a host's error
+_SHORTEST_SECRET = 8
+
+
+class _CheckTarget(NamedTuple):
+    """Where the calls go, and with what credential."""
+
+    url: str
+    headers: dict[str, str]
+    key_source: str
+    secrets: list[str]  # to hide, should the host repeat them
 
 
 def command(
@@ -52,37 +62,43 @@ def command(
         if provider:
             check_provider(provider)
         api = api or _usual_api(url or "", model, provider)
-        vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
-        base = url or os.environ.get(f"{vendor}_BASE_URL") or _BASE_URLS[vendor]
-        check = Check(endpoint(base, api), api, model, provider=provider, tokens=tokens)
-        variable = key_env or f"{vendor}_API_KEY"
-        key = os.environ.get(variable, "").strip()
-        if not key and (key_env or (base == _BASE_URLS[vendor] and not header)):
-            raise ValueError(f"${variable} is not set")
-        headers = _headers(api, key, header or [])
-        if identify(check.url, headers).subscription:
-            raise ValueError("that is a subscription login, on which warmfront sends nothing. Use an API key")
+        target = _target(api, url, key_env, header or [])
+        check = Check(target.url, api, model, provider=provider, tokens=tokens)
     except ValueError as error:
         _fail(str(error))
 
-    typer.echo(_announcement(check, f"the key in ${variable}" if key else "no key"), err=as_json)
+    typer.echo(_announcement(check, target.key_source), err=as_json)
     if not yes and not _agrees():
         _fail("nothing was sent. Answer y, or pass --yes, to go ahead")
 
-    secrets = [
-        text for text in (key, *(it.partition(":")[2].strip() for it in header or ())) if len(text) > 7
-    ]
     probes: list[Probe] = []
     typer.echo("\n" + _ROW.format("", "read", "written", "fresh", "hit", "seconds"), err=as_json)
     try:
         # A connection of its own for each call, or a balancer that splits the cache could go unseen.
-        with httpx2.Client(headers={"connection": "close"} | headers, timeout=timeout) as http:
+        with httpx2.Client(headers={"connection": "close"} | target.headers, timeout=timeout) as http:
             for probe in check.run(http, pause):
-                probes.append(msgspec.structs.replace(probe, refusal=_quote(probe.refusal, secrets)))
+                probes.append(msgspec.structs.replace(probe, refusal=_quote(probe.refusal, target.secrets)))
                 typer.echo(_row(probe), err=as_json)
     except CheckFailed as error:
-        _fail(_quote(str(error), secrets))
+        _fail(_quote(str(error), target.secrets))
     raise typer.Exit(_report(check, probes, as_json))
+
+
+def _target(api: Api, url: str | None, key_env: str | None, extra_headers: list[str]) -> _CheckTarget:
+    vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
+    base = url or os.environ.get(f"{vendor}_BASE_URL") or _BASE_URLS[vendor]
+    address = endpoint(base, api)
+    variable = key_env or f"{vendor}_API_KEY"
+    key = os.environ.get(variable, "").strip()
+    needs_key = key_env or (base == _BASE_URLS[vendor] and not extra_headers)
+    if needs_key and not key:
+        raise ValueError(f"${variable} is not set")
+    headers = _headers(api, key, extra_headers)
+    if identify(address, headers).subscription:
+        raise ValueError("that is a subscription login, on which warmfront sends nothing. Use an API key")
+    values = [key, *(line.partition(":")[2].strip() for line in extra_headers)]
+    secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
+    return _CheckTarget(address, headers, f"the key in ${variable}" if key else "no key", secrets)
 
 
 def _usual_api(url: str, model: str, provider: str | None) -> Api:

@@ -9,8 +9,8 @@ from typing import Any
 from botocore.awsrequest import AWSRequest
 from botocore.response import StreamingBody
 
-from warmfront.runtime.attempt import Answer, Attempt
-from warmfront.runtime.call import Call
+from warmfront.runtime.attempt import Attempt, HostAnswer
+from warmfront.runtime.call import OpenCall
 from warmfront.runtime.faults import report_fault
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.labels import is_own_header
@@ -18,7 +18,7 @@ from warmfront.wire import Json
 
 _SERVICE = "bedrock-runtime"
 _CALL, _RESEND = "warmfront_call", "warmfront_resend"  # keys in botocore's context for one API call
-_NO_ANSWER = Answer(0, None)
+_NO_ANSWER = HostAnswer(0, None)
 
 
 def attach(client: Any, interceptor: Interceptor) -> Any:
@@ -100,7 +100,7 @@ def _attempted(response: Any, request_dict: Json, **_: Any) -> float | None:
     context, http = request_dict["context"], response and response[0]
     if (http and http.status_code < 300) or (call := context.pop(_CALL, None)) is None:
         return None
-    if not call.settle(Answer(http.status_code, http.content) if http else _NO_ANSWER):
+    if not call.settle(HostAnswer(http.status_code, http.content) if http else _NO_ANSWER):
         return None
     context[_RESEND] = call
     return 0
@@ -116,7 +116,7 @@ def _answered(http_response: Any, parsed: Json, model: Any, context: Json, **_: 
         return
     if model.has_event_stream_output:
         events = parsed.get("stream") or parsed["body"]
-        call.settle(Answer(http_response.status_code, None, is_stream=True))
+        call.settle(HostAnswer(http_response.status_code, None, is_stream=True))
         events._raw_stream = _EventStreamTee(events._raw_stream, call)
     elif model.has_streaming_output:
         try:
@@ -125,12 +125,14 @@ def _answered(http_response: Any, parsed: Json, model: Any, context: Json, **_: 
             call.settle(_NO_ANSWER)
             raise
         parsed["body"] = _ReadBody(io.BytesIO(content), len(content))
-        call.settle(Answer(http_response.status_code, content))
+        call.settle(HostAnswer(http_response.status_code, content))
     else:
-        call.settle(Answer(http_response.status_code, http_response.content))
+        call.settle(HostAnswer(http_response.status_code, http_response.content))
 
 
-def _ping(client: Any, operation: str, headers: dict[str, str], context: Json, attempt: Attempt) -> Answer:
+def _ping(
+    client: Any, operation: str, headers: dict[str, str], context: Json, attempt: Attempt
+) -> HostAnswer:
     """Signed like any request, but sent once: botocore's retries would make it late."""
     request = AWSRequest("POST", attempt.url, headers)
     _apply(attempt, request)
@@ -141,7 +143,7 @@ def _ping(client: Any, operation: str, headers: dict[str, str], context: Json, a
         f"request-created.{_SERVICE}.{operation}", request=request, operation_name=operation
     )
     response = client._endpoint.http_session.send(request.prepare())
-    return Answer(response.status_code, response.content)
+    return HostAnswer(response.status_code, response.content)
 
 
 class _ReadBody(StreamingBody):  # type: ignore[misc]
@@ -152,7 +154,7 @@ class _ReadBody(StreamingBody):  # type: ignore[misc]
 class _EventStreamTee:
     """Hands on each chunk of a binary stream as it comes, and shows it to the meter."""
 
-    def __init__(self, raw: Any, call: Call) -> None:
+    def __init__(self, raw: Any, call: OpenCall) -> None:
         self._raw, self._call = raw, call
 
     def stream(self, *arguments: Any, **options: Any) -> Iterator[bytes]:

@@ -51,7 +51,7 @@ class Probe(Struct, frozen=True, kw_only=True):
         return None if rate is None else rate >= _HIT
 
 
-class Conclusion(Struct, frozen=True):
+class CheckConclusion(Struct, frozen=True):
     verdict: Verdict
     summary: str
     notes: tuple[str, ...] = ()
@@ -157,24 +157,26 @@ class Check:
         )
 
 
-def conclude(rules: Rules, probes: list[Probe]) -> Conclusion:
+def conclude(rules: Rules, probes: list[Probe]) -> CheckConclusion:
     first, next_turn, new_question, control = probes
     reuses = [next_turn, new_question]
     was_refused = any(probe.refusal for probe in probes)
     was_read = any(probe.hit for probe in reuses)
     if was_refused and not was_read:
-        return Conclusion("broken", "The host refuses cache markers, and nothing was read without them.")
+        return CheckConclusion("broken", "The host refuses cache markers, and nothing was read without them.")
     if next_turn.hit is None and new_question.hit is None:
         advice = f"Start the server with {rules.counts_flag}." if rules.counts_flag else _WHY_NO_COUNTS
-        return Conclusion("unknown", "The replies hold no cache counts.", (advice,))
+        return CheckConclusion("unknown", "The replies hold no cache counts.", (advice,))
     if first.hit or control.hit:
-        return Conclusion("unknown", "A prompt that was never sent before is reported as read.", (_WHY_ODD,))
+        return CheckConclusion(
+            "unknown", "A prompt that was never sent before is reported as read.", (_WHY_ODD,)
+        )
     if not was_read:
-        return Conclusion("broken", "Nothing was read from the cache.", (_why_not(rules, first),))
+        return CheckConclusion("broken", "Nothing was read from the cache.", (_why_not(rules, first),))
     return _conclude_from_hits(rules, reuses, was_refused)
 
 
-def _conclude_from_hits(rules: Rules, reuses: list[Probe], was_refused: bool) -> Conclusion:
+def _conclude_from_hits(rules: Rules, reuses: list[Probe], was_refused: bool) -> CheckConclusion:
     notes = [
         f'The reply to "{probe.step}" held no cache counts, so such calls cannot be metered.'
         for probe in reuses
@@ -184,11 +186,11 @@ def _conclude_from_hits(rules: Rules, reuses: list[Probe], was_refused: bool) ->
         notes.append("The host refuses warmfront's additions, and caches without them.")
     if missed := next((probe.step for probe in reuses if probe.hit is False), None):
         if not (rules.best_effort or rules.whole_units):
-            return Conclusion("partly", f'"{missed}" missed a warm prefix.', (_WHY_SPLIT, *notes))
+            return CheckConclusion("partly", f'"{missed}" missed a warm prefix.', (_WHY_SPLIT, *notes))
         notes.append(f'"{missed}" missed. This provider does not promise a hit on every warm prefix.')
     best = max(probe.usage.hit_rate or 0 for probe in reuses if probe.usage)
     summary = f"A repeated prefix was read from the cache: {best:.1%} of the prompt."
-    return Conclusion("works", summary, tuple(notes))
+    return CheckConclusion("works", summary, tuple(notes))
 
 
 _WHY_NO_COUNTS = "A gateway may drop them. vLLM and SGLang need a flag: name them with --provider to see it."

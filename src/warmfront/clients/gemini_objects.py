@@ -8,16 +8,16 @@ import re
 import threading
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from warmfront.clients import gemini_heads
-from warmfront.clients.gemini_heads import Head, Heads
+from warmfront.clients import gemini_openings
+from warmfront.clients.gemini_openings import GeminiOpening, Openings
 from warmfront.clients.http import CALL_EXTENSION
 from warmfront.clients.responses import library_of
 from warmfront.engine import Plan
 from warmfront.rules import Prices
-from warmfront.runtime.call import Call
+from warmfront.runtime.call import OpenCall
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.faults import logger, report_fault
 from warmfront.runtime.interceptor import Interceptor
@@ -37,6 +37,15 @@ _ADDRESS = re.compile(
 _OBJECT_REFUSED = (400, 403, 404)
 _UPKEEP_SECONDS, _BARRED_SECONDS = 30, 3_600
 _DELETE_SECONDS = 5
+_EXTEND_AT = 0.8  # an object in use is extended once only this share of its lifetime is left
+
+
+class _Deletion(NamedTuple):
+    """How to stop paying for an object. Only the process that made it does so."""
+
+    opening: GeminiOpening
+    request: "Request"
+    process: int
 
 
 class CacheObjects:
@@ -44,10 +53,12 @@ class CacheObjects:
 
     def __init__(self, interceptor: Interceptor, client: Any) -> None:
         self._interceptor, self._client = interceptor, client
-        self._heads = Heads()
-        self._unanswered: WeakKeyDictionary[Plan, tuple[list[Head], Head | None]] = WeakKeyDictionary()
-        self._suspects: WeakKeyDictionary[Plan, Head] = WeakKeyDictionary()
-        self._deletions: dict[str, tuple[Head, Request, int]] = {}  # by name, with the process that made it
+        self._openings = Openings()
+        self._unanswered: WeakKeyDictionary[Plan, tuple[list[GeminiOpening], GeminiOpening | None]] = (
+            WeakKeyDictionary()
+        )
+        self._suspects: WeakKeyDictionary[Plan, GeminiOpening] = WeakKeyDictionary()
+        self._deletions: dict[str, _Deletion] = {}  # by the object's name
         self._lock = threading.RLock()
         interceptor.listeners.append(self._learn)
 
@@ -69,38 +80,44 @@ class CacheObjects:
             return None
 
     def _prepare(self, request: "Request") -> Upkeep:
-        call: Call | None = request.extensions.get(CALL_EXTENSION)
+        call: OpenCall | None = request.extensions.get(CALL_EXTENSION)
         address = _ADDRESS.match(request.url.path)
-        if not (call and address and (prices := self._prices(call.plan))):
+        if call is None or address is None:
             return None
         plan, now = call.plan, self._interceptor.clock()
+        if not (plan.outline and plan.rules and (prices := self._prices(plan))):
+            return None
         with self._lock:
-            heads = self._heads.of(plan)
-            head = gemini_heads.choose(heads, plan, prices, now)
-            self._unanswered[plan] = (heads, None)
-            if head is None:
+            openings = self._openings.of(plan, plan.outline)
+            opening = gemini_openings.choose(openings, plan.outline, plan.rules.minimum, prices, now)
+            self._unanswered[plan] = (openings, None)
+            if opening is None:
                 return None
-            lifetime, live = head.lifetime(prices), head.live(now)
-            needs_upkeep = head.credit > 0 and head.busy_until <= now and head.expires - now < 0.8 * lifetime
+            lifetime, live = opening.lifetime(prices), opening.live(now)
+            needs_upkeep = (
+                opening.credit > 0
+                and opening.busy_until <= now
+                and opening.expires - now < _EXTEND_AT * lifetime
+            )
             if needs_upkeep:
-                head.busy_until = now + _UPKEEP_SECONDS
-        held, rest = gemini_heads.split(plan.body, head.messages)
+                opening.busy_until = now + _UPKEEP_SECONDS
+        held, rest = gemini_openings.split(plan.body, opening.messages)
         if needs_upkeep:
             life = {"ttl": f"{lifetime}s"}
             if live:
-                reply = yield _own(request, "PATCH", address["root"] + head.name, life)
+                reply = yield _own(request, "PATCH", address["root"] + opening.name, life)
             else:
                 parent = address["parent"] or ""
                 stored = {"model": parent + address["model"], "displayName": "warmfront", **held, **life}
                 reply = yield _own(request, "POST", f"{address['root']}{parent}cachedContents", stored)
-            self._kept(call, head, reply, now, lifetime)
+            self._kept(call, opening, reply, now, lifetime)
         with self._lock:
-            if not head.live(now):
+            if not opening.live(now):
                 return None
-            self._unanswered[plan] = (heads, head)
-            deletion = _own(request, "DELETE", address["root"] + head.name, None, _DELETE_SECONDS)
-            self._deletions[head.name] = (head, deletion, os.getpid())
-            return _with_body(request, "POST", request.url, {**rest, "cachedContent": head.name})
+            self._unanswered[plan] = (openings, opening)
+            deletion = _own(request, "DELETE", address["root"] + opening.name, None, _DELETE_SECONDS)
+            self._deletions[opening.name] = _Deletion(opening, deletion, os.getpid())
+            return _with_body(request, "POST", request.url, {**rest, "cachedContent": opening.name})
 
     def _prices(self, plan: Plan) -> Prices | None:
         """None where the request cannot have an object, or its storage has no known price."""
@@ -110,23 +127,25 @@ class CacheObjects:
         prices = self._interceptor.rulebook.prices(rules, time=plan.time)
         return prices if prices and prices.storage is not None else None
 
-    def _kept(self, call: Call, head: Head, reply: Json | None, now: float, lifetime: int) -> None:
+    def _kept(
+        self, call: OpenCall, opening: GeminiOpening, reply: Json | None, now: float, lifetime: int
+    ) -> None:
         with self._lock:
-            made = not head.live(now)
+            made = not opening.live(now)
             if reply is None or "name" not in reply:
                 logger.warning("Google refused to %s a cache object", "make" if made else "extend")
-                head.expires, head.busy_until, head.credit = 0, now + _BARRED_SECONDS, 0
+                opening.expires, opening.busy_until, opening.credit = 0, now + _BARRED_SECONDS, 0
                 return
-            head.tokens = (reply.get("usageMetadata") or {}).get("totalTokenCount", head.tokens)
-            hours = (now + lifetime - (now if made else head.expires)) / 3600
-            head.name, head.expires, head.busy_until = reply["name"], now + lifetime, 0
+            opening.tokens = (reply.get("usageMetadata") or {}).get("totalTokenCount", opening.tokens)
+            hours = (now + lifetime - (now if made else opening.expires)) / 3600
+            opening.name, opening.expires, opening.busy_until = reply["name"], now + lifetime, 0
             for name, (owner, _, _) in list(self._deletions.items()):
                 if owner.name != name or owner.expires <= now:
                     del self._deletions[name]
         # Google Cloud bills the making as input. The Gemini API does not say, so it counts there too.
-        self._log(call, Usage(fresh=head.tokens if made else 0, stored=head.tokens * hours), now)
+        self._log(call, Usage(fresh=opening.tokens if made else 0, stored=opening.tokens * hours), now)
 
-    def _log(self, call: Call, usage: Usage, now: float) -> None:
+    def _log(self, call: OpenCall, usage: Usage, now: float) -> None:
         source, services = call.plan, self._interceptor.services
         if source.outline is None:
             return
@@ -147,30 +166,30 @@ class CacheObjects:
             return False
         with self._lock:
             plan = request.extensions[CALL_EXTENSION].plan
-            heads, head = self._unanswered.get(plan, ([], None))
-            self._unanswered[plan] = (heads, None)
-            if head:
-                self._suspects[plan] = head
+            openings, opening = self._unanswered.get(plan, ([], None))
+            self._unanswered[plan] = (openings, None)
+            if opening:
+                self._suspects[plan] = opening
         return True
 
     def _learn(self, done: Completed) -> None:
         with self._lock:
-            heads, used = self._unanswered.pop(done.plan, ([], None))
+            openings, used = self._unanswered.pop(done.plan, ([], None))
             suspect = self._suspects.pop(done.plan, None)
             if suspect and done.succeeded:  # otherwise the fault was the request's own
                 suspect.expires, suspect.busy_until = 0, done.time + _BARRED_SECONDS
             outline = done.plan.outline
-            if heads and done.usage and outline and (prices := self._prices(done.plan)):
-                gemini_heads.learn(heads, outline.size or 1, done.usage, used, prices, done.time)
+            if openings and done.usage and outline and (prices := self._prices(done.plan)):
+                gemini_openings.learn(openings, outline.size or 1, done.usage, used, prices, done.time)
 
     def delete_all(self) -> None:
         """Stop paying for storage. An object that cannot be deleted runs out within the hour."""
         with self._lock:
             deletions, self._deletions = self._deletions, {}
         now = self._interceptor.clock()
-        for head, request, process in deletions.values():
-            if process == os.getpid() and head.expires > now:
-                head.expires = 0
+        for opening, request, process in deletions.values():
+            if process == os.getpid() and opening.expires > now:
+                opening.expires = 0
                 with suppress(Exception):
                     self._client._api_client._httpx_client.send(request)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from warmfront.clients.responses import answer_of, async_answer_of, hand_over, library_of
 from warmfront.runtime.attempt import Attempt, ClientClosed
-from warmfront.runtime.call import Call
+from warmfront.runtime.call import OpenCall
 from warmfront.runtime.exchange import exchange, exchange_async
 from warmfront.runtime.identity import credentials, is_signed
 from warmfront.runtime.interceptor import CallDetails, Interceptor
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from httpx2 import Request, Response
 
 _Original = TypeVar("_Original")
-# On a planned request: its Call, or None for a ping. An inner twin that finds it stands aside.
+# On a planned request: its OpenCall, or None for a ping. An inner twin that finds it stands aside.
 CALL_EXTENSION = "warmfront_call"
 
 
@@ -66,7 +66,7 @@ class _Outgoing:
     """A request without its body, from which each attempt is built: the first, the retry and the pings."""
 
     def __init__(self, request: "Request", names: Iterable[str], forward: Callable[["Request"], Any]) -> None:
-        self.call: weakref.ref[Call] | None = None
+        self.call: weakref.ref[OpenCall] | None = None
         self._library = library_of(request)
         self._url, self._extensions = request.url, request.extensions
         self._headers, self._header_names = request.headers.copy(), names

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from warmfront.runtime.attempt import Answer, Attempt
-from warmfront.runtime.call import Call
+from warmfront.runtime.attempt import Attempt, HostAnswer
+from warmfront.runtime.call import OpenCall
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -23,7 +23,7 @@ def library_of(thing: object) -> Any:
     return None
 
 
-def answer_of(post: Callable[[Attempt], Any], attempt: Attempt) -> Answer:
+def answer_of(post: Callable[[Attempt], Any], attempt: Attempt) -> HostAnswer:
     """`post` returns a response, or an SDK's wrapper of one, whose body may still be unread."""
     try:
         result = post(attempt)
@@ -39,7 +39,7 @@ def answer_of(post: Callable[[Attempt], Any], attempt: Attempt) -> Answer:
     return _answer(attempt, response, result)
 
 
-async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: Attempt) -> Answer:
+async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: Attempt) -> HostAnswer:
     try:
         result = await post(attempt)
     except Exception as error:
@@ -54,7 +54,7 @@ async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: At
     return _answer(attempt, response, result)
 
 
-def hand_over(call: Call, answer: Answer, *, asynchronous: bool) -> Any:
+def hand_over(call: OpenCall, answer: HostAnswer, *, asynchronous: bool) -> Any:
     """What the caller would have got without warmfront."""
     if isinstance(answer.response, Exception):
         raise answer.response
@@ -76,16 +76,16 @@ def _is_read_here(attempt: Attempt, response: "Response") -> bool:
     return not response.is_closed and (attempt.is_ping or response.status_code != _RATE_LIMITED)
 
 
-def _answer(attempt: Attempt, response: "Response", result: object) -> Answer:
+def _answer(attempt: Attempt, response: "Response", result: object) -> HostAnswer:
     try:
         body = response.content
     except RuntimeError:  # not read
         body = None
     is_stream = attempt.is_stream(response.headers.get("content-type", ""))
-    return Answer(response.status_code, body, is_stream, response=result)
+    return HostAnswer(response.status_code, body, is_stream, response=result)
 
 
-def _raised_answer(attempt: Attempt, error: Exception) -> Answer:
+def _raised_answer(attempt: Attempt, error: Exception) -> HostAnswer:
     """An event hook that calls `raise_for_status` turns a refusal into an exception."""
     response: Any = getattr(error, "response", None)
     if library_of(response) is None or response.is_success:
@@ -98,7 +98,7 @@ class _Tee:
 
     base: str
 
-    def __init__(self, call: Call, response: "Response") -> None:
+    def __init__(self, call: OpenCall, response: "Response") -> None:
         self._call = call
         self._stream: Any = response.stream
         self._decoded: Response | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from warmfront.clients.interceptor import interceptor_of
 from warmfront.clients.wrapping import kind_of
-from warmfront.runtime.call import Call
+from warmfront.runtime.call import OpenCall
 from warmfront.runtime.interceptor import NothingToWarm, warming
 from warmfront.wire import Usage
 
@@ -54,8 +54,8 @@ def _endpoint(client: Any, request: dict[str, Any]) -> tuple[Callable[..., Any],
 
 
 @contextmanager
-def _warming() -> Iterator[list[Call]]:
-    calls: list[Call] = []
+def _warming() -> Iterator[list[OpenCall]]:
+    calls: list[OpenCall] = []
     token = warming.set(calls)
     try:
         yield calls
@@ -65,5 +65,5 @@ def _warming() -> Iterator[list[Call]]:
         warming.reset(token)
 
 
-def _usage(calls: list[Call]) -> Usage | None:
+def _usage(calls: list[OpenCall]) -> Usage | None:
     return calls[-1].usage if calls else None

@@ -11,7 +11,7 @@ from warmfront.proxy.headers import end_to_end
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.replies import relay_reply
 from warmfront.proxy.websockets import relay_websocket
-from warmfront.runtime.attempt import Answer, Attempt
+from warmfront.runtime.attempt import Attempt, HostAnswer
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.compression import readable_encodings
 from warmfront.runtime.exchange import exchange_async
@@ -95,10 +95,10 @@ class Relay:
         finally:
             await call.run(call.close)
 
-    async def _send(self, headers: CIMultiDict[str], attempt: Attempt) -> Answer:
+    async def _send(self, headers: CIMultiDict[str], attempt: Attempt) -> HostAnswer:
         outgoing = CIMultiDict(attempt.headers(headers.items()))
         reply = await self._forwarder.send("POST", attempt.url, outgoing, attempt.content)
-        answer = Answer(
+        answer = HostAnswer(
             status=reply.status,
             body=None,
             is_stream=attempt.is_stream(reply.headers.get("Content-Type", "")),

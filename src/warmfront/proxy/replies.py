@@ -6,14 +6,14 @@ from aiohttp import ClientResponse, web
 
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS
 from warmfront.proxy.headers import end_to_end
-from warmfront.runtime.call import Call
+from warmfront.runtime.call import OpenCall
 
 
 async def relay_reply(
     request: web.BaseRequest,
     reply: ClientResponse,
     start: Sequence[bytes] = (),
-    call: Call | None = None,
+    call: OpenCall | None = None,
     added_headers: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
     """`start` is what has been read of the reply already.
@@ -44,6 +44,6 @@ async def relay_reply(
     return response
 
 
-async def _meter(call: Call | None, chunk: bytes, is_last: bool) -> None:
+async def _meter(call: OpenCall | None, chunk: bytes, is_last: bool) -> None:
     if call and (call.feed(chunk) or is_last):
         await call.run(call.finish)

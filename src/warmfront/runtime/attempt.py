@@ -41,8 +41,8 @@ class Attempt(Struct, kw_only=True):
         return self.asks_for_stream or "stream" in content_type
 
 
-class Answer(Struct):
-    """The start of a reply. Where `body` is None, the rest is shown to `Call.feed` as it arrives."""
+class HostAnswer(Struct):
+    """The start of a reply. Where `body` is None, the rest is shown to `OpenCall.feed` as it arrives."""
 
     status: int
     body: bytes | None
@@ -57,8 +57,8 @@ class Answer(Struct):
 
 
 # Sends an attempt with the caller's headers and credential. It is kept for pings, so it holds no body.
-Sender = Callable[[Attempt], Answer]
-AsyncSender = Callable[[Attempt], Awaitable[Answer]]
+Sender = Callable[[Attempt], HostAnswer]
+AsyncSender = Callable[[Attempt], Awaitable[HostAnswer]]
 
 
 class ClientClosed(RuntimeError):

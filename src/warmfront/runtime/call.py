@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from warmfront.accounts.record import CallRecord
 from warmfront.engine import Engine, Plan
-from warmfront.runtime.attempt import Answer, Attempt, ClientClosed
+from warmfront.runtime.attempt import Attempt, ClientClosed, HostAnswer
 from warmfront.runtime.books import LOG_PATIENCE
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
@@ -38,7 +38,7 @@ class RequestBytes:
     plain: bytes = b""
 
 
-class Call:
+class OpenCall:
     """A planned request on its way. It ends exactly once for each attempt, whoever reports that first."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Call:
             asks_for_stream=not is_keep_alive and bool(plan.format and plan.format.streams(url, plan.body)),
         )
 
-    def settle(self, answer: Answer) -> bool:
+    def settle(self, answer: HostAnswer) -> bool:
         """Take the start of a reply. True: the host may have refused our changes: send another attempt."""
         if not answer.succeeded:
             error = decompress(answer.body or b"", answer.encoding, _MAX_ERROR_BYTES) or b""
@@ -132,7 +132,11 @@ class Call:
                 decompress(answer.body, answer.encoding, MAX_REPLY_BYTES) if answer.encoding else answer.body
             )
             self.answered(json_object(body or b""), answer.status)
-            return False
+        else:
+            self._open_reply(answer)
+        return False
+
+    def _open_reply(self, answer: HostAnswer) -> None:
         self._status = answer.status
         self._release_request()
         if self.plan.format:
@@ -142,7 +146,6 @@ class Call:
         if answer.body is not None:
             self.feed(answer.body)
             self.finish()
-        return False
 
     def answered(self, response: Json, status: int = 200) -> None:
         """End the call with a successful reply that is whole and decoded."""

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from warmfront.runtime.attempt import Answer, AsyncSender, Sender
-from warmfront.runtime.call import Call
+from warmfront.runtime.attempt import AsyncSender, HostAnswer, Sender
+from warmfront.runtime.call import OpenCall
 
 
-def exchange(call: Call, send: Sender) -> Answer:
+def exchange(call: OpenCall, send: Sender) -> HostAnswer:
     """Where the answer has no body yet, the caller shows the rest of the reply to the call."""
     try:
         call.hold()
@@ -18,7 +18,7 @@ def exchange(call: Call, send: Sender) -> Answer:
     return answer
 
 
-async def exchange_async(call: Call, send: AsyncSender) -> Answer:
+async def exchange_async(call: OpenCall, send: AsyncSender) -> HostAnswer:
     answer = None
     try:
         await call.hold_async()
@@ -39,6 +39,6 @@ async def exchange_async(call: Call, send: AsyncSender) -> Answer:
         raise
 
 
-def _discard(answer: Answer | None) -> None:
+def _discard(answer: HostAnswer | None) -> None:
     if answer and answer.discard:
         answer.discard()

@@ -21,7 +21,7 @@ from warmfront.rules import Rulebook
 from warmfront.runtime.attempt import AsyncSender, Sender
 from warmfront.runtime.books import Books
 from warmfront.runtime.budget import MemoryBudget, Reservation
-from warmfront.runtime.call import Call, RequestBytes
+from warmfront.runtime.call import OpenCall, RequestBytes
 from warmfront.runtime.completed import Listener
 from warmfront.runtime.compression import decompress
 from warmfront.runtime.counters import Stats
@@ -41,7 +41,7 @@ from warmfront.wire import Json, decode_body, detect_format, encode_body
 from warmfront.wire.batches import BATCH_FIELD, batched_url
 
 # Set by `prewarm`: the calls that began as pre-warms in its context.
-warming: ContextVar[list[Call] | None] = ContextVar("warmfront_warming", default=None)
+warming: ContextVar[list[OpenCall] | None] = ContextVar("warmfront_warming", default=None)
 
 
 class NothingToWarm(BaseException):
@@ -147,7 +147,7 @@ class Interceptor:
 
     def begin(
         self, url: str, body: Json | bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
-    ) -> Call | None:
+    ) -> OpenCall | None:
         """Plan a request. None: forward it as it came. A signed request is metered and never changed."""
         if not is_plannable(public_url(url)):
             return None
@@ -157,7 +157,7 @@ class Interceptor:
 
     async def begin_async(
         self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
-    ) -> Call | None:
+    ) -> OpenCall | None:
         """As `begin`, without stalling the event loop."""
         if (loop := running_loop()) is None:  # under Trio, which gets no threads, holds or pings
             details["send"] = None
@@ -178,7 +178,7 @@ class Interceptor:
         details: CallDetails,
         memory: Reservation | None,
         loop: asyncio.AbstractEventLoop | None,
-    ) -> Call | None:
+    ) -> OpenCall | None:
         if memory is None:
             self.over_budget += 1
             return None
@@ -189,7 +189,7 @@ class Interceptor:
             if source and (plan := self._plan(source.plain, origin, route_of(headers))):
                 _add_headers(plan, origin, headers)
                 hold_limit = self._services.holds.limit(plan, headers, details.get("timeout"))
-                call = Call(self._services, plan, origin, source, memory, hold_limit)
+                call = OpenCall(self._services, plan, origin, source, memory, hold_limit)
         except Exception as error:
             report_fault(error, "sent a request as it came")
         if call is None:
@@ -300,7 +300,7 @@ def _add_headers(plan: Plan, origin: Origin, callers: dict[str, str]) -> None:
     plan.headers = {name: value for name, value in plan.headers.items() if name.lower() not in callers}
 
 
-def _for_prewarm(call: Call | None) -> Call | None:
+def _for_prewarm(call: OpenCall | None) -> OpenCall | None:
     """Inside `prewarm`, a request that is no pre-warm must not go out."""
     if (warmed := warming.get()) is not None:
         if call is None:
@@ -309,6 +309,6 @@ def _for_prewarm(call: Call | None) -> Call | None:
     return call
 
 
-def _abandon(call: Call | None) -> None:
+def _abandon(call: OpenCall | None) -> None:
     if call:
         call.abandon()

@@ -11,7 +11,7 @@ from typing import cast
 from warmfront.engine import Plan
 from warmfront.runtime.attempt import AsyncSender, ClientClosed, Sender
 from warmfront.runtime.budget import Reservation
-from warmfront.runtime.call import Call, RequestBytes
+from warmfront.runtime.call import OpenCall, RequestBytes
 from warmfront.runtime.exchange import exchange, exchange_async
 from warmfront.runtime.faults import report_fault
 from warmfront.runtime.origin import Origin
@@ -85,7 +85,7 @@ class KeepAlive:
     def _start(self, plan: Plan) -> threading.Event:
         ended = threading.Event()
         origin: Origin = plan.attachment
-        call = Call(self._services, plan, origin, RequestBytes(), Reservation(self._services.budget))
+        call = OpenCall(self._services, plan, origin, RequestBytes(), Reservation(self._services.budget))
         if origin.send and origin.loop is None:
             threading.Thread(target=_ping, args=(call, ended), name="warmfront ping", daemon=True).start()
         elif not (origin.send and origin.loop and _start_in(origin.loop, call, ended)):
@@ -101,7 +101,7 @@ def _run_timer(owner: "weakref.ref[KeepAlive]", alarm: SimpleQueue[None]) -> Non
             alarm.get(timeout=nap)
 
 
-def _start_in(loop: asyncio.AbstractEventLoop, call: Call, ended: threading.Event) -> bool:
+def _start_in(loop: asyncio.AbstractEventLoop, call: OpenCall, ended: threading.Event) -> bool:
     # A loop that is idle now would send the ping whenever it next runs, which may be too late.
     if not loop.is_running():
         return False
@@ -114,14 +114,14 @@ def _start_in(loop: asyncio.AbstractEventLoop, call: Call, ended: threading.Even
     return True
 
 
-def _ping(call: Call, ended: threading.Event) -> None:
+def _ping(call: OpenCall, ended: threading.Event) -> None:
     """A ping's failure reaches nobody but the engine and the log."""
     with suppress(Exception):
         exchange(call, cast(Sender, call.origin.send))
     ended.set()
 
 
-async def _ping_async(call: Call, ended: threading.Event) -> None:
+async def _ping_async(call: OpenCall, ended: threading.Event) -> None:
     try:
         with suppress(Exception):
             await exchange_async(call, cast(AsyncSender, call.origin.send))

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from warmfront.runtime.attempt import Answer
+from warmfront.runtime.attempt import HostAnswer
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.compression import DECODING_ERRORS, Unpacker
 from warmfront.wire import Format, Json, StreamMeter
@@ -23,7 +23,7 @@ def json_object(content: bytes | bytearray) -> Json:
 class ReplyReader:
     """Meters a stream event by event, and collects any other reply until it is whole."""
 
-    def __init__(self, format: Format, answer: Answer, memory: Reservation) -> None:
+    def __init__(self, format: Format, answer: HostAnswer, memory: Reservation) -> None:
         self.stream = StreamMeter(format) if answer.is_stream else None
         self._format, self._memory = format, memory
         self._unpacker = Unpacker(answer.encoding) if answer.encoding else None

@@ -2,18 +2,19 @@
 
 An opening's credit is what an object would lately have saved over implicit caching, less its making
 and storage. It gets an object once that is clearly positive, and keeps it for as long as it is.
+The planner cannot decide this: it prices fixed lifetimes, and an object is billed for each hour of storage.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from hashlib import blake2b
 
 from msgspec import Struct
 from msgspec.json import encode
 
+from warmfront.bounded import BoundedMap
 from warmfront.engine import Plan
 from warmfront.rules import Prices
-from warmfront.wire import Json, Usage
+from warmfront.wire import Json, Outline, Usage
 from warmfront.wire.gemini.spelling import camel
 from warmfront.wire.outline import FIRST_MESSAGE
 
@@ -22,11 +23,12 @@ _HOUR = 3600
 _SHORTEST_LIFE = 120
 _LAST_SECONDS = 15  # too close to its expiry for a request to arrive in time
 _KEEP = 1 - 1 / 64  # of the credit, at each use
+_IMPLICIT_MEMORY = 8  # calls over which the share of implicit hits is averaged
 _MARGIN, _MAX_DEBT = 2, 4  # in outlays: a lucky run of misses is no proof that an object pays
-_MAX_MESSAGES, _MAX_HEADS = 32, 2_000
+_MAX_MESSAGES, _MAX_OPENINGS = 32, 2_000
 
 
-class Head(Struct):
+class GeminiOpening(Struct):
     """The system instruction, the tools and the first `messages` of a request."""
 
     messages: int
@@ -58,51 +60,59 @@ class Head(Struct):
         return self.lifetime(prices) >= _SHORTEST_LIFE and self.credit >= _MARGIN * self.outlay(prices)
 
 
-class Heads:
-    """Not thread-safe."""
+class Openings:
+    """The openings of recent requests. Not thread-safe."""
 
     def __init__(self) -> None:
-        self._heads: OrderedDict[bytes, Head] = OrderedDict()
+        self._openings: BoundedMap[bytes, GeminiOpening] = BoundedMap(_MAX_OPENINGS)
 
-    def of(self, plan: Plan) -> list[Head]:
-        """The request's openings, shortest first."""
+    def of(self, plan: Plan, outline: Outline) -> list[GeminiOpening]:
+        """The request's openings, shortest first. The object of one that is forgotten runs out by itself."""
         found = []
-        for key, messages, size in _openings(plan):
-            found.append(self._heads.setdefault(key, Head(messages, size)))
-            self._heads.move_to_end(key)
-        while len(self._heads) > _MAX_HEADS:
-            self._heads.popitem(last=False)  # its object, if it has one, runs out by itself
+        for key, fresh in _openings_in(plan, outline):
+            self._openings[key] = opening = self._openings.get(key, fresh)
+            found.append(opening)
         return found
 
 
-def choose(heads: list[Head], plan: Plan, prices: Prices, now: float) -> Head | None:
-    """The longest opening that has an object, or should get one."""
-    assert plan.outline is not None and plan.rules is not None
-    history = plan.outline.size - plan.outline.segments[-1].size
-    for head in reversed(heads):
-        ready = (
-            head.tokens >= plan.rules.minimum and head.busy_until <= now and head.has_earned_object(prices)
-        )
+def choose(
+    openings: list[GeminiOpening], outline: Outline, minimum: int, prices: Prices, now: float
+) -> GeminiOpening | None:
+    """The longest opening that has an object, or should get one. An object holds `minimum` tokens or more."""
+    history = outline.size - outline.segments[-1].size
+    for opening in reversed(openings):
+        ready = opening.tokens >= minimum and opening.busy_until <= now and opening.has_earned_object(prices)
         # With an object, the rest of a request gets no implicit caching.
-        if (head.live(now) or ready) and head.size >= head.implicit * history:
-            return head
+        if (opening.live(now) or ready) and opening.size >= opening.implicit * history:
+            return opening
     return None
 
 
-def learn(heads: list[Head], size: int, usage: Usage, used: Head | None, prices: Prices, now: float) -> None:
-    for head in heads:
-        if not head.live(now):
-            head.tokens = usage.prompt_tokens * head.size // size
-        if head.last_used is not None:
-            read_anyway = head.implicit * head.tokens if head is used else usage.read
-            saved = (head.tokens - read_anyway) * (prices.input - prices.read)
-            idle = max(0, now - head.last_used)
+def learn(
+    openings: list[GeminiOpening],
+    size: int,
+    usage: Usage,
+    used: GeminiOpening | None,
+    prices: Prices,
+    now: float,
+) -> None:
+    for opening in openings:
+        if not opening.live(now):
+            opening.tokens = usage.prompt_tokens * opening.size // size
+        if opening.last_used is not None:
+            read_anyway = opening.implicit * opening.tokens if opening is used else usage.read
+            saved = (opening.tokens - read_anyway) * (prices.input - prices.read)
+            idle = max(0, now - opening.last_used)
             # An object that ran out in between would have been made again.
-            spent = head.outlay(prices) if idle > head.lifetime(prices) else head.storage(prices, idle)
-            head.credit = max(head.credit * _KEEP + saved - spent, -_MAX_DEBT * head.outlay(prices))
+            spent = (
+                opening.outlay(prices) if idle > opening.lifetime(prices) else opening.storage(prices, idle)
+            )
+            opening.credit = max(opening.credit * _KEEP + saved - spent, -_MAX_DEBT * opening.outlay(prices))
             if used is None:
-                head.implicit += (min(1, usage.read / max(1, head.tokens)) - head.implicit) / 8
-        head.last_used = now
+                opening.implicit += (
+                    min(1, usage.read / max(1, opening.tokens)) - opening.implicit
+                ) / _IMPLICIT_MEMORY
+        opening.last_used = now
 
 
 def split(body: Json, messages: int) -> tuple[Json, Json]:
@@ -114,18 +124,17 @@ def split(body: Json, messages: int) -> tuple[Json, Json]:
     return held, rest
 
 
-def _openings(plan: Plan) -> Iterator[tuple[bytes, int, int]]:
+def _openings_in(plan: Plan, outline: Outline) -> Iterator[tuple[bytes, GeminiOpening]]:
     """The model reads an object in place of the text, so the keys are cryptographic and cover all of it."""
-    assert plan.outline is not None
-    segments = plan.outline.segments
+    segments = outline.segments
     running = blake2b(
         encode([plan.scope, plan.url.rpartition(":")[0], split(plan.body, 0)[0]]), digest_size=16
     )
     size = sum(segment.size for segment in segments[:FIRST_MESSAGE])
     if size:
-        yield running.digest(), 0, size
+        yield running.digest(), GeminiOpening(0, size)
     for index, segment in enumerate(segments[FIRST_MESSAGE:-1][:_MAX_MESSAGES]):
         running.update(encode(plan.body["contents"][index]))
         size += segment.size
         if segment.role == "user":  # an object cannot end on the model's turn
-            yield running.digest(), index + 1, size
+            yield running.digest(), GeminiOpening(index + 1, size)
