@@ -196,12 +196,17 @@ class _RunDecoder:
         return block if new.kind == block.kind else replace(block, kind=new.kind)
 
     def _block(self, new: records.BlockDefinition) -> Block:
-        block = Block(new.kind, _fingerprint(new.digest), new.size, new.markable, likeness=new.likeness)
-        if new.lines or new.like or new.line_lengths:
-            block = self._with_version_1_lines(block, new)
-        if new.identity or new.has_image:
-            block = replace(block, identity=new.identity, has_image=new.has_image)
-        return block
+        block = Block(
+            new.kind,
+            _fingerprint(new.digest),
+            new.size,
+            new.markable,
+            likeness=new.likeness,
+            has_image=new.has_image,
+            identity=new.identity,
+            cites=new.cites,
+        )
+        return self._with_version_1_lines(block, new) if new.lines or new.like or new.line_lengths else block
 
     def _with_version_1_lines(self, block: Block, new: records.BlockDefinition) -> Block:
         lines, lengths = new.lines, new.line_lengths

@@ -83,7 +83,7 @@ class OutlineEncoder:
     def _whole(self, block: Block) -> int:
         new = BlockDefinition(0, block.kind, self._keyed(block.digest), block.size, block.markable)
         new.likeness, new.identity = self._keyed(block.likeness), self._keyed(block.identity)
-        new.has_image = block.has_image
+        new.has_image, new.cites = block.has_image, block.cites
         return self._pieces.define(new)
 
     def _text(self, block: Block, text: TextLines) -> int:

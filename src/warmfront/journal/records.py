@@ -54,6 +54,7 @@ class BlockDefinition(Definition, tag="block"):
     like: Likeness | None = None
     has_image: bool = False
     identity: bytes = b""
+    cites: bool = False
 
 
 class SegmentDefinition(Definition, tag="segment"):

@@ -31,6 +31,7 @@ _OTHER_KINDS = {
     b"SQLite format": "a SQLite database; export its rows as JSON Lines",
     b"<": "HTML or XML",
 }
+_JSON_START = re.compile(rb"\s*[\[{]")
 _ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _INDENTED = re.compile(rb"\s*\{[^\r\n]*[\r\n]")
 _ONE_LINE_OBJECT = re.compile(rb'^\{.*\}[ \t\r]*$|\n\{"', re.M)
@@ -57,12 +58,18 @@ def refuse_other_files(head: bytes) -> None:
         raise NotALog("not a log: it is a binary file")
 
 
+def starts_as_json(head: bytes) -> bool:
+    return _JSON_START.match(head) is not None
+
+
 def is_json_lines(head: bytes) -> bool:
     """As against an array, or indented JSON."""
     if _ARRAY.match(head):
         return False
     if b"\n" not in head:
         return b"\r" not in head
+    if head[: head.index(b"\n")].rstrip().endswith(b"}") and head.startswith(b"{"):
+        return True  # the usual case, which the patterns below would take long to find
     return not _INDENTED.match(head) or _ONE_LINE_OBJECT.search(head) is not None
 
 

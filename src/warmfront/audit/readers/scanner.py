@@ -50,10 +50,11 @@ def _whole_file_layout(stream: io.BufferedReader) -> Callable[[io.BufferedReader
     """How to take a file apart into rows, going by its first bytes. None for JSON Lines."""
     head = stream.peek().removeprefix(BOM_UTF8)
     rows.refuse_other_files(head)
-    if tables.is_cassette(head):
-        return tables.cassette_rows
-    if tables.is_csv(head):
-        return tables.csv_rows
+    if not rows.starts_as_json(head):
+        if tables.is_cassette(head):
+            return tables.cassette_rows
+        if tables.is_csv(head):
+            return tables.csv_rows
     return None if rows.is_json_lines(head) else rows.values
 
 

@@ -28,7 +28,7 @@ _MAX_ALIASES, _MAX_DEPTH = 16, 100  # past these, a small YAML file can unfold i
 
 
 def is_csv(head: bytes) -> bool:
-    return not head.lstrip().startswith((b"{", b"[")) and b'{"' not in head and bool(_HEADER.search(head))
+    return b'{"' not in head and _HEADER.search(head) is not None
 
 
 def is_cassette(head: bytes) -> bool:
