@@ -24,6 +24,7 @@ class Part(NamedTuple):
 
 PARTS = {
     "bill": Part("The bill", needs_peers=True),
+    "bulk": Part("Bulk work"),
     "trimming": Part("Trimming history"),
     "causes": Part("Diagnosis, beside promptcachelint", needs_peers=True),
     "first_token": Part("Time to first token on a real cache"),

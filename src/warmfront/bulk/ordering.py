@@ -11,17 +11,16 @@ from warmfront.rules import Rulebook
 from warmfront.wire import (
     Format,
     Json,
-    SegmentMemo,
-    UnreadableRequest,
     batch_line,
     detect_format,
     guess_format,
 )
-from warmfront.wire.outline import ATOM
+from warmfront.wire.blocks import digest_of, unmarked
+from warmfront.wire.format import MISSHAPEN
+from warmfront.wire.outline import ATOM, SYSTEM, TOOLS
 
 logger = logging.getLogger("warmfront")
 
-_MEMO_BYTES = 16_000_000
 _PIECE = 256  # bytes of a text that get one fingerprint
 
 
@@ -35,7 +34,7 @@ def order(requests: Iterable[Json], *, url: str = "", rules: Rulebook | None = N
     if isinstance(requests, dict | str | bytes):
         raise TypeError(f"order() takes a list of request bodies, not one {type(requests).__name__}")
     indexes, unreadable = [], []
-    for item in sort_by_prefix(_fingerprints(requests, url, rules or Rulebook.from_environment())):
+    for item in sort_by_prefix(_sort_keys(requests, url, rules or Rulebook.from_environment())):
         if item.atoms:
             indexes.append(item.number)
         else:
@@ -47,8 +46,8 @@ def order(requests: Iterable[Json], *, url: str = "", rules: Rulebook | None = N
     return indexes
 
 
-def _fingerprints(requests: Iterable[Json], url: str, rulebook: Rulebook) -> Iterator[bytes]:
-    memo = SegmentMemo(_MEMO_BYTES)
+def _sort_keys(requests: Iterable[Json], url: str, rulebook: Rulebook) -> Iterator[bytes]:
+    """Empty for a request that cannot be read."""
     for index, request in enumerate(requests):
         if not isinstance(request, dict):
             raise TypeError(f"request {index} is a {type(request).__name__}, where a dict belongs")
@@ -56,28 +55,33 @@ def _fingerprints(requests: Iterable[Json], url: str, rulebook: Rulebook) -> Ite
         address, body = (url or line.url, request[line.field]) if line else (url, request)
         format = detect_format(address) or guess_format(body)
         try:
-            outline = format.outline(body, memo, address) if format else None
-        except UnreadableRequest:
-            outline = None
-        if format and outline:
-            prefix = Prefix(outline, rulebook.resolve(address, format.name, outline.model))
-            yield _sort_key(prefix, format, body)
+            key = _sort_key(format, body, address, rulebook) if format else b""
+        except MISSHAPEN:
+            key = b""
+        yield key
+
+
+def _sort_key(format: Format, body: Json, url: str, rulebook: Rulebook) -> bytes:
+    """Fingerprints of the prompt in the order that the model reads it.
+
+    An outline would do, but finding its lines takes ten times as long, and a cache can hit within a line.
+    """
+    outline = format.bare_outline(body, url)
+    rules = rulebook.resolve(url, format.name, outline.model)
+    settings = Prefix(outline, rules).atoms  # one atom for each of the three sections
+    key = [settings[:ATOM], *_pieces(format.parts(body, TOOLS)), settings[ATOM : 2 * ATOM]]
+    if not rules.instructions_last:
+        key += _pieces(format.parts(body, SYSTEM))
+    key.append(settings[2 * ATOM :])
+    for message in format.messages(body):
+        key += [digest_of(message.get("role")), *_pieces(format.message_parts(message))]
+    return b"".join(key)
+
+
+def _pieces(parts: list[Json]) -> Iterator[bytes]:
+    for part in parts:
+        if isinstance(part.get("text"), str):
+            text = part["text"].encode(errors="surrogatepass")
+            yield from [xxh3_64_digest(text[at : at + _PIECE]) for at in range(0, len(text), _PIECE)]
         else:
-            yield b""
-
-
-def _sort_key(prefix: Prefix, format: Format, body: Json) -> bytes:
-    """The prefix's atoms, with texts in equal pieces and not in lines: a cache can hit within a line."""
-    key, done = [], 0
-    for index, segment in enumerate(prefix.segments):
-        texts = [
-            n for n, block in enumerate(segment.blocks) if block.text is not None and block.size > _PIECE
-        ]
-        parts = format.parts(body, index) if texts else []
-        for number in texts:
-            text = parts[number]["text"].encode()
-            lines_end = (prefix.block_end(index, number) - 1) * ATOM
-            key.append(prefix.atoms[done : lines_end - len(segment.blocks[number].lines)])
-            key += [xxh3_64_digest(text[at : at + _PIECE]) for at in range(0, len(text), _PIECE)]
-            done = lines_end
-    return b"".join([*key, prefix.atoms[done:]])
+            yield digest_of(unmarked(part))

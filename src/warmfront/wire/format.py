@@ -11,12 +11,22 @@ from xxhash import xxh3_64_digest, xxh32_intdigest
 from warmfront.wire.blocks import CACHE_CONTROL, marked, unmarked
 from warmfront.wire.memo import SegmentMemo
 from warmfront.wire.metering import UsageReader
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Json, Marker, Outline, Segment, require_names
+from warmfront.wire.outline import (
+    FIRST_MESSAGE,
+    SYSTEM,
+    TOOLS,
+    Json,
+    Marker,
+    Outline,
+    Segment,
+    require_names,
+    segment,
+)
 from warmfront.wire.undecoded import Undecoded, decode_body, decoded
 from warmfront.wire.usage import Usage
 
 # What Python raises when JSON has another shape than the API's, or cannot be encoded.
-_MISSHAPEN = (MsgspecError, AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+MISSHAPEN = (MsgspecError, AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 _MOST_FIELDS = 100
 _encode_any = Encoder(enc_hook=lambda value: type(value).__name__).encode
 
@@ -118,10 +128,14 @@ class Format(ABC):
             outline.fields = self._other_fields(body)
             tail_ttl = outline.tail_marker.ttl if outline.tail_marker else ""
             require_names(outline.model, outline.mode, outline.default_ttl, tail_ttl)
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             # The error's own text can quote the prompt.
             raise UnreadableRequest(f"not a readable {self.name} request ({type(error).__name__})") from error
         return outline
+
+    def bare_outline(self, body: Json, url: str = "") -> Outline:
+        """The model and the settings alone, with no prompt. Raises one of `MISSHAPEN` for another shape."""
+        return self._describe(body, [segment("tools", []), segment("system", [])], url)
 
     def _other_fields(self, body: Json) -> dict[str, bytes]:
         """Any of them may be rendered into the prompt by some server, and so explain a miss."""
@@ -133,7 +147,7 @@ class Format(ABC):
         """None where the reply reports no usable input count. `outline` is the request's, if known."""
         try:
             found = self.usage_reader.read(response)
-        except _MISSHAPEN:
+        except MISSHAPEN:
             return None
         return found and self.usage_reader.corrected(found, outline)
 
