@@ -84,11 +84,13 @@ def upstream() -> Iterator[str]:
 
 
 @contextmanager
-def proxy(upstream_url: str) -> Iterator[tuple[str, int]]:
+def proxy(upstream_url: str, *options: str) -> Iterator[tuple[str, int]]:
     with tempfile.TemporaryDirectory() as home:
         command = [sys.executable, "-m", "warmfront", "proxy", "--port", "0", "--upstream", upstream_url]
         environment = os.environ | {"HOME": home, "XDG_DATA_HOME": home}
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        with subprocess.Popen(
+            [*command, *options], stdout=subprocess.PIPE, text=True, env=environment
+        ) as process:
             try:
                 found = process.stdout and re.search(r"http://\S+", process.stdout.readline())
                 if not found:
@@ -173,6 +175,18 @@ async def memory_with_open_streams(size: int) -> float:
             return peak
 
 
+def calls_a_second(upstream_url: str, workers: int, conversations: int) -> tuple[float, float]:
+    """As measured, with the callers and the provider on the same cores; and if each process had its own."""
+    with proxy(upstream_url, "--workers", str(workers)) as (url, pid):
+        send(url, (conversation(0, False) for _ in range(16)))
+        processes = [psutil.Process(pid), *psutil.Process(pid).children()]
+        before, started = [sum(each.cpu_times()[:2]) for each in processes], time.perf_counter()
+        send(url, (conversation(SIZES["20 KB"], False) for _ in range(conversations)))
+        seconds = time.perf_counter() - started
+        busiest = max(sum(each.cpu_times()[:2]) - used for each, used in zip(processes, before, strict=True))
+    return conversations * TURNS / seconds, conversations * TURNS / busiest
+
+
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
     allow_many_connections()
     with upstream() as upstream_url, proxy(upstream_url) as (url, pid):
@@ -190,6 +204,11 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         walls, cpus = zip(*(start_up(upstream_url) for _ in range(3)), strict=True)
         yield Figure("Start to the first reply", "wall s", statistics.median(walls), "start-up")
         yield Figure("Start to the first reply", "CPU s", statistics.median(cpus), "start-up")
+
+        for workers, row in ((1, "One worker"), (2, "Two workers")):
+            measured, possible = calls_a_second(upstream_url, workers, 240 if full else 48)
+            yield Figure(row, "calls a second", measured, "workers")
+            yield Figure(row, "calls a CPU second of the busiest process", possible, "workers")
 
         for name in ("20 KB", "200 KB"):
             peak = asyncio.run(memory_with_open_streams(SIZES[name]))
