@@ -200,7 +200,7 @@ def test_a_time_in_a_prompt_of_one_line_is_warned_of(frozen, caplog):
     for number in range(10):
         frozen.advance(5)
         client.messages.create(**question(system=stamped(number)["system"].replace("\n", " ")))
-    assert caplog.text.count("(system, line 1)") == 1
+    assert caplog.text.count("timestamp (system, line 1)") == 1
 
 
 @pytest.mark.parametrize("traffic", ["healthy", "one-off", "silenced"])

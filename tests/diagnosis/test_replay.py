@@ -6,27 +6,40 @@ from benchmarks.planted import PLANTS
 from benchmarks.planted.marking import joined_to_shared
 from benchmarks.planted.timing import pauses
 from benchmarks.planted.traffic import CHAT, plain, usual
-from benchmarks.prose import as_chat
-from tests.diagnosis.support import CLOCK, NO_MARKERS, PAUSES, SHUFFLED, bill, causes, log_of, planted
-from warmfront import Engine, wrap
+from benchmarks.prose import as_chat, user
+from tests.diagnosis.support import (
+    CLOCK,
+    NO_MARKERS,
+    PAUSES,
+    SHUFFLED,
+    bill,
+    causes,
+    log_of,
+    planted,
+    through_engine,
+    without,
+    wrapped_log,
+)
+from warmfront import wrap
 from warmfront.audit import audit
+from warmfront.audit.replay.run import ScenarioRun
 from warmfront.clients import Interceptor
 from warmfront.testing import FakeProvider
 
-
-def through_engine(records, **options) -> float:
-    engine, provider = Engine(**options), FakeProvider(now=0)
-
-    def send(plan, now):
-        engine.observe(plan, provider.send(plan.url, plan.body, now=now), now=now)
-
-    for record in [*records, {"time": records[-1]["time"] + 86_400}]:
-        while (due := engine.next_due()) is not None and due < record["time"]:
-            for ping in engine.due(now=due):
-                send(ping, due)
-        if "request" in record:
-            send(engine.plan(record["url"], record["request"], now=record["time"]), record["time"])
-    return provider.bill().input_usd
+FIXABLE = {
+    "timestamp": "the date rolls over",
+    "personalization": "the user's name ahead of the instructions",
+    "tool-order": SHUFFLED,
+    "tools-changed": "tools added in mid-session",
+    "serialization": "JSON keys in another order in the system prompt",
+    "documents-in-system": "passages in the system prompt",
+    "system-changed": "a request id in the system prompt",
+    "history-edited": "tool results pruned as they age",
+    "sliding-window": "a sliding window",
+    "settings-changed": "the effort changes",
+    "model-changed": "the model changes",
+    "cache-key": "a random cache key",
+}
 
 
 @pytest.mark.parametrize(
@@ -36,9 +49,13 @@ def through_engine(records, **options) -> float:
         ("a reminder that the history leaves out", "defaults", {}, 0.03),
         ("the marker on a one-off question", "override", {"override": True}, 0.03),
         ("turns that outlast the lifetime", "keep-alive", {"keep_alive": True}, 0.03),
+        ("schema keys in another order", "repair", {"repair": True}, 0.03),
+        ("passages in the system prompt", "repair", {"repair": True}, 0.03),
+        ("turns wider than the lookback", "defaults", {}, 0.03),
+        ("a tenant's text joined to shared text", "defaults", {}, 0.03),
         (SHUFFLED, "repair", {"repair": True}, 0.03),
-        (CLOCK, "repair", {"repair": True}, 0.1),
-        ("the user's name ahead of the instructions", "repair", {"repair": True}, 0.1),
+        (CLOCK, "repair", {"repair": True}, 0.03),
+        ("the user's name ahead of the instructions", "repair", {"repair": True}, 0.03),
     ],
 )
 def test_a_switch_bills_what_the_replay_said(name, scenario, options, tolerance):
@@ -62,11 +79,17 @@ def test_the_replay_has_no_sight_of_the_future():
         assert whole[name].routes["early"] == pytest.approx(half[name].routes["early"])
 
 
-def test_a_cut_that_the_defaults_may_not_make_is_said_and_priced():
+def test_a_split_that_the_defaults_may_not_make_is_said_and_priced():
+    shared_text = ""
+
     def build(turn, broken):
+        nonlocal shared_text
+        shared_text = turn.system + "\n"
         return {**joined_to_shared(turn, broken), "model": "claude-sonnet-5-5"}
 
-    report = audit(log_of(build, people=30, steps=1, tools=False))
+    records = log_of(build, people=30, steps=1, tools=False)
+    report = audit(records)
+    assert bill(report, "stable") == pytest.approx(through_engine(records, stable=[shared_text]), rel=0.03)
     assert report.findings[0].switch == "stable=[...]"
     assert bill(report, "defaults") == pytest.approx(report.input_usd, rel=0.02)
     assert bill(report, "stable") < 0.4 * report.input_usd
@@ -133,3 +156,50 @@ def test_a_wrapped_clients_own_log(tmp_path, name, expected):
     assert changed == (name != CLOCK)
     without = bill(report, "without" if changed else "as-logged")
     assert without == pytest.approx(audit(records, replay=False).input_usd, rel=0.02)
+
+
+@pytest.mark.parametrize("cause", sorted(FIXABLE))
+def test_a_fix_to_a_wrapped_application_bills_what_the_replay_said(tmp_path, cause):
+    faulty, _ = wrapped_log(tmp_path / "faulty", planted(FIXABLE[cause]), record=True)
+    _, fixed_usd = wrapped_log(tmp_path / "fixed", planted(FIXABLE[cause], False))
+    assert bill(audit(faulty), f"fix:{cause}") == pytest.approx(fixed_usd, rel=0.1)
+
+
+def test_a_fix_brings_back_the_markers_that_warmfront_had_given_up(tmp_path):
+    def build(turn, broken):
+        clock = f"Current time: {turn.clock:%H:%M:%S}\n"
+        return plain(turn, system=clock * broken + turn.system, messages=[user(clock * (not broken) + "Hi")])
+
+    faulty, _ = wrapped_log(tmp_path / "faulty", log_of(build, people=60, steps=1, tools=False))
+    _, fixed_usd = wrapped_log(tmp_path / "fixed", log_of(build, False, people=60, steps=1, tools=False))
+    assert bill(audit(faulty), "fix:timestamp") == pytest.approx(fixed_usd, rel=0.1)
+
+
+def test_a_switch_is_replayed_on_top_of_those_that_were_on(tmp_path):
+    records = log_of(PLANTS[SHUFFLED].build, schedule=PLANTS[PAUSES].schedule)
+    report = audit(wrapped_log(tmp_path / "log", records, repair=True)[0])
+    assert "repair" not in [each.name for each in report.bills]
+    both = through_engine(records, repair=True, keep_alive=True)
+    assert bill(report, "keep-alive") == pytest.approx(both, rel=0.05)
+
+
+def test_a_route_that_a_scenario_does_not_change_is_not_replayed(monkeypatch):
+    records = [{**record, "route": "broken", "scope": "a"} for record in without(planted(CLOCK), "response")]
+    records += [{**record, "route": "sound", "scope": "b"} for record in planted(CLOCK, False)]
+    replayed, close = {}, ScenarioRun.close
+
+    def spy(run, end):
+        replayed[run.scenario.name] = set(bills := close(run, end))
+        return bills
+
+    monkeypatch.setattr(ScenarioRun, "close", spy)
+    bills = {each.name: each.routes for each in audit(records).bills}
+    assert replayed["fix:timestamp"] == replayed["repair"] == {"broken"}
+    assert bills["fix:timestamp"]["sound"] == bills["as-logged"]["sound"]
+    assert bills["repair"]["sound"] == bills["defaults"]["sound"]
+
+
+def test_the_providers_own_misses_stay_in_every_bill():
+    report = audit(planted("a balancer scatters each conversation"))
+    assert bill(report, "as-logged") == pytest.approx(report.input_usd, rel=0.02)
+    assert bill(report, "defaults") == pytest.approx(report.input_usd, rel=0.05)

@@ -1,6 +1,5 @@
 """Logs that lack the usage, the times, the text or the whole prompt."""
 
-import json
 from functools import partial
 from random import Random
 
@@ -15,10 +14,13 @@ from tests.diagnosis.support import (
     PAUSES,
     SHUFFLED,
     bill,
+    calls,
     causes,
+    counters,
     diagnosed,
     log_of,
     planted,
+    report_of,
     without,
 )
 from warmfront import Rulebook
@@ -26,31 +28,7 @@ from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit import audit
 from warmfront.audit.diagnosis import examiner
 from warmfront.audit.findings import diagnose
-from warmfront.audit.readers import open_logs
-from warmfront.audit.replay.bills import add_bills
-from warmfront.audit.survey import survey
 from warmfront.wire import Usage
-
-
-def calls(records) -> list[CallRecord]:
-    with open_logs(records) as logs:
-        return list(logs.exchanges())
-
-
-def report_of(found):
-    report, explanations, parts = survey([found], lambda sources: {}, Rulebook())
-    add_bills(report, parts, explanations, Rulebook())
-    return report
-
-
-def counters(name, broken=True) -> list[CallRecord]:
-    """As a coding agent's transcript has them: a conversation's id and the usage."""
-    records = planted(name, broken)
-    ids = [json.dumps(record["request"]["messages"][0]["content"]).split(".")[0][-40:] for record in records]
-    return [
-        replace(call, outline=None, sent=None, conversation=id_)
-        for call, id_ in zip(calls(records), ids, strict=True)
-    ]
 
 
 @pytest.mark.parametrize("name", [CLOCK, PAUSES, NO_MARKERS])
@@ -165,3 +143,14 @@ def test_a_model_of_unknown_price_is_diagnosed_in_tokens():
     (finding,) = audit(records, model="claude-unheard-of-9").findings
     assert (finding.cause, finding.lost_usd) == ("timestamp", None)
     assert finding.lost_tokens > 100_000
+
+
+@pytest.mark.parametrize("place", [0, 40])
+@pytest.mark.parametrize("line_end", ["\n", " "])
+def test_fingerprints_show_a_clock_anywhere_in_a_system_prompt(place, line_end):
+    def build(turn, broken):
+        lines = turn.system.splitlines()
+        lines.insert(place, f"It is {turn.clock:%H:%M:%S} now.")
+        return usual(turn, system=line_end.join(lines))
+
+    assert diagnose(calls(log_of(build, people=2)), Rulebook())[0].cause == "timestamp"

@@ -1,6 +1,7 @@
 """Where two requests part, why, and what that costs."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.accounts.record import Source
 from warmfront.audit.diagnosis.advice import advise
@@ -8,7 +9,7 @@ from warmfront.audit.diagnosis.analysis import site_of
 from warmfront.audit.diagnosis.call import Evidence
 from warmfront.audit.diagnosis.changes import MAX_CHANGES
 from warmfront.audit.diagnosis.differences import difference
-from warmfront.audit.diagnosis.explanation import Explanation, explain_site
+from warmfront.audit.diagnosis.explanation import Explanation, explain_field, explain_site
 from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.diagnosis.quotes import place_name
 from warmfront.audit.report import Cause
@@ -16,9 +17,11 @@ from warmfront.cache import Prefix
 from warmfront.cache.index import shared_atoms
 from warmfront.rules import Rulebook
 from warmfront.wire import Format, Json, SegmentMemo, UnreadableRequest, detect_format, guess_format
+from warmfront.wire.fields import DOCUMENTED_FIELDS
 from warmfront.wire.outline import BYTES_PER_TOKEN, Outline
 
 _EARLIER, _LATER = Source("earlier", 1), Source("later", 1)
+_SUSPECT = "A field that warmfront does not know differs. If the server puts it in the prompt, all is missed."
 
 
 class Break(Struct, frozen=True):
@@ -58,8 +61,11 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
         _prefix("later", later, format, url, rulebook),
     )
     position = shared_atoms(after.atoms, 0, before.atoms)
+    bodies = {_EARLIER: earlier, _LATER: later}
+    breaks, reusable = _breaks(before, after, bodies)
+    if suspects := _suspect_fields(before, after, bodies):
+        breaks, position = suspects + breaks, 0
     shared = after.size_at(position) if position else 0
-    breaks, reusable = _breaks(before, after, {_EARLIER: earlier, _LATER: later})
     lost = max(0, reusable - shared) // BYTES_PER_TOKEN if breaks else 0
     prices = rulebook.prices(after.rules, after.size // BYTES_PER_TOKEN)
     return Comparison(
@@ -102,6 +108,14 @@ def _breaks(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> tuple[
                 (each.cause, each.detail if each.cause == "serialization" else each.where), _break(each)
             )
     return list(breaks.values()), reusable
+
+
+def _suspect_fields(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> list[Break]:
+    """A server may render a field that no vendor documents at the very start of the prompt."""
+    changed = {name for name, _ in before.outline.fields.items() ^ after.outline.fields.items()}
+    evidence = _evidence(before, after, -1)
+    explanations = [explain_field(name, evidence, bodies) for name in sorted(changed - DOCUMENTED_FIELDS)]
+    return [replace(_break(each), summary=_SUSPECT) for each in explanations]
 
 
 def _break(explanation: Explanation) -> Break:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.advice import advise
-from warmfront.audit.diagnosis.call import PAUSE_EDGES, LossSite
-from warmfront.audit.diagnosis.causes import ONE_OFFS, Bodies, Explanations, explain_sites
+from warmfront.audit.diagnosis.call import NOTHING_READ, PAUSE_EDGES, LossSite
+from warmfront.audit.diagnosis.causes import Bodies, Explanations, explain_sites
 from warmfront.audit.diagnosis.clues import suspects_of
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.explanation import Explanation
 from warmfront.audit.diagnosis.ledger import LossLedger, LossTotal
-from warmfront.audit.diagnosis.significance import CauseLoss, RouteVolume, matters
+from warmfront.audit.diagnosis.significance import CauseLoss, ExampleRequest, RouteVolume, matters
 from warmfront.audit.diagnosis.status import date_finding
 from warmfront.audit.report import Cause, Finding, Grade, PauseBand
 from warmfront.rules import Rulebook
@@ -49,6 +49,8 @@ class Diagnosis:
         volume.tokens.append(usage.prompt_tokens)
         volume.units.append(usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write)
         if call.conversation and not record.is_ping:
+            if not volume.openings and not record.route and call.head:
+                volume.example = ExampleRequest(record.source, record.format, call.head)
             volume.openings += call.turn == 0
             volume.familiar += found.familiar
             volume.follow_ups += call.turn > 0
@@ -64,8 +66,9 @@ class Diagnosis:
 
     def conclude(self, bodies: Bodies) -> Conclusion:
         explanations = explain_sites(self.ledger, bodies, self._volumes)
-        for route in sorted(explanations.one_offs):
-            self._volumes[ONE_OFFS].merge(self._volumes.pop(route))
+        volumes: dict[str, RouteVolume] = defaultdict(RouteVolume)
+        for route, volume in self._volumes.items():
+            volumes[explanations.route(route)].merge(volume)
         totals = self._totals_by_site(explanations)
         groups: dict[tuple[str, Cause], SiteTotals] = defaultdict(dict)
         lost: dict[str, float] = defaultdict(float)
@@ -80,15 +83,18 @@ class Diagnosis:
                 total.usd or 0.0,
                 sum([each.units for site, each in sites.items() if not site.across]),
             )
-            loss = CauseLoss(len(seen), total.tokens, usd, total.units, within, lost[route] - total.units)
-            if not matters(cause, loss, self._volumes[route]):
+            cold = sum([each.units for site, each in sites.items() if site.spot == NOTHING_READ])
+            loss = CauseLoss(
+                len(seen), total.tokens, usd, total.units, within, lost[route] - total.units, cold
+            )
+            if not matters(cause, loss, volumes[route]):
                 minor_usd += max(0.0, usd)
                 continue
             finding, example = self._finding(route, sites, explanations, calls)
             finding.requests = len(seen)
             # A time that did not change from call to call may be a date, which changes again tomorrow.
             is_date = cause == "timestamp" and not example.constant
-            date_finding(finding, seen, total.units, self._volumes[route], _DAY if is_date else 0)
+            date_finding(finding, seen, total.units, volumes[route], _DAY if is_date else 0)
             ranked.append((usd, total.units, finding))
         ranked.sort(key=lambda item: item[:2], reverse=True)
         return Conclusion([finding for _, _, finding in ranked], minor_usd, explanations)

@@ -78,7 +78,10 @@ class Readings:
         found: defaultdict[str, list[Finding]] = defaultdict(list)
         for finding in findings:
             found[finding.route].append(finding)
-        return sorted((_route(name, meter, found[name]) for name, meter in meters.items()), key=by_spend)
+        routes = [_route(name, meter, found[name]) for name, meter in meters.items()]
+        for each in routes:
+            each.id = explanations.ids.get(each.route, "")
+        return sorted(routes, key=by_spend)
 
 
 def _route(name: str, meter: RouteMeter, findings: list[Finding]) -> Route:

@@ -111,6 +111,7 @@ class Route(MeterReading, kw_only=True):
     """The calls of one use, such as a support chat."""
 
     route: str
+    id: str = ""  # if `route` is made of the prompt's words: the name that warmfront's own log would give it
     models: list[str] = []
     conversations: int = 0
     self_hosted: bool = False

@@ -1,16 +1,20 @@
 """The audit as one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.advising import add_advice
-from warmfront.audit.readers import Inputs, open_logs
+from warmfront.audit.parts import divide, is_worth_dividing, whole
+from warmfront.audit.readers import Inputs, Logs, open_logs
 from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
 from warmfront.audit.survey import call_rows, survey
 from warmfront.audit.termination import unwinding_on_termination
 from warmfront.audit.window import When, Window
-from warmfront.audit.workers import workers
+from warmfront.audit.workers import Workers, open_workers
 from warmfront.rules import Rulebook
+
+_WORTH_WORKERS = 4_000  # calls
 
 
 def audit(
@@ -28,26 +32,38 @@ def audit(
 ) -> Report:
     """Meter and diagnose logs: paths, folders, globs or URLs, or the rows of a log as dicts.
 
-    `model` replaces the model of every call. `scheduler` is the address of a Dask cluster that reads
-    the logs. `progress` gets the bytes read and their total, and `on_call` a row for each call.
+    `model` replaces the model of every call. `scheduler` is the address of a Dask cluster that does
+    the work. `progress` gets the bytes read and their total, and `on_call` a row for each call.
     `since` and `until` take a date, a time, epoch seconds or a text such as "7d". `by` groups the spend by
     "route", "model", "day", "conversation" or the name of a tag.
     Raises `UnreadableLog` where there is nothing to audit.
     """
     rulebook = rules or Rulebook.from_environment()
     window = Window(since, until)
-    with unwinding_on_termination(), open_logs(logs, model) as opened:
-        with workers(len(opened.chunks), scheduler) as spread:
-            timeline = window.select(opened.timeline(spread, progress))
-        found = survey([window.select(opened.exchanges())], opened.bodies, rulebook, by, replay)
-        found.parts[0] = found.parts[0]._replace(calls=timeline)
+    with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
+        timeline = opened.timeline(workers.map(is_large=len(opened.chunks) > 1), progress)
+        parts = _parts(opened, window, rulebook, workers)
+        is_large = timeline.sizes.total() >= _WORTH_WORKERS
+        found = survey(parts, opened.bodies, rulebook, by, replay, workers.map(is_large and len(parts) > 1))
         report = found.report
         report.notes += window.notes
-        report.intake, report.skipped = opened.intake, opened.intake.skipped
+        report.intake = opened.complete_intake()
+        report.skipped = report.intake.skipped
         if replay:
-            add_bills(report, found.parts, found.explanations, rulebook)
+            add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
         add_advice(report)
         if on_call:
             for row in call_rows(found, rulebook):
                 on_call(row)
     return report
+
+
+def _parts(
+    opened: Logs, window: Window, rulebook: Rulebook, workers: Workers
+) -> Sequence[Iterable[CallRecord]]:
+    """The first pass over the calls must be made in this process, for the notes on what was left out."""
+    timeline = opened.timeline()
+    calls, path = window.select(timeline), str(opened.scratch / "parts")
+    if is_worth_dividing(timeline, timeline.sizes):
+        return divide(calls, timeline.sizes, rulebook, path, workers.remote)
+    return [whole(calls, path, travels=True)] if workers.remote else [calls]

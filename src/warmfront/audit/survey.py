@@ -1,7 +1,7 @@
 """The first pass over a log's calls: the meter and the diagnosis, part by part, gathered into a report."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from math import inf
@@ -60,7 +60,7 @@ class Survey(NamedTuple):
 
 
 def survey(
-    parts: list[Iterable[CallRecord]],
+    parts: Sequence[Iterable[CallRecord]],
     bodies: Bodies,
     rulebook: Rulebook,
     by: str | None = None,

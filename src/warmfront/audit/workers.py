@@ -1,6 +1,7 @@
 """Where independent pieces of work run: here, on this machine's cores, or on a Dask cluster."""
 
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -8,7 +9,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from importlib import import_module
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from warmfront.audit.processes import ProcessPool
 
@@ -31,17 +32,31 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Workers(NamedTuple):
+    """The processes that an audit can hand work to."""
+
+    size: int = 1
+    submit: Submit | None = None
+    remote: bool = False  # they cannot open this machine's temporary files
+
+    def map(self, is_large: bool = True) -> Map:
+        """A `map` that keeps its order. For a small job, starting local workers would take too long."""
+        if self.submit is None or not (is_large or self.remote):
+            return map
+        return partial(_ordered, self.submit, 2 * self.size)
+
+
 @contextmanager
-def workers(tasks: int, scheduler: str | None = None) -> Iterator[Map]:
-    """A `map` that keeps its order. With one task, or one core, it is the built-in one."""
+def open_workers(scheduler: str | None = None) -> Iterator[Workers]:
+    """Those of the Dask cluster at `scheduler`, or else one for each core, started when first needed."""
     if scheduler:
-        with _cluster(scheduler) as (submit, threads):
-            yield partial(_ordered, submit, 2 * threads)
-    elif (count := min(tasks, cores())) < 2 or getattr(sys, "frozen", False) or not sys.executable:
-        yield map
+        with _cluster(scheduler) as workers:
+            yield workers
+    elif cores() < 2 or getattr(sys, "frozen", False) or not sys.executable:
+        yield Workers()
     else:
-        with closing(ProcessPool(count)) as pool:
-            yield partial(_ordered, pool.submit, 2 * count)
+        with closing(ProcessPool(cores())) as pool:
+            yield Workers(cores(), pool.submit)
 
 
 def _ordered(submit: Submit, ahead: int, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
@@ -59,7 +74,7 @@ def _ordered(submit: Submit, ahead: int, work: Callable[[Any], Any], items: Iter
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple[Submit, int]]:
+def _cluster(address: str) -> Iterator[Workers]:
     try:
         distributed = import_module("distributed")
     except ImportError:
@@ -68,10 +83,24 @@ def _cluster(address: str) -> Iterator[tuple[Submit, int]]:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise ValueError(f"no Dask scheduler answers at {address}") from error
-    with client:
+    # Work comes with its calls, so that another worker can take it over. Dask would warn of the size.
+    with (
+        client,
+        import_module("dask").config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}),
+    ):
         try:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except TimeoutError:
             raise ValueError(f"the Dask scheduler at {address} has no workers") from None
-        threads = sum(client.nthreads().values())
-        yield client.get_executor(pure=False).submit, max(threads, 2)
+        executor = client.get_executor(pure=False)
+
+        def submit(work: Callable[[Any], Any], item: Any) -> Future[Any]:
+            # Dask would search through every list in an item for tasks, and build each tuple anew.
+            return cast(Future[Any], executor.submit(_run_pickled, pickle.dumps((work, item))))
+
+        yield Workers(max(2, sum(client.nthreads().values())), submit, remote=True)
+
+
+def _run_pickled(request: bytes) -> Any:
+    work, item = pickle.loads(request)
+    return work(item)

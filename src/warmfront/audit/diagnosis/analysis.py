@@ -51,6 +51,7 @@ class MissAnalysis:
         self._density = call.prompt / max(self._prefix.size, 1)
         self._hit_size = outcome.hit.size if outcome.hit else 0
         self._stranded: Sites = ()  # why a marker beyond the shared part was of no use
+        self._own_edit = False
 
     def charge_provider_miss(self) -> None:
         """The cache model expected a read that the provider did not report."""
@@ -70,7 +71,7 @@ class MissAnalysis:
 
     def charge_shortfall(self, found: Difference | None) -> None:
         """The call could have read more than the cache model expected."""
-        before = self._before
+        before, self._own_edit = self._before, found is not None and found.own_edit
         exact = self._prefix.size_at(before.end) if before.end else 0
         intact = min(exact, found.reusable) if found and before.follows else exact
         if not found or not found.changes or not before.call:
@@ -133,9 +134,14 @@ class MissAnalysis:
         self, obstacle: Obstacle, earlier: ExaminedCall, tokens: float, change: FirstChange | None
     ) -> None:
         evidence = self._evidence(earlier, obstacle.position, tokens)
-        sites = tuple([self._site(cause, earlier, evidence) for cause in obstacle.causes])
+        # What warmfront has to write again after an edit of its own is the price of that edit, and no fault.
+        causes = [cause for cause in obstacle.causes if cause == "expired" or not self._own_edit]
+        sites = tuple([self._site(cause, earlier, evidence) for cause in causes])
         # Without the change the marker would have been within the shared part, and that long enough.
         stranded = obstacle.causes in (("misplaced-marker",), ("below-minimum",))
+        # A change at the very end is natural, and one process would have learned to mark ahead of it.
+        if change and change.site.trailing and any(site.cause == "separate-processes" for site in sites):
+            change = None
         if change and (stranded or not (obstacle.causes or change.site.trailing)):
             sites, evidence = (change.site,), change.evidence._replace(place=evidence.place)
         if obstacle.causes == ("misplaced-marker",):

@@ -1,6 +1,7 @@
 """A call as the diagnosis remembers it, and the terms in which its losses are recorded."""
 
 from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from warmfront.audit.diagnosis.changes import Change
 from warmfront.audit.report import Cause
 from warmfront.cache import Entry
 from warmfront.rules.model import Rules
-from warmfront.wire.outline import Outline, Segment, Setting
+from warmfront.wire.outline import Json, Outline, Segment
 from warmfront.wire.usage import Usage
 
+Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]  # reads requests from the log once more
+NOTHING_READ = "nothing read"  # the spot of a marker that is so misplaced
 PAUSE_EDGES = (900, 3_600, 4 * 3_600, 86_400)  # seconds: where one band of pauses ends and the next begins
 
 
@@ -44,6 +47,7 @@ class Evidence(NamedTuple):
     models: tuple[str, str] = ("", "")  # as the two calls spell them
     may_think: bool = False
     again: bool = False  # the earlier call had changed too
+    repaired: bool = False  # warmfront moved text out of a head, so its lines are not those of the log's text
     time: float | None = None  # of the later call, in epoch seconds
     earlier_clues: dict[str, str] = {}  # noqa: RUF012
     clues: dict[str, str] = {}  # noqa: RUF012
@@ -98,12 +102,15 @@ class ExaminedCall:
     history: list[Segment] | None = None  # its messages as the caller wrote them
     anchors: tuple[int, ...] = ()  # the keys under which its last messages are found
 
-    other_fields: tuple[Setting, ...] = ()  # of the request, with no known bearing on the cache
+    fields: dict[str, bytes] = field(
+        default_factory=dict
+    )  # of the request, with no known bearing on the cache
     instructions: bytes = b""  # their fingerprint, on a model that never caches them
     head: int = 0  # segments ahead of its messages
     messages: int = 0
     opening: int = 0  # the position at which its conversation's first call ended
     changed: bool = False  # it did more than append to its conversation
+    repaired: bool = False  # warmfront moved text out of its head
     continued: bool = False
     entries: list[Entry] = field(default_factory=list)  # those that it read, renewed or wrote
     last_mark: int = 0
@@ -142,7 +149,9 @@ class ExaminedCall:
         return self.time - earlier.time > earlier.lifetime
 
     def site(self, cause: Cause, earlier: "ExaminedCall", detail: str = "", spot: object = None) -> LossSite:
-        if cause == "expired":
+        if cause == "misplaced-marker" and not self.read:
+            spot = NOTHING_READ
+        elif cause == "expired":
             spot = bisect_left(PAUSE_EDGES, self.time - earlier.time)  # long pauses call for other advice
         return LossSite(self.route, cause, detail, spot, across=self.conversation != earlier.conversation)
 
@@ -158,6 +167,7 @@ class ExaminedCall:
             read=self.read,
             models=(earlier.model, self.model),
             again=earlier.changed,
+            repaired=self.repaired or earlier.repaired,
             time=self.logged_time,
             earlier_clues=earlier.clues,
             clues=self.clues,

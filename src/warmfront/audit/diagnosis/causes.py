@@ -1,21 +1,20 @@
 """Settles the cause of every site of a log, and divides shared losses among the causes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from warmfront.accounts.record import Source
+from warmfront.audit.diagnosis.call import Bodies as Bodies
 from warmfront.audit.diagnosis.call import LossSite
 from warmfront.audit.diagnosis.explanation import Explanation, explain_field, explain_site
 from warmfront.audit.diagnosis.ledger import LossLedger
 from warmfront.audit.diagnosis.lines import SHORT
+from warmfront.audit.diagnosis.route_names import readable_names
 from warmfront.audit.diagnosis.significance import PATTERN, RouteVolume
 from warmfront.audit.report import Cause
-from warmfront.wire import Json
 
-Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]  # reads requests from the log once more
 Volumes = Mapping[str, RouteVolume]
 
-ONE_OFFS = "one-off prompts"  # the route of calls whose system prompt is their own
+_ONE_OFFS = "one-off prompts"  # the route of calls whose system prompt is their own
 _QUOTED_SITES = 30
 _FIELD_HITS = 0.1  # a suspect field may change this often without a miss, for each time that it does with one
 
@@ -24,13 +23,15 @@ class Explanations:
     """The cause of each site, once the text has been looked at."""
 
     def __init__(
-        self, by_site: dict[LossSite, Explanation], excused: set[LossSite], one_offs: set[str]
+        self, by_site: dict[LossSite, Explanation], excused: set[LossSite], names: dict[str, str]
     ) -> None:
-        self.by_site, self._excused, self.one_offs = by_site, excused, one_offs
+        """`names` has the routes that are reported under another name."""
+        self.by_site, self._excused, self._names = by_site, excused, names
+        self.ids = {name: route for route, name in names.items() if name != _ONE_OFFS}
 
     def route(self, route: str) -> str:
         """The route that a call is reported under."""
-        return ONE_OFFS if route in self.one_offs else route
+        return self._names.get(route, route)
 
     def finding(self, site: LossSite) -> tuple[str, Cause]:
         return self.route(site.route), self.by_site[site].cause
@@ -81,7 +82,9 @@ def explain_sites(ledger: LossLedger, bodies: Bodies, volumes: Volumes) -> Expla
     # A key for each conversation is what providers recommend.
     keys = {site for site in sites if site.cause == "cache-key" and site.across}
     excused = {site for site in keys if not volumes[site.route].one_offs}
-    return Explanations(by_site, excused, _one_off_routes(sites, volumes))
+    pooled = dict.fromkeys(_one_off_routes(sites, volumes), _ONE_OFFS)
+    names = readable_names({route: each for route, each in volumes.items() if route not in pooled}, bodies)
+    return Explanations(by_site, excused, names | pooled)
 
 
 def _kind(site: LossSite) -> LossSite:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from warmfront.audit.diagnosis.lines import PARAMETERS, SHORT, Alignment, LineRun, Lines, Place, PlacedBlocks
 from warmfront.audit.report import Cause
+from warmfront.wire.lines import Trait
 from warmfront.wire.outline import ATOM, Block, Outline
 
 MAX_CHANGES = 8  # in one request; more say nothing new
@@ -24,7 +25,7 @@ class Change(Struct, frozen=True, kw_only=True, gc=False):
     size: int = 0  # of the content that has no counterpart in the earlier request
     is_long_line: bool = False  # fingerprints cannot tell how much of it has changed
     same_end: bool = False  # a long line starts or ends as it did
-    digits: bool = False  # a short line in which only digits changed
+    like_a_time: bool = False  # a time of day, or a short line in which only digits changed
     detail: str = ""  # a setting's name, or what happened: "added", "removed", "moved"
     spot: object = None  # the same for changes at the same place in a template
 
@@ -42,6 +43,7 @@ class Difference(Struct, gc=False):
     head: int = 0  # the part of that ahead of the conversation
     dropped: int = 0  # size of the history that the new request no longer carries
     compacted: bool = False  # the history was shortened on purpose, which is no fault
+    own_edit: bool = False  # warmfront changed the history, as a trim does, and `reusable` ends there
     appended: int = 0  # the first message that continues the conversation, counted from the head
 
 
@@ -90,7 +92,8 @@ def _compare_lines(found: Difference, old: Lines, new: Lines, cause: Cause) -> N
                 size=run.size,
                 is_long_line=is_long_line,
                 same_end=is_long_line and _same_end(old, new, run),
-                digits=old_size == run.size <= _FIELD and _same_but_digits(was, now, place),
+                like_a_time=_is_clock(was, now, run, place)
+                or (old_size == run.size <= _FIELD and _same_but_digits(was, now, place)),
                 detail=detail,
                 spot=(detail or _landmark(new, run, runs[:number]), bool(run.old), bool(run.new)),
             )
@@ -132,6 +135,21 @@ def _same_end(old: Lines, new: Lines, run: LineRun) -> bool:
         was.likeness[ATOM:] == now.likeness[ATOM:],
     )
     return (opens and same_start) or (closes and same_end)
+
+
+def _is_clock(old: Block | None, new: Block | None, run: LineRun, place: Place) -> bool:
+    """Whether all that is new in one line of a system prompt is a sentence that shows a time of day."""
+    if not (len(run.old) == len(run.new) == 1 and old and old.text and new and new.text and new.text.labels):
+        return False
+    was, now = old.text, new.text
+    if len(now) == len(new.line_ends) + 1 and run.size <= SHORT:  # no line is taken sentence by sentence
+        return now.has(place.line, Trait.CLOCK)
+    if len(was) != len(now):
+        return False
+    line_start, line_stop = (0, *new.line_ends, new.size + 1)[place.line : place.line + 2]
+    sentences = [number for number, start in enumerate(now.starts()) if line_start <= start < line_stop]
+    changed = [number for number in sentences if was.print_of(number) != now.print_of(number)]
+    return bool(changed) and all(now.has(number, Trait.CLOCK) for number in changed)
 
 
 def _same_but_digits(old: Block | None, new: Block | None, place: Place) -> bool:

@@ -79,7 +79,7 @@ def suspected_site(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None
 
 def changed_fields(call: ExaminedCall, earlier: ExaminedCall) -> tuple[str, ...]:
     """The names of the request's fields that differ, of those with no known bearing on the cache."""
-    return tuple(sorted({field.name for field in set(call.other_fields) ^ set(earlier.other_fields)}))
+    return tuple(sorted({name for name, _ in call.fields.items() ^ earlier.fields.items()}))
 
 
 def learn_apart(call: ExaminedCall, earlier: ExaminedCall) -> bool:

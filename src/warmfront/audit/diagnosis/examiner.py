@@ -1,9 +1,12 @@
 """Takes a log's calls in time order, and says for each what it lost and to what."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import count
 from math import inf
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.analysis import MissAnalysis, last_user
@@ -23,18 +26,20 @@ from warmfront.audit.diagnosis.logged import (
     logged_placement,
     prices_for,
     rules_for,
+    tier_of,
     write_delay,
 )
 from warmfront.audit.diagnosis.prediction import PredictionScore
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses
 from warmfront.cache import CacheModel, Outcome, Prefix
+from warmfront.cache.templates import is_same_template
 from warmfront.planner.routes import Routes
 from warmfront.rules import Rulebook
 from warmfront.wire.outline import SYSTEM, Outline
 from warmfront.wire.usage import Usage
 
 _CACHE_MEMORY = 32_000_000
-_CHANGEABLE = 0.7  # of a system prompt
+_SHAPE_NAME = re.compile(r"((\d+k?-)?(tools|system)-)+[0-9a-f]+")  # as `Routes` makes them
 # How far a read may fall short of the expected one, where the provider has reported that count before, and
 # where it is worked out from a size; and how near it must come to confirm an explanation.
 _EXACT_MARGIN, _ESTIMATE_MARGIN, _CONFIRMING = 0.05, 0.35, 0.1
@@ -111,7 +116,7 @@ class Examiner:
         prefix = Prefix(sent, call.rules, record.scope)
         reported = record.usage if record.usage and record.usage.cache_reported else None
         outcome = self._serve(record, call, prefix, reported)
-        usage = reported or outcome.usage()
+        usage = reported or replace(outcome.usage(), tier=tier_of(record))
         call.count(usage)
         if record.is_ping:
             call.route = call.route or self._routes.name(sent, record.scope)
@@ -163,7 +168,8 @@ class Examiner:
         asked = record.outline or prefix.outline
         call.outline = outline = compared_outline(record, prefix.outline)
         call.history = history = asked.segments[asked.head :]
-        call.head = outline.head
+        call.head, call.fields = outline.head, asked.fields
+        call.repaired = outline is not asked and outline.segments[: call.head] != asked.segments[: asked.head]
         if prefix.uncached_size:
             call.instructions = outline.segments[SYSTEM].atoms
         before = self.conversations.find_predecessor(call, prefix, outline, history, record.scope)
@@ -183,12 +189,13 @@ class Examiner:
         self, call: ExaminedCall, before: Predecessor, found: Difference | None, sent: Outline, scope: str
     ) -> None:
         """Give a call its route and conversation. A changed head does not make another route."""
-        if before.call and before.follows:
-            call.route = call.route or before.call.route
-            call.conversation = call.conversation or before.call.conversation
+        if earlier := before.call:
+            if before.follows:
+                call.conversation = call.conversation or earlier.conversation
+            is_open = not call.route or _named_apart(call, earlier)
+            if is_open and (before.follows or _same_template(before.outline, sent, found)):
+                call.route = earlier.route
         call.conversation = call.conversation or f"#{next(self._conversation_numbers)}"
-        if not call.route and before.call and found and _same_template(sent, found):
-            call.route = before.call.route
         call.route = call.route or self._routes.name(sent, scope)
         call.route_idle = call.time - self._last_call.get(call.route, -inf)
         self._last_call[call.route] = call.time
@@ -265,11 +272,12 @@ def _excuse_own_edits(found: Difference, unchanged: int, outline: Outline) -> No
     if outline.head <= last.new.segment < unchanged:
         found.changes.pop()
         found.reusable, found.dropped, found.compacted = last.at, 0, False
+        found.own_edit = True
 
 
 def _harmless_fields(call: ExaminedCall, before: Predecessor, outcome: Outcome) -> tuple[str, ...]:
     earlier = last_user(before, outcome.read_position) if outcome.read else None
-    return changed_fields(call, earlier) if earlier and earlier.other_fields != call.other_fields else ()
+    return changed_fields(call, earlier) if earlier and earlier.fields != call.fields else ()
 
 
 def _note_reuse(call: ExaminedCall, before: Predecessor, prefix: Prefix) -> None:
@@ -284,13 +292,23 @@ def _caller_asked_to_write(record: CallRecord, call: ExaminedCall) -> bool:
     return asked is None or not record.changed or call.rules.style == "breakpoints" or has_markers(asked)
 
 
-def _same_template(outline: Outline, found: Difference) -> bool:
+def _named_apart(call: ExaminedCall, earlier: ExaminedCall) -> bool:
+    """Each process names a template after the first prompt that it sees, so two can differ in its name."""
+    if call.route == earlier.route or "process" not in call.clues:
+        return False
+    return bool(_SHAPE_NAME.fullmatch(call.route) and _SHAPE_NAME.fullmatch(earlier.route))
+
+
+def _same_template(old: Outline | None, new: Outline, found: Difference | None) -> bool:
     """Whether a head is still mostly the old one."""
-    changes = [change for change in found.changes if change.new.segment < outline.head]
-    system = sum([each.size for each in outline.segments[SYSTEM : outline.head]])
-    new = sum([change.size for change in changes if not change.same_end])
-    has_tools = any(change.cause == "tools-changed" for change in changes)
-    return new <= _CHANGEABLE * system and (system > SHORT or not has_tools)
+    if old is None or found is None:
+        return False
+    was, now = (sum([text.size for text in each.segments[SYSTEM : each.head]]) for each in (old, new))
+    changes = [change for change in found.changes if change.new.segment < new.head]
+    if now <= SHORT and any(change.cause == "tools-changed" for change in changes):
+        return False  # so short a system prompt says nothing of which application is calling
+    changed = sum([change.size for change in changes if not change.same_end])
+    return was == now == 0 or is_same_template(now - changed, was, now)
 
 
 def _head_returns(before: Predecessor, prefix: Prefix, last_call: float) -> bool:

@@ -84,9 +84,9 @@ def _explain(site: LossSite, evidence: Evidence, bodies: Mapping[Source, Json], 
     if change is None:
         return _without_change(site, evidence)
     old, new = bodies.get(evidence.earlier), bodies.get(evidence.later)
-    if old is not None and new is not None:
-        # The text may be the caller's, where the fingerprints are of a request that was repaired.
-        with suppress(LookupError):
+    is_moved = evidence.repaired and TOOLS < change.new.segment < evidence.head
+    if old is not None and new is not None and not is_moved:
+        with suppress(LookupError):  # the text is the caller's, and a stage may have added or removed blocks
             return _from_text(site, evidence, change, old, new, unique)
     return _from_shape(site, evidence, change, unique)
 
@@ -110,7 +110,7 @@ def _from_shape(site: LossSite, evidence: Evidence, change: Change, unique: bool
         return found._replace(guessed=change.detail == "edited")
     cause = change.cause
     replaced = min(change.size, 2 * change.old_size) >= _PASSAGES and not change.alike
-    if change.digits and unique:
+    if change.like_a_time and unique:
         cause = "timestamp"
     elif change.new.segment < evidence.head and replaced and unique:
         cause = "documents-in-system"

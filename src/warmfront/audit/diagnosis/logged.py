@@ -34,9 +34,17 @@ def rules_for(record: CallRecord, rulebook: Rulebook) -> Rules:
     return rulebook.answering(rules, record.usage.model) if record.usage else rules
 
 
+def tier_of(record: CallRecord) -> str:
+    """A request of a batch is at the batch price, even where the log lacks its result."""
+    if record.usage:
+        return record.usage.tier
+    return "batch" if record.batch_id else ""
+
+
 def prices_for(record: CallRecord, rules: Rules, tokens: int, rulebook: Rulebook) -> Prices | None:
-    tier, region = (record.usage.tier, record.usage.region) if record.usage else ("", "")
-    return rulebook.prices(rules, tokens, record.time, tier, region)
+    return rulebook.prices(
+        rules, tokens, record.time, tier_of(record), record.usage.region if record.usage else ""
+    )
 
 
 def compared_outline(record: CallRecord, sent: Outline) -> Outline:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from warmfront.accounts.record import Source
 from warmfront.audit.report import Cause
 
 PATTERN = 3  # calls
@@ -31,6 +32,14 @@ def _numbers() -> "array[float]":
     return array("d")
 
 
+class ExampleRequest(NamedTuple):
+    """A request from whose text a route can be given a name."""
+
+    source: Source
+    format: str
+    head: int  # segments ahead of its messages
+
+
 @dataclass(slots=True)
 class RouteVolume:
     """A route's calls, as far as they decide which losses matter and whether those have stopped."""
@@ -44,11 +53,13 @@ class RouteVolume:
     familiar: int = 0  # openings whose head has come back
     follow_ups: int = 0
     harmless_fields: Counter[str] = field(default_factory=Counter)  # how often each changed without a miss
+    example: ExampleRequest | None = None  # only where the log has no name for the route
 
     def merge(self, other: "RouteVolume") -> None:
         self.times += other.times
         self.tokens += other.tokens
         self.units += other.units
+        self.example = self.example or other.example
         self.openings += other.openings
         self.familiar += other.familiar
         self.follow_ups += other.follow_ups
@@ -73,6 +84,7 @@ class CauseLoss(NamedTuple):
     units: float
     within: float  # of the units, those lost within conversations
     masked: float  # what the route's other causes lose
+    cold: float  # of the units, those lost to a marker so misplaced that nothing was read
 
 
 def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
@@ -87,7 +99,8 @@ def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
         return regular and share >= _SHARE_OF_PREMIUMS and (costly or long_tails)
     if cause in _INTACT:
         # Passages that come first in two questions by luck are no shared part.
-        by_luck = cause == "misplaced-marker" and 2 * loss.requests < route.openings
+        is_rare = 2 * loss.requests < route.openings
+        by_luck = cause == "misplaced-marker" and is_rare and 2 * loss.cold < loss.units
         least = _SHARE_BY_LUCK if by_luck else _SHARE_BY_CHANCE
         return costly or share >= least or loss.within >= _SHARE_INTACT * bill
     # Against the bill without the other faults, so that a large one does not hide a smaller one.

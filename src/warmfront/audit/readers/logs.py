@@ -44,7 +44,7 @@ class Logs:
 
     def __init__(self, files: list[InputFile], scratch: Path, model: str | None, chunk_bytes: int) -> None:
         self._files = {file.name: file for file in files}
-        self._scratch = scratch
+        self.scratch = scratch
         self._model = model
         self._timeline: Timeline | None = None
         self._found = ChunkSummary(Counter(), SkipCounts(), {}, set(), [])  # in all chunks together
@@ -55,10 +55,15 @@ class Logs:
 
     def exchanges(self) -> Iterator[CallRecord]:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
+        yield from self.timeline()
+        self.complete_intake()
+
+    def complete_intake(self) -> Intake:
+        """What was read and left out, once this process has been through the whole timeline."""
         timeline = self.timeline()
-        yield from timeline
         self.intake.repeats = self._batch_repeats + timeline.repeats.total()
         self.intake.kinds = dict((self._found.kinds - timeline.repeats).most_common())
+        return self.intake
 
     def timeline(self, map: Map = map, progress: Progress | None = None) -> Timeline:
         """Read the files, the first time only. `map` keeps its order, as an executor's does."""
@@ -107,7 +112,7 @@ class Logs:
                     yield call
 
     def _read(self, map: Map, progress: Progress) -> Timeline:
-        timeline = Timeline(str(self._scratch / "timeline"))
+        timeline = Timeline(str(self.scratch / "timeline"))
         done = lines_before = 0
         progress(done, self.size)
         # In this process, a chunk's runs can go to disk one by one.

@@ -1,6 +1,6 @@
 """What one scenario's calls cost, route by route."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -9,12 +9,14 @@ from warmfront.accounts.record import CallRecord
 from warmfront.cache import Outcome
 from warmfront.rules import Prices
 
+_SETTLING = 10  # calls after a fix, in which the cache fills and warmfront learns the new prompt
+
 
 class RouteBill(Struct):
     """The simulated input of one route."""
 
     usd: float | None = None  # None while no call had a price
-    since_resolved: float = 0.0  # the part of it after the route's last resolved fault
+    since_resolved: float = 0.0  # the part of it once the route has settled after its last resolved fault
     read: int = 0
     tokens: int = 0
     pings: int = 0
@@ -34,6 +36,7 @@ class RouteBills:
     def __init__(self, resolved_at: Mapping[str, float]) -> None:
         self.routes: dict[str, RouteBill] = defaultdict(RouteBill)
         self._resolved_at = resolved_at
+        self._calls_since: Counter[str] = Counter()
 
     def charge(
         self, route: str, record: CallRecord, usd: float | None, read: int, tokens: int, pings: int = 0
@@ -45,7 +48,9 @@ class RouteBills:
         if usd is not None:
             bill.usd = (bill.usd or 0.0) + usd
             if route in self._resolved_at and (record.time or 0.0) > self._resolved_at[route]:
-                bill.since_resolved += usd
+                self._calls_since[route] += not pings
+                if self._calls_since[route] > _SETTLING:
+                    bill.since_resolved += usd
 
     def charge_outcome(
         self, route: str, record: CallRecord, outcome: Outcome, prices: Prices | None, pings: int

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.causes import Explanations
 from warmfront.audit.replay.billing import RouteBill
@@ -13,7 +15,8 @@ from warmfront.audit.replay.notes import ReplayNotes, RouteFacts, SurveyedPart
 from warmfront.audit.replay.run import ReplaySetting, ScenarioRun
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, ScenarioChooser
 from warmfront.audit.report import Report, SimulatedBill
-from warmfront.audit.workers import Map, batches
+from warmfront.audit.survey import Survey
+from warmfront.audit.workers import Workers, batches
 from warmfront.rules import Rulebook
 
 _FAITHFUL = 0.1  # a replay of the log as it was that is further from the real bill gets a note
@@ -31,29 +34,24 @@ class ReplayTask(NamedTuple):
     scenarios: list[Scenario]
 
 
-def add_bills(
-    report: Report,
-    parts: list[SurveyedPart],
-    explanations: Explanations,
-    rulebook: Rulebook,
-    spread: Map = map,
-) -> None:
+def add_bills(found: Survey, rulebook: Rulebook, workers: Workers) -> None:
     """Replay the parts of a log under each scenario that the report's findings call for."""
+    report, explanations, parts = found
     facts = _merged_facts(parts)
-    scenarios = list(ScenarioChooser(facts, report.findings, explanations).scenarios())
-    if not any(each.routes for each in scenarios[1:]) and not any(route.prompts for route in facts.values()):
+    chooser = ScenarioChooser(facts, report.findings, explanations)
+    scenarios = list(chooser.scenarios())
+    has_news = any(each.routes or each.markers == "planned" for each in scenarios[1:])
+    if not has_news or not report.tokens.total + report.predicted_tokens.total:
         return
-    if not report.tokens.total + report.predicted_tokens.total:
-        return
-    scenarios = [each._replace(routes=_with_neighbours(each.routes, facts)) for each in scenarios]
-    resolved_at = _resolved_at(report)
-    racing = {finding.route for finding in report.findings if finding.cause == "parallel-cold-start"}
+    scenarios = [replace(each, routes=_with_neighbours(each.routes, facts)) for each in scenarios]
+    resolved_at = _resolved_at(report, facts, explanations)
+    racing = chooser.losing("parallel-cold-start")
     tasks = [
         ReplayTask(part.calls, ReplaySetting(part.notes, rulebook, resolved_at, racing), group)
         for part in parts
-        for group in _grouped(scenarios, part.notes)
+        for group in _grouped(scenarios, part.notes, idle_workers=workers.size > len(parts))
     ]
-    bills = _gathered(scenarios, spread(_replay, tasks), facts)
+    bills = _gathered(scenarios, workers.map(len(tasks) > 1)(_replay, tasks), facts)
     report.bills = [_uncached(report)]
     report.bills += [_bill(each, bills[each.name], explanations, resolved_at) for each in scenarios]
     _compare_with_logged(report)
@@ -77,24 +75,30 @@ def _with_neighbours(routes: frozenset[str], facts: Mapping[str, RouteFacts]) ->
     return frozenset(found)
 
 
-def _resolved_at(report: Report) -> dict[str, float]:
+def _resolved_at(report: Report, routes: Iterable[str], explanations: Explanations) -> dict[str, float]:
     times: dict[str, float] = {}
     for finding in report.findings:
         if finding.status == "resolved" and finding.last_seen is not None:
             times[finding.route] = max(finding.last_seen, times.get(finding.route, 0.0))
-    return times
+    return {route: times[name] for route in routes if (name := explanations.route(route)) in times}
 
 
-def _grouped(scenarios: list[Scenario], notes: ReplayNotes) -> Iterator[list[Scenario]]:
+def _grouped(scenarios: list[Scenario], notes: ReplayNotes, idle_workers: bool) -> Iterator[list[Scenario]]:
     """The scenarios that change something in one part, in groups that each make one task."""
     wanted = [each for each in scenarios if not each.routes.isdisjoint(notes.facts)]
-    planning = [each for each in wanted if each.markers == "planned" and notes.links]
-    if len(notes.routes) >= _LARGE_PART:
-        while len(planning) > _PLANNERS_IN_LARGE_PART:
-            group, planning = planning[:_PLANNERS_IN_LARGE_PART], planning[_PLANNERS_IN_LARGE_PART:]
-            wanted = [each for each in wanted if each not in group]
-            yield group
-    yield wanted
+    if len(notes.routes) < _LARGE_PART or not any(route.prompts for route in notes.facts.values()):
+        yield wanted
+        return
+    was_planned = any(route.options is not None for route in notes.facts.values())
+    planning = [
+        each for each in wanted if each.markers == "planned" or (each.markers == "unchanged" and was_planned)
+    ]
+    size = 1 if idle_workers else _PLANNERS_IN_LARGE_PART
+    groups = [planning[start : start + size] for start in range(0, len(planning), size)]
+    others = [each for each in wanted if each not in planning]
+    if groups and not idle_workers:
+        others += groups.pop()
+    yield from (*groups, others)
 
 
 def _replay(task: ReplayTask) -> ScenarioBills:
@@ -140,7 +144,9 @@ def _bill(
         pings=whole.pings,
         note=scenario.note,
         routes={route: bill.usd for route, bill in reported.items() if bill.usd is not None},
-        since_resolved={route: by_route[route].since_resolved for route in resolved if route in by_route},
+        since_resolved={
+            name: reported[name].since_resolved for name in sorted(map(explanations.route, resolved))
+        },
     )
 
 

@@ -48,7 +48,6 @@ class RouteFacts:
     changed: bool = False  # warmfront changed some
     pings: bool = False
     options: frozenset[str] | None = None  # that were on at its last call; None if warmfront planned none
-    processes: set[str] = field(default_factory=set)  # two at most: enough to know that there were several
     neighbours: set[str] = field(default_factory=set)  # routes whose entries it could use, or they its
 
     def merge(self, other: "RouteFacts") -> None:
@@ -59,7 +58,6 @@ class RouteFacts:
         self.changed |= other.changed
         self.pings |= other.pings
         self.options = self.options if other.options is None else other.options
-        self.processes |= other.processes
         self.neighbours |= other.neighbours
 
 
@@ -79,6 +77,7 @@ class ReplayNotes:
         self.links: dict[int, Link] = {}
         self.successors: Counter[int] = Counter()  # how many calls are linked to each
         self.provider_misses: dict[int, LossSite] = {}
+        self.processes: set[str] = set()  # two at most: enough to know that several wrote the log
         self.facts: dict[str, RouteFacts] = defaultdict(RouteFacts)
 
     def add(self, record: CallRecord, found: Assessment) -> None:
@@ -101,8 +100,8 @@ class ReplayNotes:
         facts.prompts, facts.options = True, logged_options(record)
         facts.changed = facts.changed or record.changed
         facts.marked = facts.marked or (record.outline is not None and has_markers(record.outline))
-        if len(facts.processes) < 2 and "process" in record.clues:
-            facts.processes.add(record.clues["process"])
+        if len(self.processes) < 2 and "process" in record.clues:
+            self.processes.add(record.clues["process"])
 
     def _add_links(self, found: Assessment, before: Predecessor) -> None:
         call, difference = found.call, found.difference

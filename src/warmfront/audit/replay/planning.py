@@ -1,15 +1,25 @@
-"""warmfront's own part in a replay: the real planner, on fingerprints."""
+"""warmfront's own part in a replay: the engine's real stages and planner, run on fingerprints."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.replay.calls import PromptCall
 from warmfront.cache import Placement, Prefix
+from warmfront.engine import Plan
+from warmfront.engine.draft import Draft
+from warmfront.engine.outgoing import edits_for
 from warmfront.planner.decision import Decision
 from warmfront.planner.planner import Planner
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, segment
+from warmfront.rewrite.pipeline import Pipeline, RewriteOptions, Rewritten
+from warmfront.rewrite.stage import StageInput
+from warmfront.state.store import MemoryStore
+from warmfront.wire import FORMATS, Outline, SegmentMemo
+from warmfront.wire.editor import edit_outline
+from warmfront.wire.edits import BlockPlace, Split
+from warmfront.wire.outline import segment
 from warmfront.wire.usage import Usage
 
 _PLANNER_MEMORY = 64_000_000
@@ -27,30 +37,53 @@ class ReplayedEngine:
     """Does to an outline what one `Engine` with these options does to a request."""
 
     def __init__(self, options: frozenset[str]) -> None:
-        self._options = options
-        self._planner = Planner("keep_alive" in options, _PLANNER_MEMORY)
+        self._override, self._keep_alive = "override" in options, "keep_alive" in options
+        self._stable = "stable" in options
+        self._pipeline = Pipeline(RewriteOptions(repair="repair" in options), MemoryStore())
+        self._planner = Planner(self._keep_alive, _PLANNER_MEMORY)
+        self._memo = SegmentMemo()
 
-    def plan(self, call: PromptCall, prefix: Prefix, own: Placement) -> PlannedCall:
-        outline, rules, scope = prefix.outline, prefix.rules, call.record.scope
-        instructions = outline.segments[SYSTEM]
-        if "repair" in self._options and rules.style == "breakpoints" and instructions.blocks:
-            message = segment("developer", [replace(block, markable=True) for block in instructions.blocks])
-            segments = [
-                outline.segments[TOOLS],
-                segment("system", []),
-                message,
-                *outline.segments[FIRST_MESSAGE:],
-            ]
-            prefix = Prefix(replace(outline, segments=segments), rules, scope)
-            own = prefix.placement()
-        elif self._options & {"repair", "stable"} and rules.binds_thinking and outline.may_think:
-            prefix = Prefix(replace(outline, may_think=False), rules, scope)
-        if rules.style in ("automatic", "none"):
-            return PlannedCall(prefix, own)
-        if "override" in self._options:
-            own = Placement(implicit=rules.style == "breakpoints")
-        decision = self._planner.plan(prefix, call.now, call.route, own)
-        decision.attachment = call if "keep_alive" in self._options else None
+    def plan(
+        self, call: PromptCall, prefix: Prefix, markers: Placement, declared: Place | None
+    ) -> PlannedCall:
+        """`markers` are the caller's, and `declared` is the last line of a declared prefix."""
+        rules, record = prefix.rules, call.record
+        outline = prefix.outline if markers == prefix.placement() else _with_markers(prefix, markers)
+        request = StageInput(
+            format=FORMATS[outline.format],
+            outline=outline,
+            rules=rules,
+            now=call.now,
+            scope=record.scope,
+            route=call.route,
+            url=record.url,
+            warm_part=lambda candidate: self._planner.warm_part(
+                Prefix(candidate, rules, record.scope), call.now
+            ),
+            gets_markers=bool(rules.marker_field),
+            may_ping=self._keep_alive,
+        )
+        rewritten = self._pipeline.run(request)
+        if declared and request.gets_markers:
+            _declare(rewritten, declared)
+        elif self._stable and request.binds_thinking:
+            # The log does not say which prefixes were declared, so the planner is left to find them.
+            rewritten.outline = replace(rewritten.outline, may_think=False)
+        if rewritten.outline is not prefix.outline:
+            prefix = Prefix(rewritten.outline, rules, record.scope)
+        if rules.style in ("automatic", "none") and not rewritten.figures:
+            return PlannedCall(prefix, prefix.placement())
+        return self._place_markers(call, request, rewritten, prefix)
+
+    def _place_markers(
+        self, call: PromptCall, request: StageInput, rewritten: Rewritten, prefix: Prefix
+    ) -> PlannedCall:
+        hints = replace(rewritten.hints(prefix), override=self._override)
+        without_text = Plan(request.url, {}, {}, call.now, request.scope, call.route)
+        draft = Draft(without_text, request.format, prefix.outline, prefix.rules, self._memo)
+        own = draft.own_markers(prefix, self._override, moved_from=hints.limit)
+        decision = self._planner.plan(prefix, call.now, call.route, own, hints)
+        decision.attachment = call if self._keep_alive else None
         return PlannedCall(prefix, decision.placement, decision)
 
     def observe(self, planned: PlannedCall, usage: Usage) -> None:
@@ -65,3 +98,27 @@ class ReplayedEngine:
 
     def observe_ping(self, ping: Decision, usage: Usage) -> None:
         self._planner.observe(ping, usage)
+
+
+def _with_markers(prefix: Prefix, markers: Placement) -> Outline:
+    """The outline with these markers in place of its own."""
+    segments = [
+        segment(each.role, [replace(block, marker=None) for block in each.blocks], each.header)
+        if each.marked
+        else each
+        for each in prefix.outline.segments
+    ]
+    bare = replace(prefix.outline, segments=segments, tail_marker=None)
+    edits = edits_for(prefix, markers.marks, ()) if prefix.rules.marker_field else []
+    return edit_outline(FORMATS[bare.format], bare, edits)
+
+
+def _declare(rewritten: Rewritten, last_line: Place) -> None:
+    """Stands in for the stage of declared prefixes, which needs their text."""
+    outline, (index, number, line) = rewritten.outline, last_line
+    blocks = outline.segments[index].blocks if index < len(outline.segments) else ()
+    if number >= len(blocks) or line >= len(blocks[number].line_ends) or blocks[number].text is None:
+        return
+    split = Split(index, number, blocks[number].line_ends[line])
+    rewritten.outline = outline = edit_outline(FORMATS[outline.format], outline, [split])
+    rewritten.shared_ends[BlockPlace(index, number)] = outline.segments[index].blocks[number].digest

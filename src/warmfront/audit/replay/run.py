@@ -48,7 +48,7 @@ class ScenarioRun:
         self._counted = CountedReplay(self._bills, scenario.lifetime, "keep_alive" in scenario.options)
         self._fixes = ApplicationFixes(scenario.fixed, setting.notes) if scenario.fixed else None
         self._engines: BoundedMap[EngineKey, ReplayedEngine] = BoundedMap(_MAX_ENGINES)
-        self._several_processes = any(len(route.processes) > 1 for route in setting.notes.facts.values())
+        self._several_processes = len(setting.notes.processes) > 1
 
     def send(self, calls: Iterable[PromptCall | CountedCall]) -> None:
         for call in calls:
@@ -97,7 +97,7 @@ class ScenarioRun:
         engine = self._engines[key] = self._engines.get(key) or ReplayedEngine(key.options)
         own = call.placement if call.asked is call.sent else call.asked.placement()
         prefix, own, moved = self._fixed(call, call.asked, own)
-        planned = engine.plan(call, prefix, own)
+        planned = engine.plan(call, prefix, own, self.scenario.declared.get(call.route))
         # A process holds back its own calls that would race for an entry, though not for long.
         delay = self._delay(call) if key.process else max(0.0, call.delay - _LONGEST_HOLD)
         outcome = self._serve(call, planned.prefix, planned.placement, delay)

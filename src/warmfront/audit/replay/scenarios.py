@@ -4,9 +4,13 @@ To add a switch, yield one more `Scenario` from `_switches`: its `options` go to
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.causes import Explanations
+from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.replay.fixes import FixedSites
 from warmfront.audit.replay.notes import RouteFacts
 from warmfront.audit.report import Cause, Finding, Remedy
@@ -40,7 +44,7 @@ _REPAIRABLE: tuple[Cause, ...] = (
 )
 
 
-class Scenario(NamedTuple):
+class Scenario(Struct, frozen=True, eq=False):
     """One change, under which some routes of a log are billed again."""
 
     name: str
@@ -53,7 +57,8 @@ class Scenario(NamedTuple):
     options: frozenset[str] = frozenset()  # switches of `wrap` that are turned on
     keeps_options: bool = True  # those that were on when the log was written stay on
     lifetime: str = ""  # of every marker
-    fixed: FixedSites = {}  # noqa: RUF012
+    fixed: FixedSites = {}
+    declared: Mapping[str, Place] = {}  # by route, the last line of the prefix that is declared stable
     note: str = ""
 
     def baseline(self, route: RouteFacts) -> str:
@@ -76,7 +81,7 @@ class ScenarioChooser:
             yield Scenario("without", "Without warmfront", "none", wrapped, "callers")
         yield from self._lifetimes()
         if self._where(lambda route: route.prompts):
-            planned = self._where(_is_plannable) | self._losing("parallel-cold-start")
+            planned = self._where(_is_plannable) | self.losing("parallel-cold-start")
             yield Scenario(
                 DEFAULTS, "warmfront's defaults", "switch", planned, "planned", keeps_options=False
             )
@@ -99,27 +104,25 @@ class ScenarioChooser:
             yield Scenario(f"lifetime:{name}", label, "application", routes, lifetime=name, note=note)
 
     def _switches(self) -> Iterator[Scenario]:
-        marker_losses = self._losing(
+        marker_losses = self.losing(
             "misplaced-marker", "unread-writes", "expired", "history-edited", "lookback"
         )
         if marker_losses & (marked := self._where(lambda route: route.marked)):
             yield from self._switch("override", "override", marked)
-        if self._losing("expired", even_a_little=True):
+        if self.losing("expired", even_a_little=True):
             pingable = self._where(lambda route: any(rules.ping_tokens is not None for rules in route.rules))
             counted = not all(self._facts[route].prompts for route in pingable)
             note = "An estimate from the token counts. Never sent on a subscription login." if counted else ""
             yield from self._switch("keep-alive", "keep_alive", pingable, note)
         with_prompts = self._where(lambda route: route.prompts)
         binding = self._where(lambda route: any(rules.binds_thinking for rules in route.rules))
-        if stranded := self._losing("misplaced-marker") & with_prompts & binding:
+        if stranded := self.losing("misplaced-marker") & with_prompts & binding:
             note = "A prefix that ends inside a line is not simulated."
-            yield from self._switch("stable", "stable", stranded, note, "the shared prefix declared")
-        if self._losing(*_REPAIRABLE) & with_prompts:
-            routes = self._losing(*_REPAIRABLE, even_a_little=True) & with_prompts
-            fixed = self._fixed_sites(
-                *[each.cause for each in self._findings if each.switch == "repair=True"]
-            )
-            yield from (each._replace(fixed=fixed) for each in self._switch("repair", "repair", routes))
+            for scenario in self._switch("stable", "stable", stranded, note, "the shared prefix declared"):
+                yield replace(scenario, declared=self._shared_lines())
+        if self.losing(*_REPAIRABLE) & with_prompts:
+            routes = self.losing(*_REPAIRABLE, even_a_little=True) & with_prompts
+            yield from self._switch("repair", "repair", routes)
 
     def _switch(
         self, name: str, option: str, routes: frozenset[str], note: str = "", what: str = ""
@@ -131,13 +134,13 @@ class ScenarioChooser:
     def _fixes(self) -> Iterator[Scenario]:
         with_prompts = self._where(lambda route: route.prompts)
         causes = list(dict.fromkeys(finding.cause for finding in self._findings))
-        fixable = [cause for cause in causes if cause in _FIXES and self._losing(cause) & with_prompts]
+        fixable = [cause for cause in causes if cause in _FIXES and self.losing(cause) & with_prompts]
         for cause in fixable:
             options = frozenset(["state"] if cause == "separate-processes" else [])
-            routes, label, fixed = self._losing(cause), f"With {_FIXES[cause]}", self._fixed_sites(cause)
+            routes, label, fixed = self.losing(cause), f"With {_FIXES[cause]}", self._fixed_sites(cause)
             yield Scenario(f"fix:{cause}", label, "application", routes, "unchanged", options, fixed=fixed)
         if fixable and len(causes) > 1:
-            routes = self._where(lambda route: route.marked) | self._losing(*causes)
+            routes = self._where(lambda route: route.marked) | self.losing(*causes)
             options, fixed = frozenset(["override", "repair", "state"]), self._fixed_sites(*fixable)
             label = "With every fix, and warmfront"
             yield Scenario("all-fixes", label, "application", routes, "planned", options, fixed=fixed)
@@ -150,10 +153,19 @@ class ScenarioChooser:
             if self._explanations.finding(site) in wanted
         }
 
+    def _shared_lines(self) -> dict[str, Place]:
+        """For each route, the line at which the shared part ends, where that is inside a text."""
+        places: dict[str, Place] = {}
+        for site, explanation in self._explanations.by_site.items():
+            segment, block, lines = explanation.evidence.place or (0, 0, 0)
+            if explanation.cause == "misplaced-marker" and lines:
+                places.setdefault(site.route, Place(segment, block, lines - 1))
+        return places
+
     def _where(self, test: Callable[[RouteFacts], bool]) -> frozenset[str]:
         return frozenset(name for name, route in self._facts.items() if test(route))
 
-    def _losing(self, *causes: Cause, even_a_little: bool = False) -> frozenset[str]:
+    def losing(self, *causes: Cause, even_a_little: bool = False) -> frozenset[str]:
         """The routes that have a finding of one of these causes, or any loss to it."""
         if even_a_little:
             explained = self._explanations.by_site.items()

@@ -16,6 +16,7 @@ TOLERANCE = 0.02  # how far a hit rate may fall below the baseline's
 class BaselineRoute(Struct):
     route: str
     hit_rate: float | None
+    id: str = ""
 
 
 class BaselineFinding(Struct):
@@ -61,7 +62,10 @@ def found(report: Report, causes: Collection[str]) -> list[str]:
 
 def worse(report: Report, baseline: Baseline) -> list[str]:
     """Hit rates that fell, and causes that are new. A new route is held to the causes of the old ones."""
-    before = {route.route: route.hit_rate for route in baseline.routes}
+    # A route that is named after its prompt's words is known by its id.
+    present = {route.id or route.route: route.route for route in report.routes}
+    names = {old.route: present.get(old.id or old.route, old.route) for old in baseline.routes}
+    before = {names[old.route]: old.hit_rate for old in baseline.routes}
     rates = [("the hit rate", baseline.hit_rate, report.hit_rate)]
     if len(report.routes) > 1:
         rates += [(f"the hit rate of {r.route}", before.get(r.route), r.hit_rate) for r in report.routes]
@@ -71,7 +75,7 @@ def worse(report: Report, baseline: Baseline) -> list[str]:
         if old is not None and (new or 0) < old - TOLERANCE
     ]
     for finding in report.findings:
-        routes = {old.route for old in baseline.findings if old.cause == finding.cause}
+        routes = {names.get(old.route, old.route) for old in baseline.findings if old.cause == finding.cause}
         if not routes or (finding.route in before and finding.route not in routes):
             failures.append(f"new cause: {_named(finding)}")
     return failures

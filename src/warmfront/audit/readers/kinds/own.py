@@ -49,8 +49,8 @@ class OwnReader(Reader[LogLine]):
             )
         if call.partial:
             self.context.caveats["partial"] = "Some replies broke off, so their token counts may be short."
-        if call.sent_body:
-            self.context.keep(source, call.sent_body)
+        if body := call.body or call.sent_body:  # the caller's, whose texts warmfront has not split
+            self.context.keep(source, body)
         call.source, call.time = source, self.time(call.time, source)
         call.body = call.sent_body = None
         return (call,)
