@@ -25,6 +25,7 @@ from typer.testing import CliRunner
 from tests.proxy.support import (
     HEADERS,
     MANUAL,
+    PATIENCE,
     WARMFRONT,
     Upstream,
     logged,
@@ -332,3 +333,15 @@ def test_the_text_of_an_unexpected_error_is_not_printed():
     """
     errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert ("in fail" in errors, "ValueError" in errors, os.environ["HOME"] in errors) == (True, True, False)
+
+
+def test_a_standard_error_that_nobody_reads_stalls_nothing():
+    program = """if True:
+        import logging
+        from warmfront.cli.serving import log_to_stderr
+        log_to_stderr()
+        for _ in range(5000):
+            logging.getLogger("warmfront").warning("x" * 1000)
+    """
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as process:
+        assert process.wait(PATIENCE) == 0

@@ -157,7 +157,9 @@ GATEWAY = 'model_provider = "gw"\n[model_providers.gw]\nbase_url = "https://gw.t
         (GATEWAY, {}, "model_providers.gw.base_url", "https://gw.test/openai"),
     ],
 )
-@pytest.mark.parametrize("start", [["/bin/codex"], ["npx", "-y", "@openai/codex@0.1.2"]])
+@pytest.mark.parametrize(
+    "start", [["/bin/codex"], ["node", "bin/codex.js"], ["npx", "-y", "@openai/codex@0.1.2"]]
+)
 def test_codex_calls_what_it_would_have_called(start, settings, headers, setting, url, scratch_home):
     (scratch_home / ".codex").mkdir()
     (scratch_home / ".codex" / "config.toml").write_text(settings)

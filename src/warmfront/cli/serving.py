@@ -2,12 +2,18 @@
 
 import logging
 import os
+import queue
+import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 from typer import Exit, Option, echo
+
+_STDERR = 2
+_MAX_WAITING_MESSAGES = 1000
+_FLUSH_SECONDS = 2.0
 
 Host = Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")]
 Port = Annotated[
@@ -31,8 +37,36 @@ class _WithoutErrorText(logging.Formatter):
         return f"warmfront: {message}"
 
 
+class _UnblockingHandler(logging.Handler):
+    """Writes to standard error from a thread, so that a pipe that nobody reads stalls no call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: queue.Queue[str | threading.Event] = queue.Queue(_MAX_WAITING_MESSAGES)
+        threading.Thread(target=self._write, name="warmfront stderr", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self._waiting.put_nowait(self.format(record))
+
+    def flush(self) -> None:
+        """`logging` calls this at exit."""
+        with suppress(queue.Full):
+            self._waiting.put_nowait(reached := threading.Event())
+            reached.wait(_FLUSH_SECONDS)
+
+    def _write(self) -> None:
+        while True:
+            item = self._waiting.get()
+            if isinstance(item, threading.Event):
+                item.set()
+            else:
+                with suppress(OSError):  # not through sys.stderr, whose lock the exit would wait for
+                    os.write(_STDERR, f"{item}\n".encode(errors="replace"))
+
+
 def log_to_stderr() -> None:
-    handler = logging.StreamHandler()
+    handler = _UnblockingHandler()
     handler.setFormatter(_WithoutErrorText())
     logging.basicConfig(handlers=[handler])
 

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult
 
 from warmfront.proxy.environment import Redirection, on_port
 
-_LAUNCHERS = ("npx", "bunx", "pnpx")
+_LAUNCHERS = ("npx", "bunx", "pnpx", "node")
 _SYSTEM_SETTINGS = Path("/etc/codex/config.toml")
 
 
