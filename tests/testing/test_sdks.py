@@ -131,3 +131,10 @@ def test_the_server_shares_its_cache_with_the_transport(provider):
             assert (
                 client.chat.completions.create(model=GPT, messages=CHAT).choices[0].message.content == "OK."
             )
+
+
+def test_the_transport_also_fits_httpx_which_older_sdks_use(fake_provider):
+    httpx = pytest.importorskip("httpx")
+    body = {"model": "claude-opus-5", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    with httpx.Client(transport=fake_provider.transport("httpx")) as client:
+        assert client.post("http://127.0.0.1:9/v1/messages", json=body).json()["content"][0]["text"] == "OK."

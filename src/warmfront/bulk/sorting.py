@@ -24,7 +24,7 @@ class Ranked(NamedTuple):
     number: int  # its place in the input, which also settles ties
 
 
-class _Page(NamedTuple):
+class _Extent(NamedTuple):
     offset: int
     length: int
 
@@ -45,7 +45,7 @@ def sort_by_prefix(prefixes: Iterable[bytes], run_bytes: int = RUN_BYTES) -> Ite
         yield from merge(*runs, sorted(held))
 
 
-def _write_run(file: IO[bytes], run: list[Ranked]) -> list[_Page]:
+def _write_run(file: IO[bytes], run: list[Ranked]) -> list[_Extent]:
     """Each item is stored as what it adds to the one before, so a shared prefix is written once."""
     pages, page, size, previous = [], [], 0, b""
     for item in run:
@@ -54,12 +54,12 @@ def _write_run(file: IO[bytes], run: list[Ranked]) -> list[_Page]:
         size += len(item.atoms) - shared + _OVERHEAD
         previous = item.atoms
         if size > _PAGE_BYTES or item is run[-1]:
-            pages.append(_Page(file.tell(), file.write(msgpack.encode(page))))
+            pages.append(_Extent(file.tell(), file.write(msgpack.encode(page))))
             page, size = [], 0
     return pages
 
 
-def _read_run(file: IO[bytes], pages: list[_Page]) -> Iterator[Ranked]:
+def _read_run(file: IO[bytes], pages: list[_Extent]) -> Iterator[Ranked]:
     atoms = b""
     for page in pages:
         file.seek(page.offset)

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from copy import copy
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -23,10 +24,8 @@ from warmfront.testing.ledger import Bill, Call
 from warmfront.testing.replies import Failure, Refused, Reply
 from warmfront.testing.sdks import SdkClients
 from warmfront.testing.service import FakeService, counts_tokens
+from warmfront.testing.transport import in_process_transport
 from warmfront.wire import Json
-
-if TYPE_CHECKING:
-    from warmfront.testing.transport import Transport
 
 Scripted = str | Reply | Failure
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
@@ -97,11 +96,9 @@ class FakeProvider(SdkClients):
         with self._lock:
             return copy(self._bill)
 
-    def transport(self) -> "Transport":
-        """For `httpx2.Client(transport=...)` and its async twin."""
-        from warmfront.testing.transport import Transport
-
-        return Transport(self)
+    def transport(self, library: str = "httpx2") -> Any:
+        """For `httpx2.Client(transport=...)` and its async twin. Pass "httpx" for that library's."""
+        return in_process_transport(import_module(library), self.handle, self.clock)
 
     def serve(self, port: int = 0) -> AbstractContextManager[str]:
         """Listen on loopback, from a thread, for the length of a `with` block. Gives the base URL."""

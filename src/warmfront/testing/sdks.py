@@ -7,8 +7,6 @@ if TYPE_CHECKING:
     import anthropic as anthropic_sdk
     import openai as openai_sdk
 
-    from warmfront.testing.transport import Transport
-
 # Never dialled: the transport answers first.
 _BASE_URL = "http://127.0.0.1:9"
 
@@ -17,35 +15,35 @@ class SdkClients(ABC):
     """Each method passes its options to the SDK. By default the key is a dummy, and nothing is retried."""
 
     @abstractmethod
-    def transport(self) -> "Transport": ...
+    def transport(self, library: str = "httpx2") -> Any: ...
 
     def anthropic(self, **options: Any) -> "anthropic_sdk.Anthropic":
-        from anthropic import Anthropic
+        from anthropic import Anthropic, DefaultHttpxClient
 
-        return Anthropic(**self._options("", asynchronous=False) | options)
+        return Anthropic(**self._options("", DefaultHttpxClient) | options)
 
     def async_anthropic(self, **options: Any) -> "anthropic_sdk.AsyncAnthropic":
-        from anthropic import AsyncAnthropic
+        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
 
-        return AsyncAnthropic(**self._options("", asynchronous=True) | options)
+        return AsyncAnthropic(**self._options("", DefaultAsyncHttpxClient) | options)
 
     def openai(self, **options: Any) -> "openai_sdk.OpenAI":
-        from openai import OpenAI
+        from openai import DefaultHttpxClient, OpenAI
 
-        return OpenAI(**self._options("/v1", asynchronous=False) | options)
+        return OpenAI(**self._options("/v1", DefaultHttpxClient) | options)
 
     def async_openai(self, **options: Any) -> "openai_sdk.AsyncOpenAI":
-        from openai import AsyncOpenAI
+        from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-        return AsyncOpenAI(**self._options("/v1", asynchronous=True) | options)
+        return AsyncOpenAI(**self._options("/v1", DefaultAsyncHttpxClient) | options)
 
-    def _options(self, path: str, asynchronous: bool) -> dict[str, Any]:
-        import httpx2
-
-        client = httpx2.AsyncClient if asynchronous else httpx2.Client
+    def _options(self, path: str, sdk_client: type) -> dict[str, Any]:
+        # The SDK's own HTTP client shows which library this version of it is built on.
+        client = next(base for base in sdk_client.__mro__ if base.__module__.startswith("httpx"))
+        library = client.__module__.partition(".")[0]
         return {
             "api_key": "fake-key",
             "base_url": _BASE_URL + path,
             "max_retries": 0,
-            "http_client": client(transport=self.transport(), trust_env=False),
+            "http_client": client(transport=self.transport(library), trust_env=False),
         }

@@ -1,13 +1,16 @@
 """Meters a streamed reply from a copy of its bytes."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from msgspec.json import Decoder
 
 from warmfront.wire import eventstream
 from warmfront.wire.format import Format
+from warmfront.wire.metering import UsageReader
 from warmfront.wire.outline import Json
 
 MAX_EVENT_BYTES = 64 * 2**20
@@ -54,10 +57,14 @@ class StreamMeter:
 
     def wants(self, data: bytes) -> bool:
         """Nearly all of a stream is text deltas, which metering need not decode."""
-        return not self.saw_output or _DONE in data or any(word in data for word in self._reader.keywords)
+        return not self.saw_output or _wanted_words(self._reader).search(data) is not None
 
     def _feed_events(self, chunk: bytes) -> None:
         """A blank line ends an event."""
+        if not self._unfinished and chunk.endswith(b"\n\n") and b"\r" not in chunk:  # as nearly all chunks do
+            self._after_return = False
+            self._read_events(chunk)
+            return
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
@@ -98,6 +105,11 @@ class StreamMeter:
 
 
 _FRAMINGS = {0: StreamMeter._feed_frames, ord("["): StreamMeter._feed_array}
+
+
+@cache
+def _wanted_words(reader: UsageReader) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(map(re.escape, (_DONE, *reader.keywords))))
 
 
 def _events_in(data: list[bytes]) -> Iterator[Json]:
