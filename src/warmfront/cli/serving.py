@@ -46,7 +46,7 @@ class _UnblockingHandler(logging.Handler):
         threading.Thread(target=self._write, name="warmfront stderr", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        with suppress(queue.Full):
+        with suppress(Exception):  # a full queue, or a message that cannot be formatted
             self._waiting.put_nowait(self.format(record))
 
     def flush(self) -> None:

@@ -36,7 +36,7 @@ class WrongKey(NoUpstream):
     status = 403
 
 
-class Destination(NamedTuple):
+class UpstreamUrl(NamedTuple):
     upstream: str
     url: str
 
@@ -49,7 +49,7 @@ class Upstreams:
         self.bases = self._given if DEFAULT in self._given else VENDORS | self._given
         self.hosts = {name: urlsplit(base).hostname or "" for name, base in self.bases.items()}
 
-    def locate(self, target: str, headers: Mapping[str, str]) -> Destination:
+    def locate(self, target: str, headers: Mapping[str, str]) -> UpstreamUrl:
         """`target` is a path with its query. Header names are looked up in lower case."""
         if not target.startswith("/"):
             raise NoUpstream("this is a reverse proxy: give it to the SDK as a base URL, not as HTTP_PROXY.")
@@ -64,9 +64,9 @@ class Upstreams:
         if name not in self._given:
             if name == "openai" and "chatgpt-account-id" in headers:
                 # Codex on a ChatGPT login would have called this host, had it been given no base URL.
-                return Destination(name, _CHATGPT + target.removeprefix("/v1"))
+                return UpstreamUrl(name, _CHATGPT + target.removeprefix("/v1"))
             _require_known_key(name, issuers, headers)
-        return Destination(name, self._url(name, target, headers))
+        return UpstreamUrl(name, self._url(name, target, headers))
 
     def _choose(self, target: str, headers: Mapping[str, str], issuers: list[Issuer | None]) -> str:
         """The key counts for more than the path, so that it goes to whoever issued it."""
