@@ -1,4 +1,4 @@
-"""version-1.jsonl is frozen: logs that users already have must stay readable."""
+"""The samples are frozen: logs that users already have must stay readable."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from tests.journal.helpers import SECRET, read
 from warmfront.journal import is_record, records
 from warmfront.journal.keys import Keying
 from warmfront.wire import Block, Marker, Outline, Usage
-from warmfront.wire.lines import TextLines
+from warmfront.wire.lines import TextLines, Trait
 
 SAMPLE = Path(__file__).with_name("version-1.jsonl")
 
@@ -50,6 +50,21 @@ def test_the_prompts_of_a_version_1_log():
     assert second.sent_body["system"][1]["text"] == "It is 10:01."
     assert ping.sent is ping.outline
     assert to_builtins(ping.outline) == to_builtins(second.outline)
+
+
+def test_a_version_2_log():
+    first, second = read(SAMPLE.with_name("version-2.jsonl"))
+    assert (first.tags, first.figures, first.clues) == (
+        {"tenant": "acme"},
+        {"trimmed": 3},
+        {"written_by": "wrap"},
+    )
+    assert (first.outline.tail_marker, first.sent.tail_marker) == (None, Marker("cache_control"))
+    was, now = (found.outline.segments[1].blocks[0].text for found in (first, second))
+    assert [line for line in range(len(now)) if was.print_of(line) != now.print_of(line)] == [9]
+    assert now.has(9, Trait.CLOCK) and was.label_of(9) == now.label_of(9)
+    assert first.outline.fields["temperature"] != second.outline.fields["temperature"]
+    assert first.outline.segments[0].blocks[0].identity
 
 
 def test_keys_are_derived_as_in_version_1():

@@ -1,5 +1,6 @@
 import gzip
 import json
+import zipfile
 
 import pytest
 import yaml
@@ -78,6 +79,21 @@ def test_openrouters_activity(read):
     impossible = read((header + row.replace("900", "500")).encode())
     assert (impossible.calls[0].usage.input, impossible.calls[0].usage.read) == (500, 600)
     assert any("which cannot be" in caveat for caveat in impossible.intake.caveats)
+
+
+def test_inspects_archive_with_its_pool_of_messages(read, calls, tmp_path):
+    (sample,) = next(samples.inspect(calls))["samples"]
+    sample["events_data"] = {"calls": calls[-1].messages}
+    for event in sample["events"][1:]:
+        event["call"]["call_refs"] = [[0, len(event["call"]["request"].pop("messages"))]]
+    with zipfile.ZipFile(tmp_path / "run.eval", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("header.json", "{}")
+        archive.writestr("samples/1_epoch_1.json", json.dumps(sample))
+    log = read(tmp_path)
+    assert log.counts == samples.counts(calls)
+    assert [log.bodies[call.source] for call in log.calls] == [call.request for call in calls]
+    with pytest.raises(UnreadableLog, match="unreadable archive"):
+        read((tmp_path / "run.eval").read_bytes()[:-30])
 
 
 def test_a_cassette_may_hold_compressed_replies(read, calls):

@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from tests.journal.helpers import SECRET, entry, request
 from tests.readers import samples
 from tests.readers.samples import MODEL, START, counts, iso
 from warmfront.audit.readers import open_logs
 from warmfront.audit.readers.kinds.agents import project_name
+from warmfront.journal import Journal
 from warmfront.wire import FORMATS, SegmentMemo
 
 
@@ -178,3 +180,15 @@ def test_codex_and_pi_log_how_a_call_was_billed(read, calls):
     summarised["timestamp"] = iso(START + 1000)
     *_, ping, summary = read([*samples.pi(calls), warmed, summarised]).calls
     assert (ping.is_ping, ping.usage.read, summary.is_ping, summary.model) == (True, 70, False, MODEL)
+
+
+def test_the_host_that_a_gateway_chose_reaches_the_audit_from_a_stream_and_from_the_own_log(read, tmp_path):
+    chunk = {"id": "g", "provider": "Hosted", "choices": [], "usage": {"prompt_tokens": 9}}
+    row = {
+        "url": "/v1/chat/completions",
+        "request": request(),
+        "response_sse": f"data: {json.dumps(chunk)}\n\n",
+    }
+    (call,) = read([row]).calls
+    Journal(tmp_path / "own.jsonl").write(entry(request(), usage=call.usage), SECRET)
+    assert read(tmp_path / "own.jsonl").calls[0].clues == call.clues == {"upstream": "Hosted"}

@@ -9,7 +9,15 @@ from warmfront.wire.metering import UsageReader, count
 from warmfront.wire.outline import Json
 from warmfront.wire.usage import Usage
 
-REPLY_FIELDS = ("id", "model", "service_tier", "timings", "prompt_cache_diagnostics", "input_transformations")
+REPLY_FIELDS = (
+    "id",
+    "model",
+    "service_tier",
+    "provider",
+    "timings",
+    "prompt_cache_diagnostics",
+    "input_transformations",
+)
 _READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens", "num_cached_tokens")
 _WRITES = (
     "cache_write_tokens",
@@ -47,6 +55,7 @@ class OpenAIUsage(UsageReader):
                 str(each.get("reason")) for each in changes if each.get("type") == "reasoning"
             ),
             miss_reason=str((response.get("prompt_cache_diagnostics") or {}).get("reason") or ""),
+            upstream=upstream if isinstance(upstream := response.get("provider"), str) else "",
         )
         return _set_apart(reported, count(counts, "total_tokens") or 0)
 

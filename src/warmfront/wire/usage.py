@@ -31,6 +31,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cleared: int = 0  # tokens of the history that its context editing left out
     dropped_thinking: tuple[str, ...] = ()  # for each thinking block left out, why: "prefix_mismatch"
     miss_reason: str = ""  # its own diagnosis of a cache miss, where the request asked: "tools_changed"
+    upstream: str = ""  # the host that a gateway chose, each of which has a cache of its own
 
     @property
     def input(self) -> int:

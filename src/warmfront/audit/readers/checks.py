@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.intake import Skip
+from warmfront.audit.readers.reader import labels
 from warmfront.rules.names import without_gateway
 from warmfront.wire import Usage
 
@@ -22,8 +23,8 @@ def checked(found: CallRecord | Skip) -> CallRecord | Skip:
     if found.outline and not 0 <= found.outline.output_limit <= MAX_TOKENS:
         found.outline.output_limit = 0
     found.ttft, found.duration = _credible_seconds(found.ttft), _credible_seconds(found.duration)
-    if found.usage and found.usage.miss_reason:
-        found.clues.setdefault("miss_reason", found.usage.miss_reason)
+    if (usage := found.usage) and (usage.miss_reason or usage.upstream):
+        found.clues = labels(miss_reason=usage.miss_reason, upstream=usage.upstream) | found.clues
     if "/" in found.model and (model := without_gateway(found.model)) != found.model:
         rename_model(found, model)
     return found

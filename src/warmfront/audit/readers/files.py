@@ -27,7 +27,7 @@ MAX_WINDOW_BITS = 28  # a compressed file may ask for 2 ** 28 bytes of memory to
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 _LOG_NAME = re.compile(
-    r"\.(jsonl?|ndjson|har|log|[ct]sv|ya?ml)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I
+    r"\.(jsonl?|ndjson|har|log|eval|[ct]sv|ya?ml)([.-][\d.-]+)?(\.(gz|xz|zstd?))?$|\.(gz|xz|zstd?)$", re.I
 )
 
 

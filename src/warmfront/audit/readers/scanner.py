@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
-from warmfront.audit.readers import rows, tables
+from warmfront.audit.readers import archives, rows, tables
 from warmfront.audit.readers.checks import checked
 from warmfront.audit.readers.envelopes import leaves
 from warmfront.audit.readers.files import READ_ERRORS, InputFile, open_log
@@ -49,6 +49,8 @@ def is_divisible(file: InputFile) -> bool:
 def _whole_file_layout(stream: io.BufferedReader) -> Callable[[io.BufferedReader], Iterator[rows.Row]] | None:
     """How to take a file apart into rows, going by its first bytes. None for JSON Lines."""
     head = stream.peek().removeprefix(BOM_UTF8)
+    if archives.is_eval_archive(head):
+        return archives.eval_rows
     rows.refuse_other_files(head)
     if not rows.starts_as_json(head):
         if tables.is_cassette(head):

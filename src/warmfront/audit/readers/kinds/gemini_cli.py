@@ -53,12 +53,18 @@ class GeminiCliReader(AgentReader[_GeminiCliRow]):
         return row.get("type") in _MESSAGE_TYPES and row.keys() >= {"id", "timestamp", "content"}
 
     def parts(self, row: Json) -> Iterable[Json] | None:
-        return [row, *objects_in(row["messages"])] if "messages" in row else None
+        session = row["$set"] if isinstance(row.get("$set"), dict) else row  # `$set` updates the header
+        return (
+            None
+            if session is row and "messages" not in row
+            else [session, *objects_in(session.get("messages"))]
+        )
 
     def read(self, row: _GeminiCliRow, source: Source) -> Found:
         if row.session_id:
             self._thread = self.thread(row.session_id, _project(source), is_subagent=row.kind == "subagent")
-            self._thread.title = as_title(row.summary or "")
+        if row.summary:
+            self._thread.title = as_title(row.summary)
         elif row.type == "user":
             self._thread.note_prompt(row.content)
         if not (counts := row.tokens) or not counts.input:

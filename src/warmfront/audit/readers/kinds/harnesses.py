@@ -37,16 +37,33 @@ class _InspectOutput(Struct, frozen=True):
     usage: _InspectCounts | None = None
 
 
+class _InspectCall(Struct):
+    request: Json = {}
+    response: Any = None
+    # Newer versions keep the messages of a sample's calls in one pool, and refer to ranges of it.
+    call_refs: list[tuple[int, int]] | None = None
+    call_key: str | None = None
+
+    def whole_request(self, pools: Any) -> Json:
+        if not self.call_refs:
+            return self.request
+        pool = objects_in(pools.get("calls")) if isinstance(pools, dict) else []
+        messages = [message for start, stop in self.call_refs for message in pool[start:stop]]
+        return {**self.request, self.call_key or "messages": messages} if messages else {}
+
+
 class _InspectEvent(Struct):
     sample: Label
     model: str
+    conversation: str
     attachments: Any = None
+    events_data: Any = None
     timestamp: Time = None
     completed: Time = None
     cache: str | None = None
     error: str | None = None
     output: _InspectOutput = _InspectOutput()
-    call: Json | None = None
+    call: _InspectCall | None = None  # newer versions store only the first few
 
 
 class InspectReader(HttpReader[_InspectEvent]):
@@ -60,7 +77,9 @@ class InspectReader(HttpReader[_InspectEvent]):
         return "epoch" in row and isinstance(row.get("events"), list)
 
     def parts(self, row: Json) -> Iterable[Json]:
-        shared = {"sample": str(row.get("id")), "attachments": row.get("attachments")}
+        shared = {name: row.get(name) for name in ("attachments", "events_data")}
+        shared["sample"] = str(row.get("id"))
+        shared["conversation"] = str(row.get("uuid") or f"{row.get('id')}/{row['epoch']}")
         return (event | shared for event in _model_events(row))
 
     def read(self, row: _InspectEvent, source: Source) -> Found:
@@ -72,11 +91,10 @@ class InspectReader(HttpReader[_InspectEvent]):
             "duration": elapsed(start, self.time(row.completed, source)),
             "model": model,
         }
-        request, response = (row.call.get("request"), row.call.get("response")) if row.call else (None, None)
+        response = row.call.response if row.call else None
         call: CallRecord | Skip
         if row.call and isinstance(response, dict) and format_of_reply(response):
-            # Newer logs keep the messages of all calls in a pool, which leaves the request without them.
-            request = None if row.call.get("call_refs") else _attached(request, row.attachments)
+            request = _attached(row.call.whole_request(row.events_data), row.attachments)
             call = self.call(source, "", request, response, **facts)
         else:
             usage = row.output.usage.usage() if row.output.usage else None
@@ -86,7 +104,9 @@ class InspectReader(HttpReader[_InspectEvent]):
             call.status = 500 if row.error and not usage else 200
             call.identity = identity(row.sample, start, model, repr(usage)) if start else 0
         if isinstance(call, CallRecord):
-            call.tags = labels(sample=row.sample)
+            call.route, call.title, call.tags = self.kind, f"Sample {row.sample}", labels(sample=row.sample)
+            # One sample may run several agents, which their prompts tell apart better than an id.
+            call.conversation = "" if call.outline else row.conversation
         return (call,)
 
 
