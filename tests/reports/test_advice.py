@@ -123,6 +123,12 @@ def test_nobody_is_told_to_ask_for_the_hour_that_they_have():
     assert claude_code(pause=1_200, hour=True).next_step is None
 
 
+def test_a_setting_that_was_changed_since_is_not_advised():
+    before = agent_calls("old", 60, size=60_000, pauses=dict.fromkeys(range(5, 60, 5), 1_200))
+    report = audit([*before, *agent_calls("new", 5, start=90_000, hour=True, route="another project")])
+    assert "1h" not in advice(report)
+
+
 def test_the_advice_on_expiry_follows_the_larger_part():
     pauses = {3: 420, **dict.fromkeys(range(10, 60, 10), 20_000)}
     (finding,) = audit(agent_calls("session", 60, size=60_000, pauses=pauses)).findings

@@ -67,7 +67,13 @@ def test_the_page_draws_everything_offline(visit, report, scheme):
     assert page.locator("main > *").first.get_attribute("id") == "next-step"
     assert report.next_step.action in page.inner_text("#next-step")
     assert units.usd(report.total_usd) in page.inner_text("#summary")
-    for drawn in ("#time .line", "#time path.lost", ".range i", ".strip path.read", ".strip path.write"):
+    for drawn in (
+        "#time .line:not(.points)",
+        "#time path.lost",
+        ".range i",
+        ".strip path.read",
+        ".strip path.write",
+    ):
         assert page.locator(drawn).first.bounding_box()["width"] > 0
     assert page.locator(".spot.dot").count() == sum(strip.misses for strip in report.strips) > 0
 
@@ -180,7 +186,7 @@ def test_the_spread_of_pauses_is_shown(rows):
         PauseBand(shortest=0, longest=900, requests=9, lost_usd=0.5),
         PauseBand(shortest=14_400, longest=None, requests=2, lost_usd=4.5),
     ]
-    assert all(text in to_html(report) for text in ("up to 15 min", "over 4 h", "$4.50", "width:90.0%"))
+    assert all(text in to_html(report) for text in ("up to 15 min", "over 4 h", "$4.50", "width:11.11%"))
 
 
 def test_a_page_without_prices_shows_tokens():

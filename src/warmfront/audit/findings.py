@@ -137,7 +137,7 @@ class Diagnosis:
         advice, evidence = advise(example), example.evidence
         finding = Finding(
             cause=example.cause,
-            detail=example.detail,
+            detail=advice.detail or example.detail,
             route=route,
             requests=0,
             lost_usd=total.usd,

@@ -100,7 +100,8 @@ class RouteMeter:
         self.untimed = 0  # calls with a prompt and no time
         self.processes: set[str] = set()
         self.written_by = self.options = ""  # as of the latest call
-        self._latest = 0.0
+        self.lifetime = ""  # of the latest write; empty if that had several
+        self.latest = 0.0  # the time of the latest call
         self._hits, self._misses = Timings(), Timings()
 
     def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
@@ -121,9 +122,13 @@ class RouteMeter:
             timings.add(record.ttft)
 
     def _add_caller(self, record: CallRecord) -> None:
-        self._latest = record.time or self._latest
+        self.latest = record.time or self.latest
         self.written_by = record.clues.get("written_by") or record.kind
         self.options = record.clues.get("options", "")
+        if record.usage and (
+            lifetimes := [name for name, count in record.usage.write_by_ttl.items() if count]
+        ):
+            self.lifetime = lifetimes[0] if len(lifetimes) == 1 else ""
         if "process" in record.clues and len(self.processes) < _PROCESSES_COUNTED:
             self.processes.add(record.clues["process"])
 
@@ -135,8 +140,9 @@ class RouteMeter:
         self.partial_prompts += other.partial_prompts
         self.untimed += other.untimed
         self.processes |= other.processes
-        if other.written_by and other._latest >= self._latest:
-            self._latest, self.written_by, self.options = other._latest, other.written_by, other.options
+        if other.written_by and other.latest >= self.latest:
+            self.latest, self.written_by, self.options = other.latest, other.written_by, other.options
+            self.lifetime = other.lifetime
         self._hits.merge(other._hits)
         self._misses.merge(other._misses)
 

@@ -122,6 +122,8 @@ class Route(MeterReading, kw_only=True):
     # What wrote its latest call to the log: "wrap", "proxy", or a kind of log such as "claude-code".
     written_by: str = ""
     options: list[str] = []  # warmfront's switches that were on for that call
+    lifetime: str = ""  # of its latest write to the cache; empty if that had several
+    end: float | None = None  # epoch seconds of its latest call
     processes: int = 0  # that made its calls; 0 where the log does not say
 
 
@@ -297,11 +299,6 @@ class Report(MeterReading, kw_only=True):
     notes: list[str] = []  # what the figures rest on, and how to learn more
     periods: list[Period] = []
     strips: list[Strip] = []
-
-    @property
-    def quotes_prompts(self) -> bool:
-        quoted = any(finding.was or finding.now for finding in self.findings)
-        return quoted or any(strip.title for strip in self.strips)
 
     def per_month(self, usd: float | None) -> float | None:
         """What an amount over the whole log comes to in 30 days. None for a log too short to tell."""

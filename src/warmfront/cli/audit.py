@@ -176,8 +176,7 @@ def _default_paths() -> list[str]:
 
 
 def _show(report: Report, as_json: bool, everything: bool) -> None:
-    if report.quotes_prompts:
-        make_output_private()
+    make_output_private()
     if as_json:
         print(data.to_json(report))
     else:

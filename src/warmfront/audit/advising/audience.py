@@ -12,7 +12,7 @@ from warmfront.audit.diagnosis.advice_table import (
     STABLE,
     TRIM,
 )
-from warmfront.audit.report import Route
+from warmfront.audit.report import Report, Route
 
 
 class CodingAgent(NamedTuple):
@@ -53,6 +53,8 @@ class Audience:
 
     def __init__(self, route: Route) -> None:
         self._route = route
+        self.lifetime = route.lifetime  # the one that is in use now
+        self.is_subagent = route.route.endswith("sub-agents")
         self.agent = _AGENTS.get(route.written_by)
         self._has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
 
@@ -82,10 +84,23 @@ class Audience:
         return f"{by_library}  # or, for any language: {by_proxy}"
 
     def how_to_set_lifetime(self, name: str) -> str:
-        """Empty where this reader has no way to choose one."""
+        """Empty where this reader has it already, or has no way to choose one."""
+        if name == self.lifetime:
+            return ""
         if self.agent is CLAUDE_CODE:
-            setting = "subagentPromptCacheTtl" if "sub-agent" in self._route.route else "promptCacheTtl"
+            setting = "subagentPromptCacheTtl" if self.is_subagent else "promptCacheTtl"
             return f'"{setting}": "{name}" in ~/.claude/settings.json'
         if self.agent is PI:
             return f"PI_CACHE_RETENTION={'short' if name == '5m' else 'long'}"
         return "" if self.agent else f'"ttl": "{name}" in every cache marker'
+
+
+def audiences_of(report: Report) -> dict[str, Audience]:
+    """By route. A coding agent has one lifetime for all projects, so its latest call shows that for all."""
+    newest_first = sorted(report.routes, key=lambda route: route.end or 0.0, reverse=True)
+    audiences = {route.route: Audience(route) for route in newest_first}
+    latest: dict[tuple[CodingAgent, bool], str] = {}
+    for audience in audiences.values():
+        if audience.agent:
+            audience.lifetime = latest.setdefault((audience.agent, audience.is_subagent), audience.lifetime)
+    return {route.route: audiences[route.route] for route in report.routes}

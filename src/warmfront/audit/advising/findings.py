@@ -1,8 +1,8 @@
 """Fits each finding's fix to its reader, and keeps only what the replay bears out."""
 
-from warmfront.audit.advising.audience import Audience, CodingAgent
+from warmfront.audit.advising.audience import Audience, CodingAgent, audiences_of
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
-from warmfront.audit.diagnosis.advice import NOTHING_PAYS, PINGS
+from warmfront.audit.diagnosis.advice import BETWEEN_CONVERSATIONS, COMPACT, PINGS
 from warmfront.audit.diagnosis.advice_table import CACHE_OBJECTS, DEFAULTS, KEEP_ALIVE, OVERRIDE
 from warmfront.audit.report import Finding, PauseBand, Report
 from warmfront.audit.units import HOUR, duration, percent
@@ -28,7 +28,7 @@ _FOR_AGENT_USERS = {
 
 
 def fit_findings(report: Report, savings: Savings) -> None:
-    audiences = {route.route: Audience(route) for route in report.routes}
+    audiences = audiences_of(report)
     ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
     changing = {finding.route for finding in ongoing if f"fix:{finding.cause}" in savings.bills}
     for finding in report.findings:
@@ -96,6 +96,8 @@ def _fit_expiry(finding: Finding, audience: Audience, savings: Savings, prompt_c
         longest = [*savings.lifetimes()][-1:]
         means = f"The {longest[0]} lifetime" if longest else "Keeping the cache longer"
         finding.fix = f"{means} cannot pay while the prompt keeps changing. Fix that, then audit again."
+    elif finding.detail == BETWEEN_CONVERSATIONS:  # there is no history to compact
+        finding.fix = remedy or "None pays: these conversations are too far apart to share a cache."
     elif not remedy:
         finding.fix = before_a_break(audience)
     elif long_pause_share(finding) > 0.5 and saved < finding.lost_usd / 2:
@@ -112,7 +114,8 @@ def _against_expiry(finding: Finding, audience: Audience, savings: Savings) -> t
         if how and saved >= _WORTHWHILE * (finding.lost_usd or 0.0):
             finding.how = how
             pings = ", or send keep-alive pings" if finding.switch == KEEP_ALIVE else ""
-            return f"Ask for the {name} cache lifetime on this route{pings}.", max(saved, by_switch)
+            where = "" if audience.agent else " on this route"
+            return f"Ask for the {name} cache lifetime{where}{pings}.", max(saved, by_switch)
     if finding.switch == KEEP_ALIVE:
         return PINGS, by_switch
     return "Let warmfront choose how long each part is cached." if finding.switch else "", by_switch
@@ -121,7 +124,7 @@ def _against_expiry(finding: Finding, audience: Audience, savings: Savings) -> t
 def before_a_break(audience: Audience) -> str:
     if agent := audience.agent:
         return f"Run {agent.compact} before a long break, or {agent.restart} when you return to a new task."
-    return NOTHING_PAYS
+    return COMPACT
 
 
 def long_pause_share(finding: Finding) -> float:
@@ -149,5 +152,5 @@ def _spread(finding: Finding) -> str:
         return f"{start} of {pause_length(finding.pauses[0])}."
     long = long_pause_share(finding)
     length = "over" if long > 0.5 else "up to"
-    share = percent(max(long, 1 - long))
+    share = percent(max(long, 1 - long)) if 0 < round(long, 6) < 1 else "All"
     return f"{start}. {share} of the loss came from pauses of {length} {duration(_LONG_PAUSE)}."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warmfront.audit.advising.audience import Audience
+from warmfront.audit.advising.audience import audiences_of
 from warmfront.audit.advising.findings import before_a_break, long_pause_share
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
@@ -13,10 +13,11 @@ from warmfront.audit.units import listed
 
 _LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
 _LEAST_OF_LOG = 0.005
+_SAME_SAVING = 0.01
 # A saving is multiplied by a weight for the ranking, so that the safer step wins a near tie.
 _CODE_CHANGE = 0.93
 _ESTIMATE = 0.2  # it is only an upper bound
-_LAST_RESORT = 0.01  # it only finds out more, or takes a coding agent's user outside their agent
+_LAST_RESORT = 0.01  # it takes a coding agent's user outside their agent
 
 
 class SwitchAdvice(NamedTuple):
@@ -78,7 +79,7 @@ def best_steps(report: Report, savings: Savings) -> list[NextStep]:
     ranked.sort(key=lambda each: each.merit, reverse=True)
     for step, _ in ranked:
         step.monthly_usd = report.per_month(step.saved_usd)
-    return _without_repeats([step for step, _ in ranked])
+    return _without_repeats([step for step, _ in ranked]) or list(finder.find_out_more())
 
 
 def _without_repeats(steps: list[NextStep]) -> list[NextStep]:
@@ -97,7 +98,7 @@ class StepFinder:
 
     def __init__(self, report: Report, savings: Savings) -> None:
         self._report, self._savings = report, savings
-        self._audiences = {route.route: Audience(route) for route in report.routes}
+        self._audiences = audiences_of(report)
         self._input_usd = {route.route: route.input_usd or 0.0 for route in report.routes}
         self._ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
 
@@ -127,7 +128,9 @@ class StepFinder:
             if number == 0:
                 why = "The short lifetime is the cheapest to write, and few of your pauses outlast it."
             for how, routes in by_how.items():
-                step = NextStep(action=f"Cache with the {name} lifetime.", why=why, how=how)
+                everywhere = self._audiences[routes[0]].agent or len(routes) == len(self._audiences)
+                where = "" if everywhere else f" on {listed(routes)}"
+                step = NextStep(action=f"Cache with the {name} lifetime{where}.", why=why, how=how)
                 expired = [each for each in self._on(routes) if number and each.cause == "expired"]
                 yield from self._replayed(step, bill, routes, expired, _CODE_CHANGE)
 
@@ -157,24 +160,32 @@ class StepFinder:
         """For the causes that no replay speaks about. Their loss is the most that a fix can save."""
         handled = {step.cause for step, _ in replayed}
         for cause, findings in self._by_cause().items():
-            if cause == "expired" and self._savings.bills:
+            if cause == "expired":
                 yield from self._long_pauses(findings)
-            elif cause not in handled and f"fix:{cause}" not in self._savings.bills:
-                first = findings[0]
+            simulated = f"fix:{cause}" in self._savings.bills or (cause == "expired" and self._savings.bills)
+            doable = [finding for finding in findings if finding.remedy != "none"]
+            if doable and cause not in handled and not simulated:
+                first = doable[0]
                 step = NextStep(action=first.fix, why=_why(first), how=first.how, switch=first.switch)
-                weight = _LAST_RESORT if first.remedy == "none" and cause != "expired" else _ESTIMATE
-                yield from self._estimated(
-                    step, {each.route: each.lost_usd for each in findings}, first, weight
-                )
+                yield from self._estimated(step, doable, sum(each.lost_usd or 0.0 for each in doable))
 
     def _long_pauses(self, findings: list[Finding]) -> Iterator[RankedStep]:
         action = before_a_break(self._audiences[findings[0].route])
-        advised = [finding for finding in findings if finding.fix.startswith(action)]
-        if advised:
+        if advised := [each for each in findings if each.fix.startswith(action) and long_pause_share(each)]:
             step = NextStep(action=action, why=_why(advised[0]))
             step.caveat = "Compacting costs something too, and no replay can tell how much."
-            losses = {each.route: (each.lost_usd or 0.0) * (long_pause_share(each) or 1) for each in advised}
-            yield from self._estimated(step, dict(losses), advised[0], _ESTIMATE)
+            lost = sum((each.lost_usd or 0.0) * long_pause_share(each) for each in advised)
+            yield from self._estimated(step, advised, lost)
+
+    def find_out_more(self) -> Iterator[NextStep]:
+        """For when nothing can be fixed yet. Looking closer saves nothing by itself."""
+        for finding in self._ongoing[:1]:
+            if finding.cause == "unexplained" and (
+                finding.lost_usd is None or self._is_worth(finding.lost_usd, 0)
+            ):
+                step = NextStep(action=finding.fix, why=_why(finding), basis="estimated")
+                step.cause, step.routes = finding.cause, [finding.route]
+                yield step
 
     def _replayed(
         self, step: NextStep, bill: str, routes: list[str], findings: list[Finding], weight: float
@@ -188,25 +199,24 @@ class StepFinder:
         step.bill, step.saved_usd = bill, saved
         if findings:
             step.cause, step.why = findings[0].cause, f"{_why(findings[0])} {step.why}".rstrip()
-        if abs(saved - (self._savings.bills[bill].saved_usd or 0.0)) > saved / 100:
-            step.scope = (
-                f"The saving counts only {listed(routes)}, so it differs from that of the whole bill."
-            )
+        if abs(saved - (self._savings.bills[bill].saved_usd or 0.0)) > saved * _SAME_SAVING:
+            left_out = "the routes that this is not for"
             if any(map(self._savings.has_resolved, routes)):
-                step.scope = (
-                    "The saving leaves out the faults that are resolved, unlike that of the whole bill."
-                )
+                left_out = "the faults that are resolved"
+            step.scope = f"Unlike the simulated bill of the whole log, the saving leaves out {left_out}."
         yield RankedStep(step, saved * weight)
 
-    def _estimated(
-        self, step: NextStep, losses: dict[str, float | None], first: Finding, weight: float
-    ) -> Iterator[RankedStep]:
-        step.basis, step.cause, step.routes = "estimated", first.cause, list(losses)
-        if first.lost_usd is None:  # a step with no price ranks last, in the order of the findings
+    def _estimated(self, step: NextStep, findings: list[Finding], lost: float) -> Iterator[RankedStep]:
+        step.basis, step.cause, step.routes = (
+            "estimated",
+            findings[0].cause,
+            [each.route for each in findings],
+        )
+        if findings[0].lost_usd is None:  # a step with no price ranks last, in the order of the findings
             yield RankedStep(step, 0.0)
-        elif self._is_worth(saved := sum(loss or 0.0 for loss in losses.values()), 0.0):
-            step.saved_usd = saved
-            yield RankedStep(step, saved * weight)
+        elif self._is_worth(lost, 0.0):
+            step.saved_usd = lost
+            yield RankedStep(step, lost * _ESTIMATE)
 
     def _is_worth(self, saved: float, least: float) -> bool:
         return saved > max(least, _LEAST_OF_LOG * (self._report.input_usd or 0.0))
@@ -223,4 +233,5 @@ class StepFinder:
 
 
 def _why(finding: Finding) -> str:
-    return f"On {finding.route}: {finding.summary[:1].lower()}{finding.summary[1:]}"
+    sentence = finding.summary.partition(". ")[0].removesuffix(".")
+    return f"On {finding.route}, {sentence[:1].lower()}{sentence[1:]}."

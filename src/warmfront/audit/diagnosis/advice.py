@@ -16,17 +16,16 @@ from warmfront.audit.units import duration
 from warmfront.wire.outline import SYSTEM, TOOLS
 
 _PINGED_LIFETIMES = 4  # over a longer pause, pings cost more than writing the entry again
+BETWEEN_CONVERSATIONS = "between-conversations"  # the detail of an expiry that cost only the head
 PINGS = "Send keep-alive pings during pauses."
-NOTHING_PAYS = (
-    "Keeping the cache through such pauses costs more than it saves. Compact the history before one, "
-    "or start a new conversation after it."
-)
+COMPACT = "Compact the history before a long pause, or start a new conversation after it."
 
 
 def advise(explanation: Explanation) -> Advice:
     evidence = explanation.evidence
     if explanation.cause == "expired":
-        return _expired(evidence)
+        only_the_head = evidence.place is not None and evidence.place[0] < evidence.head
+        return _expired(evidence)._replace(detail=BETWEEN_CONVERSATIONS if only_the_head else "")
     if explanation.cause == "below-minimum":
         return Advice(
             f"The calls share about {evidence.tokens:,} tokens, and this model caches nothing "
@@ -39,10 +38,6 @@ def advise(explanation: Explanation) -> Advice:
     if explanation.cause == "misplaced-marker" and advice.switch == DEFAULTS:
         return _marker_move(advice, evidence)
     return advice if _switch_applies(advice.switch, explanation) else advice._replace(switch="")
-
-
-def longer_lifetime(name: str) -> str:
-    return f"Ask for the {name} cache lifetime."
 
 
 def _switch_applies(switch: str, explanation: Explanation) -> bool:
@@ -103,7 +98,9 @@ def _expired(evidence: Evidence) -> Advice:
     longer = [life.name for life in rules.lifetimes if life.seconds > max(pause, evidence.lifetime)]
     if longer:
         switch = DEFAULTS if rules.lifetime_field else OVERRIDE
-        return Advice(summary, longer_lifetime(longer[0]), switch if evidence.head else "")
+        return Advice(
+            summary, f"Ask for the {longer[0]} cache lifetime on this route.", switch if evidence.head else ""
+        )
     if rules.ping_tokens is not None and pause < _PINGED_LIFETIMES * rules.lifetimes[-1].seconds:
         return Advice(summary, PINGS, KEEP_ALIVE)
-    return Advice(summary, NOTHING_PAYS, has_remedy=False)
+    return Advice(summary, COMPACT, has_remedy=False)

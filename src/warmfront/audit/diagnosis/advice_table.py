@@ -20,6 +20,7 @@ class Advice(NamedTuple):
     fix: str
     switch: str = ""
     has_remedy: bool = True  # False: `fix` only says how to find out more, or how to lose less
+    detail: str = ""  # what kind of case it is, where only the advice tells them apart
 
     @property
     def remedy(self) -> Remedy:

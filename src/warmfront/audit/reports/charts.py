@@ -81,15 +81,21 @@ class TimeChart:
         self.bars = _stacked(heights, top)
         self.x_ticks = _time_ticks(start, self.seconds * self.bars.slots)
 
+    def rate_dots(self) -> str:
+        rated = [column for column in self.columns if column.hit_rate is not None]
+        return "".join(f"M{_rate_point(column)}h0" for column in rated)
+
     def rate_line(self) -> str:
         path, previous = [], -math.inf
         for column in self.columns:
             if column.hit_rate is not None:
-                point = f"{column.slot + 0.5} {100 - 100 * column.hit_rate:.1f}"
-                # "h0" draws a dot where a point has no neighbours.
-                path.append(f"L{point}" if column.slot - previous <= _LONGEST_BRIDGE else f"M{point}h0")
+                path.append(("L" if column.slot - previous <= _LONGEST_BRIDGE else "M") + _rate_point(column))
                 previous = column.slot
         return "".join(path)
+
+
+def _rate_point(column: TimeColumn) -> str:
+    return f"{column.slot + 0.5} {100 - 100 * (column.hit_rate or 0.0):.1f}"
 
 
 def by_turns(strips: list[Strip]) -> list[Strip]:
@@ -143,7 +149,7 @@ def _time_ticks(start: float, span: float) -> list[Tick]:
 
 def _tick_pattern(time: int, step: int) -> str:
     if step > 28 * DAY:
-        return "%b %Y"
+        return "%Y-%m-%d"
     if time % DAY == 0:
         return "%b %d"
     return "%H:%M" if step >= MINUTE else "%H:%M:%S"

@@ -11,7 +11,7 @@ from warmfront.audit.advising.findings import pause_length, pause_share
 from warmfront.audit.report import Finding, Report, Route
 from warmfront.audit.reports import figures, wording
 from warmfront.audit.reports.wording import CauseGroup, printable
-from warmfront.audit.units import latency, listed, percent, plural, tokens, usd
+from warmfront.audit.units import latency, listed, loss, percent, plural, tokens, usd
 
 Parts = Iterator[RenderableType]
 
@@ -186,7 +186,7 @@ def _cause_line(rank: int, group: CauseGroup) -> Text:
 
 
 def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
-    where = _text(f"{finding.route}: {finding.where}" if name_route else finding.where)
+    where = _text(finding.where)
     if place_and_time := ", ".join(filter(None, (finding.example, wording.seen(finding)))):
         where.append(_text(f"  ({place_and_time})", "dim"))
     rows = [("where", where)]
@@ -194,6 +194,10 @@ def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
         rows += [("was", _excerpt(finding.was, finding.now)), ("now", _excerpt(finding.now, finding.was))]
     else:
         rows.insert(0, ("why", _text(finding.summary)))
+    if name_route:
+        rows.insert(
+            0, ("on", _text(f"{finding.route}, {loss(finding.lost_usd, finding.lost_tokens)}", "bold"))
+        )
     if len(finding.pauses) > 1:
         bands = (f"{pause_length(band)}: {percent(pause_share(band, finding))}" for band in finding.pauses)
         rows.append(("pause", Text(", ".join(bands))))

@@ -59,7 +59,7 @@ _CAUSE_TITLES = {
     "unexplained": "No cause found",
 }
 _SKIPS = {"bad": "bad row", "unknown": "unknown row", "unsupported": "unsupported call", "file": "file"}
-_CLEARLY_LOWER = 0.98
+_CLEARLY_MORE = 1.01
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")  # Unicode's control, format, surrogate and line-break characters
 
 
@@ -176,12 +176,25 @@ def since_resolved(finding: Finding) -> str:
 
 
 def bill_note(bill: SimulatedBill, report: Report) -> str:
-    """A lifetime can be advised for one route although it loses on the whole. Then this says so."""
-    if not bill.name.startswith("lifetime:") or (bill.saved_usd or 0.0) > 0:
-        return bill.note
-    logged = next(each.routes for each in report.bills if each.name == "as-logged")
-    lower = [route for route, cost in bill.routes.items() if cost < _CLEARLY_LOWER * logged.get(route, 0.0)]
-    return f"Lower only on {listed(lower)}. {bill.note}".rstrip() if lower else bill.note
+    return f"{_against_the_advice(bill, report)} {bill.note}".strip()
+
+
+def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
+    """Why a bill that loses is advised after all, or why one that saves more than the next step is not."""
+    steps = [report.next_step, *report.other_steps] if report.next_step else []
+    step, saved = next((each for each in steps if each.bill == bill.name), None), bill.saved_usd or 0.0
+    if step and saved <= 0:
+        return f"Lower only on {listed(step.routes)}."
+    best = steps[0].saved_usd or 0.0 if steps else 0.0
+    if not change(bill).startswith("-") or saved <= best * _CLEARLY_MORE or bill.remedy == "none":
+        return ""
+    if (step is None or step.scope) and any(each.status == "resolved" for each in report.findings):
+        return "It counts faults that are already resolved."
+    if bill.name == "all-fixes":
+        return "It takes several steps."
+    if step:
+        return "It is ranked below the next step, which is safer or simpler."
+    return "Not advised: it is on already, or what wrote this log has no such option."
 
 
 def change(bill: SimulatedBill) -> str:
