@@ -51,26 +51,13 @@ def test_every_request_is_valid_and_extends_the_one_before(target, steps, summar
     chat = conversation(target, prompt, budget=BUDGET, summarize=summarizer)
     earlier, compactions = [], 0
     for number, (events, calls, pause, reload, words) in enumerate(steps):
-        waiting = chat.tool_calls
-        for call in rng.sample(waiting, len(waiting)):
-            chat.result(call, words * 40 if len(waiting) < 5 else words, error=not words)
-        if not waiting or "interrupt" in events:
-            chat.user(f"{SCAFFOLD}{number}{words}", stable=[SCAFFOLD] if "declared" in events else [])
-        if "documents" in events:
-            chat.attach([text(400, number)], notes=words, instruction="Cite it.")
-        if "notice" in events:
-            chat.notice(f"Notice {number}.", standing=number % 2 == 0)
+        take_turn(chat, events, number, words, rng)
         day[0] += "date" in events
         if "tools" in events:
             offered = '"extra"' in json.dumps(chat.tools)
             if not chat.change_tools(add=[] if offered else [{"name": "extra"}], remove=["extra"] * offered):
                 earlier = []
-        chat.attach(
-            [text(300, -number)] if "once" in events else None,
-            instruction="Be brief." if "reminder" in events else None,
-            prefill="Well," if "prefill" in events else None,
-            keep=False,
-        )
+        attach_for_one_call(chat, events, number)
 
         line.advance(pause)
         loaded = Conversation.from_json(chat.to_json(), prompt, summarizer and (lambda request: "The gist."))
@@ -85,6 +72,27 @@ def test_every_request_is_valid_and_extends_the_one_before(target, steps, summar
             assert sent[: len(earlier)] == earlier
         compactions = chat.compactions
         earlier = sent[: first_for_one_call(line.calls[-1], events, number)]
+
+
+def take_turn(chat, events, number, words, rng):
+    waiting = chat.tool_calls
+    for call in rng.sample(waiting, len(waiting)):
+        chat.result(call, words * 40 if len(waiting) < 5 else words, error=not words)
+    if not waiting or "interrupt" in events:
+        chat.user(f"{SCAFFOLD}{number}{words}", stable=[SCAFFOLD] if "declared" in events else [])
+    if "documents" in events:
+        chat.attach([text(400, number)], notes=words, instruction="Cite it.")
+    if "notice" in events:
+        chat.notice(f"Notice {number}.", standing=number % 2 == 0)
+
+
+def attach_for_one_call(chat, events, number):
+    chat.attach(
+        [text(300, -number)] if "once" in events else None,
+        instruction="Be brief." if "reminder" in events else None,
+        prefill="Well," if "prefill" in events else None,
+        keep=False,
+    )
 
 
 def first_for_one_call(call, events, number):

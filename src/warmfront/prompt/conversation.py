@@ -17,6 +17,7 @@ from warmfront.prompt.requester import Requester, Summarize
 from warmfront.prompt.serializer import copied, from_sdk
 from warmfront.prompt.target import find_target
 from warmfront.prompt.tools import in_order
+from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS, trim_options
 from warmfront.rules import Rulebook
 from warmfront.wire import Json
 from warmfront.wire.content import ToolUse, texts_of
@@ -30,6 +31,7 @@ class Conversation:
     format:       "anthropic", "chat", "responses", "converse" or "gemini"; by default the model's own.
     url:          the client's base URL or endpoint, where the host matters; `provider` overrides it.
     result_limit: tokens at which a tool result is capped; by default a quarter of the budget, to 20,000.
+    trim:         replace old tool results by notes, before any compaction. Its options are as on `wrap`.
     engine:       one that learns from many conversations, in place of this one's own last calls.
     options:      fields of every request, such as `max_tokens` or `thinking`.
     """
@@ -45,6 +47,9 @@ class Conversation:
         url: object = "",
         provider: str | None = None,
         result_limit: float | None = None,
+        trim: bool = False,
+        trim_keep_calls: int = DEFAULT_KEEP_CALLS,
+        trim_keep_tools: Iterable[str] = (),
         engine: Engine | None = None,
         rules: Rulebook | None = None,
         **options: Any,
@@ -59,6 +64,7 @@ class Conversation:
             budget=token_count("budget", budget),
             options=inputs.read_options(options),
             result_limit=token_count("result_limit", result_limit),
+            trim=trim_options(trim, trim_keep_calls, trim_keep_tools),
             system=system,
             told=system,
             tools=prompt.tools,
@@ -122,7 +128,7 @@ class Conversation:
         turns.add_results(core.state, [result], core.budget.result_limit(core.state))
 
     def full_result(self, call: ToolUse | str) -> Any:
-        """A tool result as it was before it was capped."""
+        """A tool result as it was before it was capped or trimmed."""
         parts = history.full_result(self._core.state, call)
         return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else copied(parts)
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from warmfront.prompt.tokens import Calibration
+from warmfront.rewrite.trim.options import TrimOptions
 from warmfront.wire import Json
 from warmfront.wire.content import HistoryItem, Part, ToolChange, ToolResult, ToolUse
 
@@ -69,6 +70,7 @@ class ConversationState(Struct, kw_only=True):
     provider: str | None = None
     budget: int | None = None
     result_limit: int | None = None
+    trim: TrimOptions | None = None
     options: Json = {}
     system: _Layers  # one text per layer, frozen
     told: _Layers  # the same with the updates that were appended since

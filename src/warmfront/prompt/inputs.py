@@ -17,7 +17,9 @@ _NO_OPTIONS = {
         ("messages", "input", "contents", "system", "instructions", "tools", "model"),
         "it comes from the Prompt and the conversation",
     ),
-    **dict.fromkeys(("repair", "keep_alive", "override", "log", "record"), "give it to wrap(client, ...)"),
+    **dict.fromkeys(
+        ("repair", "keep_alive", "override", "log", "record", "holdout"), "give it to wrap(client, ...)"
+    ),
     "stable": "give it to Prompt(...), or to chat.user(text, stable=[...])",
 }
 

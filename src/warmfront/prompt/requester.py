@@ -21,6 +21,7 @@ from warmfront.prompt.rendering import Renderer, messages_of
 from warmfront.prompt.serializer import copied
 from warmfront.prompt.target import find_target
 from warmfront.prompt.tokens import size_of_text
+from warmfront.prompt.trimming import HistoryTrimmer
 from warmfront.rules import Rulebook
 from warmfront.wire import Json
 from warmfront.wire.content import ToolResult
@@ -61,6 +62,7 @@ class Requester:
         self._renderer = Renderer(self.target)
         self.budget = TokenBudget(self.target, book, self._renderer)
         self._marking = MarkerSource(self.target, book, engine)
+        self._trimmer = HistoryTrimmer(state.trim, self.target, book) if state.trim else None
 
     def current_system(self) -> list[str]:
         return self.prompt.render() if self.prompt else self.state.told
@@ -143,9 +145,12 @@ class Requester:
         return self.state.failed_summaries > 1 and costs.size <= costs.budget * _MOST_OVERRUN
 
     def _prepare(self, now: float, forced: bool) -> _Compaction | None:
+        turns.check_ready(self.state, needs_input=not forced)
+        cold = is_cold(self.state, now)
+        if self._trimmer and not forced:  # first, since it loses less and may make compaction needless
+            used = max(self.budget.tokens(self.state), 1) / self.budget.limit(self.state)
+            self.state = self._trimmer.trimmed(self.state, self._renderer.render(self.state), now, cold, used)
         state, target = self.state, self.target
-        turns.check_ready(state, needs_input=not forced)
-        cold = is_cold(state, now)
         costs = self.budget.costs(state, now, self.summarize is not None)
         if forced:
             costs = costs._replace(budget=min(costs.budget, costs.size))

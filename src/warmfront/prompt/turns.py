@@ -31,7 +31,7 @@ from warmfront.wire.edits import DropThinking
 # The calls whose times decide the markers' lifetime. Forgetting any of them costs a rehearsal of the rest.
 _REMEMBERED_CALLS, _FORGOTTEN_AT_ONCE = 32, 12
 # Providers refuse empty messages and blank texts.
-_NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
+NO_REPLY, _NO_OUTPUT = "(no reply)", "(no output)"
 
 
 def check_ready(state: ConversationState, needs_input: bool = True) -> None:
@@ -66,9 +66,7 @@ def add_results(state: ConversationState, results: Sequence[ToolResult], limit: 
     start = open_turn(state.entries)
     for result, call in zip(results, filter(None, calls), strict=True):
         parts = [part for part in result.parts if not isinstance(part, str) or part.strip()] or [_NO_OUTPUT]
-        # Some hosts number their calls anew in every reply.
-        keys = chain([call.id], (f"{call.id}-{number}" for number in count(1)))
-        key = next(key for key in keys if key not in state.full_results)
+        key = unused_key(state, call.id)
         shown = capped(parts, limit, state.calibration, key)
         whole = "" if shown is parts else key
         if whole:
@@ -82,6 +80,12 @@ def add_results(state: ConversationState, results: Sequence[ToolResult], limit: 
         state.entries[start:] = sorted(
             state.entries[start:], key=lambda e: order[e.id] if isinstance(e, ToolResult) else len(order)
         )
+
+
+def unused_key(state: ConversationState, call_id: str) -> str:
+    """For `full_results`. Some hosts number their calls anew in every reply."""
+    keys = chain([call_id], (f"{call_id}-{number}" for number in count(1)))
+    return next(key for key in keys if key not in state.full_results)
 
 
 def add_message(
@@ -125,7 +129,7 @@ def add_reply(state: ConversationState, target: Target, reply: ModelReply) -> No
 def _completed(reply: ModelReply, turn: list[Item], target: Target) -> ModelReply:
     """The reply with its prefill in front, and with the tool calls that the application must answer."""
     dialect = target.dialect
-    messages = reply.messages or dialect.assistant(_NO_REPLY, ())
+    messages = reply.messages or dialect.assistant(NO_REPLY, ())
     begun = [entry.text for entry in turn if isinstance(entry, Prefill)]
     if begun and prefills(target):
         messages = _continuing(begun[-1], reply.messages, target)
@@ -180,7 +184,7 @@ def without_its_thinking(reply: ModelReply, target: Target) -> ModelReply:
         return reply
     bare = edit_body(format, body, outline, [DropThinking(0, len(outline.segments))])
     messages = [message for message in format.messages(bare) if format.message_parts(message)]
-    return replace(reply, messages=messages or target.dialect.assistant(_NO_REPLY, ()))
+    return replace(reply, messages=messages or target.dialect.assistant(NO_REPLY, ()))
 
 
 def after_edit(entries: Iterable[Item], target: Target) -> list[Item]:

@@ -9,6 +9,9 @@ from warmfront.rewrite.declared import DeclaredPrefixes
 from warmfront.rewrite.refused_thinking import RefusedThinking
 from warmfront.rewrite.repair import Repairs
 from warmfront.rewrite.stage import Rewrite, Stage, StageInput
+from warmfront.rewrite.trim.options import TrimOptions
+from warmfront.rewrite.trim.stage import Trimming
+from warmfront.rules import Rulebook
 from warmfront.state.store import StateStore
 from warmfront.wire import Json, Outline, SegmentMemo
 from warmfront.wire.editor import edit_body, edit_outline
@@ -20,6 +23,7 @@ class RewriteOptions(Struct, frozen=True, kw_only=True):
     """The options of `Engine` that choose stages."""
 
     repair: bool = False
+    trim: TrimOptions | None = None
 
 
 class Rewritten(Struct, kw_only=True):
@@ -52,11 +56,19 @@ class Rewritten(Struct, kw_only=True):
 class Pipeline:
     """The stages that the options ask for. Threads may share one."""
 
-    def __init__(self, options: RewriteOptions, state: StateStore, memo: SegmentMemo | None = None) -> None:
+    def __init__(
+        self,
+        options: RewriteOptions,
+        state: StateStore,
+        memo: SegmentMemo | None = None,
+        rules: Rulebook | None = None,
+    ) -> None:
         self._memo = memo or SegmentMemo()
         self._refused_thinking = RefusedThinking(state)
         self._before_declared: list[Stage] = [Repairs(state)] if options.repair else []
         self._after_declared: list[Stage] = []
+        if options.trim:
+            self._after_declared.append(Trimming(options.trim, state, rules or Rulebook()))
 
     def stages(self, request: StageInput) -> list[Stage]:
         """None by default. With any, the thinking of a conversation can come to depend on warmfront."""

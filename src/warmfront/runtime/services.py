@@ -40,7 +40,7 @@ class Services:
             tags=origin.tags,
             is_ping=plan.is_ping,
             repairs=tuple(plan.repairs),
-            figures=plan.figures,
+            figures={} if plan.is_ping else plan.figures,  # a ping has those of the call that it repeats
             clues=self.clues,
         )
         if self.records_text:

@@ -95,9 +95,9 @@ class Logs:
         return found
 
     def transcript_requests(self, names: Iterable[str] | None = None) -> Iterator[CallRecord]:
-        """The calls in coding agents' transcripts, read again, each with a rebuilt `body` in its `format`.
+        """The calls whose text the log has, read again, each with its `body` in its `format`.
 
-        A body lacks what transcripts do: the tools, the markers and mostly the system prompt. Calls come
+        One rebuilt from a transcript lacks the tools, the markers and mostly the system prompt. Calls come
         file by file (those with these `names`, or all), each once. They share messages: do not change them.
         """
         seen: set[int] = set()
@@ -108,7 +108,7 @@ class Logs:
                         seen.add(call.identity)
                     if self._model:
                         rename_model(call, self._model)
-                    call.body["model"] = call.model
+                    call.body = {**call.body, "model": call.model}
                     yield call
 
     def _read(self, map: Map, progress: Progress) -> Timeline:

@@ -28,9 +28,7 @@ class ReadingContext:
         self.earlier_files: set[str] = set()  # the names that warmfront's log says it was rotated to
         self.wanted = set(wanted)  # the line and item of each request whose text is to be kept
         self.bodies: dict[tuple[int, int], Json] = {}
-        self.histories = (
-            histories  # whether an agent's calls get a `body` that is rebuilt from its transcript
-        )
+        self.histories = histories  # calls get their `body`; from a transcript, it is rebuilt
 
     def keep(self, source: Source, body: Json) -> None:
         if self.wanted and (source.line, source.item) in self.wanted:
@@ -119,6 +117,7 @@ class Reader(ABC, Generic[Shape]):
             )
         call.model = outline.model or call.model
         self.context.keep(call.source, body)
+        call.body = body if self.context.histories else None
         return call
 
 

@@ -52,5 +52,5 @@ class OwnReader(Reader[LogLine]):
         if body := call.body or call.sent_body:  # the caller's, whose texts warmfront has not split
             self.context.keep(source, body)
         call.source, call.time = source, self.time(call.time, source)
-        call.body = call.sent_body = None
+        call.body, call.sent_body = body if self.context.histories else None, None
         return (call,)

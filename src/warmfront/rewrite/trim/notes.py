@@ -1,0 +1,79 @@
+"""The short texts that stand where something was trimmed. Their variable words come from what they replace.
+
+A conversation that is under way depends on this wording, byte for byte. If it changes, so must
+`records.VERSION`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from warmfront.rewrite.trim.keeping import only_reads
+from warmfront.rewrite.trim.words import names_in
+from warmfront.wire.blocks import IMAGE_SIZE
+from warmfront.wire.tool_calls import CallPart, ResultPart, strings_in
+
+OPENING = "[Trimmed to save space: "
+_LONG_ARGUMENT = 400  # characters
+_ARGUMENT_START = 100  # what stays of a long argument, so that the model still sees what the call did
+_NAMES_SHARE, _MOST_NAMES_SIZE = 0.1, 2_000  # of the trimmed text, and in characters
+_SAFE_TO_REPEAT = "Repeat the call if you need them."
+_NOT_TO_REPEAT = "The call has taken effect. If you need them, look them up with a call that only reads."
+
+Span = tuple[int, int]  # where a name starts and ends in the trimmed text
+
+
+def removable_text(part: CallPart | ResultPart) -> str:
+    if isinstance(part, ResultPart):
+        return part.text
+    return "\n".join(text for text in strings_in(part.input) if len(text) >= _LONG_ARGUMENT)
+
+
+def removable_size(part: CallPart | ResultPart) -> int:
+    images = part.images if isinstance(part, ResultPart) else 0
+    return len(removable_text(part).encode()) + images * IMAGE_SIZE
+
+
+def is_note(part: CallPart | ResultPart) -> bool:
+    return isinstance(part, ResultPart) and part.text.startswith(OPENING)
+
+
+def choose_names(text: str, present: set[str]) -> list[Span]:
+    """The names in `text` that the context would lose, as far as they fit. Adds them to `present`."""
+    room = min(len(text) * _NAMES_SHARE, _MOST_NAMES_SIZE)
+    spans, searched = [], 0
+    for name in names_in(text):
+        if name not in present and len(name) < room:
+            searched = text.index(name, searched)
+            spans.append((searched, searched + len(name)))
+            present.add(name)
+            room -= len(name) + 1
+    return spans
+
+
+def shortened(part: CallPart | ResultPart, tool: str, spans: Sequence[Span]) -> Any:
+    """A result's new text, or a call's new input."""
+    text = removable_text(part)
+    names = " Names in them: " + " ".join(text[start:end] for start, end in spans) if spans else ""
+    if isinstance(part, CallPart):
+        return _short_input(part.input, [names])
+    advice = _SAFE_TO_REPEAT if only_reads(tool) else _NOT_TO_REPEAT
+    return f"{OPENING}{_amount(part)} from {tool}. {advice}{names}]"
+
+
+def _amount(result: ResultPart) -> str:
+    characters = f"{len(result.text):,} characters"
+    if not result.images:
+        return characters
+    return f"{result.images} {'image' if result.images == 1 else 'images'} and {characters}"
+
+
+def _short_input(given: Any, names: list[str]) -> Any:
+    """The input keeps its shape. The first long argument takes the `names`."""
+    if isinstance(given, dict):
+        return {key: _short_input(value, names) for key, value in given.items()}
+    if isinstance(given, list | tuple):
+        return [_short_input(value, names) for value in given]
+    if not isinstance(given, str) or len(given) < _LONG_ARGUMENT:
+        return given
+    rest = f"{len(given) - _ARGUMENT_START:,} more characters, which the tool got in full."
+    return f"{given[:_ARGUMENT_START]}{OPENING}{rest}{names.pop() if names else ''}]"

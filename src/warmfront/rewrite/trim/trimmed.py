@@ -1,0 +1,122 @@
+"""A conversation's trims so far, and the messages that they give."""
+
+from collections import defaultdict
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+from warmfront.rewrite.trim import notes
+from warmfront.rewrite.trim.history import History, Passage, part_text
+from warmfront.rewrite.trim.records import TrimmedPart, TrimRecord
+from warmfront.rewrite.trim.timing import Selection
+from warmfront.rewrite.trim.transcript import Transcript
+from warmfront.rewrite.trim.words import words_in
+from warmfront.wire import Json, Segment, SegmentMemo
+from warmfront.wire.editor import edit_body, edit_outline
+from warmfront.wire.edits import DropThinking, ReplaceMessage
+from warmfront.wire.outline import FIRST_MESSAGE
+
+
+@dataclass(slots=True)
+class _ChangedMessage:
+    """What is trimmed in one message, and the edit that was last built for it."""
+
+    names: dict[Passage, list[notes.Span]] = field(default_factory=dict)
+    loses_thinking: bool = False
+    # The edit is used again only for the very same message, markers included. Equal bytes give one Segment.
+    source: Segment | None = None
+    edit: ReplaceMessage | None = None
+
+
+class TrimmedHistory:
+    """Applies trim records to a `History`, and writes new ones."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.records: list[TrimRecord] = []
+        self.stored: dict[bytes, bytes] = {}  # the lists of records as they were last read, by key
+        self._changed: defaultdict[int, _ChangedMessage] = defaultdict(_ChangedMessage)
+
+    @property
+    def edge(self) -> int:
+        """The message at which the last trim stopped."""
+        return max((record.edge for record in self.records), default=0)
+
+    def apply(self, record: TrimRecord) -> None:
+        history = self.history
+        names = {(part.message, part.number): part.names for part in record.parts}
+        for passage in history.whole:
+            if (passage.message, passage.number) in names:
+                passage.trimmed_at = record.length
+                self._change(passage.message).names[passage] = names[passage.message, passage.number]
+        history.whole = [passage for passage in history.whole if not passage.trimmed_at]
+        for reply in [history.replies[number] for number in record.thinking]:
+            reply.thinking = 0
+            for index in range(reply.start, reply.end):
+                self._change(index).loses_thinking = True
+        self.records.append(record)
+
+    def _change(self, index: int) -> _ChangedMessage:
+        self._changed[index].edit = None
+        return self._changed[index]
+
+    def record_of(self, selection: Selection, transcript: Transcript) -> TrimRecord:
+        present = self._words_that_stay(set(selection.passages), transcript)
+        parts = []
+        for passage in reversed(selection.passages):  # the newest holder of a name keeps it
+            text = notes.removable_text(transcript.tool_parts(passage.message)[passage.number])
+            parts.append(TrimmedPart(passage.message, passage.number, notes.choose_names(text, present)))
+        losing = set(selection.thinking)
+        thinking = [number for number, reply in enumerate(self.history.replies) if reply in losing]
+        length = transcript.settled
+        return TrimRecord(length, transcript.fingerprint(length), selection.edge, parts[::-1], thinking)
+
+    def _words_that_stay(self, going: set[Passage], transcript: Transcript) -> set[str]:
+        kept_names = {
+            (p.message, p.number): spans for c in self._changed.values() for p, spans in c.names.items()
+        }
+        kept_names |= {(passage.message, passage.number): [] for passage in going}
+        words: set[str] = set()
+        for index in range(len(transcript.segments)):
+            words.update(words_in(transcript.spoken_text(index)))
+            for number, part in enumerate(transcript.tool_parts(index)):
+                if (spans := kept_names.get((index, number))) is None:
+                    words.update(words_in(part_text(part)))
+                elif spans:
+                    text = notes.removable_text(part)
+                    words.update(text[start:end] for start, end in spans)
+        return words
+
+    def edits(self, transcript: Transcript) -> list[ReplaceMessage]:
+        edits = []
+        for index, changed in self._changed.items():
+            segment, place = transcript.segments[index], transcript.head + index
+            if changed.edit is None or changed.source is not segment or changed.edit.segment != place:
+                changed.source = segment
+                changed.edit = ReplaceMessage(place, *_rebuilt(transcript, index, changed))
+            edits.append(changed.edit)
+        return edits
+
+
+def _rebuilt(
+    transcript: Transcript, index: int, changed: _ChangedMessage
+) -> tuple[Json | None, Segment | None]:
+    """A message as it is sent, and its outline. Both are None if it held only thinking."""
+    format, tool_calls, message = transcript.format, transcript.tool_calls, transcript.message(index)
+    if changed.names:
+        parts = tool_calls.read(message)
+        contents = {
+            passage.number: notes.shortened(parts[passage.number], passage.call.tool, spans)
+            for passage, spans in changed.names.items()
+        }
+        message = tool_calls.rewritten(message, contents)
+    if changed.loses_thinking:
+        message = tool_calls.detached_from_thinking(message)
+    body = {format.messages_field: [message]}
+    outline = format.outline(body, SegmentMemo())
+    if changed.loses_thinking:
+        drop = [DropThinking(FIRST_MESSAGE, FIRST_MESSAGE + 1)]
+        body, outline = edit_body(format, body, outline, drop), edit_outline(format, outline, drop)
+    if len(outline.segments) == FIRST_MESSAGE:
+        return None, None
+    # A copy, since it outlives the call, and the caller may change its own objects.
+    return deepcopy(body[format.messages_field][0]), outline.segments[FIRST_MESSAGE]
