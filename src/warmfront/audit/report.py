@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from warmfront.audit.intake import Intake
+from warmfront.audit.trimming.results import Composition, HoldoutComparison, TrimmingDone
 from warmfront.audit.units import DAY, MONTH
 
 REPORT_VERSION = 1
@@ -194,7 +195,7 @@ class SimulatedBill(Struct, kw_only=True):
     """The whole log's input, simulated once more under one change."""
 
     # "uncached", "as-logged", "defaults", "override", "lifetime:1h", "keep-alive", "repair",
-    # "stable", "fix:<cause>" or "all-fixes"
+    # "stable", "trim", "fix:<cause>" or "all-fixes"
     name: str
     label: str
     remedy: Remedy
@@ -206,6 +207,8 @@ class SimulatedBill(Struct, kw_only=True):
     routes: dict[str, float] = {}  # `input_usd` by route
     # For each route with a resolved finding: `input_usd` of the calls after the last such fault ended.
     since_resolved: dict[str, float] = {}
+    # For "trim": the share of calls that may fetch something again before nothing is saved.
+    break_even: float | None = None
 
 
 class NextStep(Struct, kw_only=True):
@@ -297,6 +300,9 @@ class Report(MeterReading, kw_only=True):
     prediction: Prediction = field(default_factory=Prediction)
     bills: list[SimulatedBill] = []  # empty without the replay
     notes: list[str] = []  # what the figures rest on, and how to learn more
+    composition: Composition | None = None  # None: the log has no text of calls with tools
+    trimming: TrimmingDone | None = None  # None: nothing in the log was trimmed
+    holdout: HoldoutComparison | None = None  # None: `holdout` was not on
     periods: list[Period] = []
     strips: list[Strip] = []
 
