@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.advising import add_advice
+from warmfront.audit.advising.ordering import ordering_step
 from warmfront.audit.parts import divide, is_worth_dividing, whole
 from warmfront.audit.readers import Inputs, Logs, open_logs
 from warmfront.audit.replay.bills import add_bills
@@ -51,7 +52,7 @@ def audit(
         report.skipped = report.intake.skipped
         if replay:
             add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
-        add_advice(report)
+        add_advice(report, ordering_step(found.interleaving, found.explanations.route))
         if on_call:
             for row in call_rows(found, rulebook):
                 on_call(row)

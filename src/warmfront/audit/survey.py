@@ -12,6 +12,7 @@ from warmfront.audit.diagnosis.causes import Bodies, Explanations
 from warmfront.audit.diagnosis.examiner import Examiner
 from warmfront.audit.diagnosis.prediction import PredictionScore
 from warmfront.audit.findings import Diagnosis
+from warmfront.audit.interleaving import Interleaving
 from warmfront.audit.readings import Readings
 from warmfront.audit.replay.notes import ReplayNotes, SurveyedPart
 from warmfront.audit.report import CallRow, Report
@@ -41,6 +42,7 @@ class PartSurvey:
     readings: Readings
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     prediction: PredictionScore = field(default_factory=PredictionScore)
+    interleaving: Interleaving = field(default_factory=Interleaving)
     notes: ReplayNotes = field(default_factory=ReplayNotes)  # these stay with their part
     forgotten: int = 0  # conversations that did not fit in memory
 
@@ -48,6 +50,7 @@ class PartSurvey:
         self.readings.merge(other.readings)
         self.diagnosis.merge(other.diagnosis)
         self.prediction.merge(other.prediction)
+        self.interleaving.merge(other.interleaving)
         self.forgotten += other.forgotten
 
 
@@ -57,6 +60,7 @@ class Survey(NamedTuple):
     report: Report
     explanations: Explanations
     parts: list[SurveyedPart]
+    interleaving: Interleaving
 
 
 def survey(
@@ -83,7 +87,7 @@ def survey(
             f"Too many conversations were live at once: {whole.forgotten:,} were forgotten early, so losses "
             "may be understated. Audit the routes or accounts separately."
         )
-    return Survey(report, explanations, surveyed)
+    return Survey(report, explanations, surveyed, whole.interleaving)
 
 
 def _survey_part(task: SurveyTask) -> PartSurvey:
@@ -94,6 +98,7 @@ def _survey_part(task: SurveyTask) -> PartSurvey:
             cost = task.rulebook.cost(found.call.rules, found.usage, record.time) if found.usage else None
             part.readings.add(record, found, cost)
             part.diagnosis.add(record, found)
+            part.interleaving.add(record, found, task.rulebook)
             if task.for_replay:
                 part.notes.add(record, found)
     examiner.conversations.close()

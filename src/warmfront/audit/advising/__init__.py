@@ -1,6 +1,7 @@
 """From findings and simulated bills to what the reader should do, in terms that the reader can act on."""
 
 from warmfront.audit.advising.findings import fit_findings
+from warmfront.audit.advising.ordering import OrderingStep
 from warmfront.audit.advising.savings import Savings
 from warmfront.audit.advising.steps import best_steps
 from warmfront.audit.report import Report
@@ -8,9 +9,13 @@ from warmfront.audit.report import Report
 _OTHER_STEPS = 4
 
 
-def add_advice(report: Report) -> None:
+def add_advice(report: Report, ordering: OrderingStep | None = None) -> None:
     """Runs last: after the replay, if there is one."""
     savings = Savings(report)
     fit_findings(report, savings)
-    if steps := best_steps(report, savings):
+    steps = best_steps(report, savings)
+    if ordering:
+        ordering.step.monthly_usd = report.per_month(ordering.step.saved_usd)
+        steps = ordering.ranked_among(steps)
+    if steps:
         report.next_step, report.other_steps = steps[0], steps[1 : 1 + _OTHER_STEPS]

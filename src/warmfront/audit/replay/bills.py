@@ -36,7 +36,7 @@ class ReplayTask(NamedTuple):
 
 def add_bills(found: Survey, rulebook: Rulebook, workers: Workers) -> None:
     """Replay the parts of a log under each scenario that the report's findings call for."""
-    report, explanations, parts = found
+    report, explanations, parts = found.report, found.explanations, found.parts
     facts = _merged_facts(parts)
     chooser = ScenarioChooser(facts, report.findings, explanations)
     scenarios = list(chooser.scenarios())
