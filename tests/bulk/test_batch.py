@@ -60,6 +60,16 @@ async def test_an_asynchronous_beta_client_does_too(fake_provider):
     assert fake_provider.bill().hit_rate > 0.9
 
 
+def test_a_declared_prefix_is_split_off_and_override_drops_a_marker_on_each_ending(fake_provider):
+    requests = job(documents=1, model="claude-sonnet-5-5")
+    for each in requests:
+        each["params"]["cache_control"] = {"type": "ephemeral"}
+    client = warmfront.wrap(fake_provider.anthropic(), stable=[text(0)], override=True)
+    client.messages.batches.create(requests=requests)
+    assert all(call.usage.write == 0 and call.usage.fresh < 10 for call in fake_provider.calls[10:])
+    assert [words(call.body) for call in fake_provider.calls] == [words(each["params"]) for each in requests]
+
+
 def test_an_observer_changes_no_batch(fake_provider):
     warmfront.wrap(fake_provider.anthropic(), observe_only=True).messages.batches.create(requests=job())
     assert [call.body for call in fake_provider.calls] == [each["params"] for each in job()]

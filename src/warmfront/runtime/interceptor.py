@@ -251,7 +251,7 @@ class Interceptor:
             return None
         try:
             body = decode_body(content, BATCH_FIELD)
-            marked = mark_batch(url, body, self.rulebook, engine.provider, self._services.budget.can_plan)
+            marked = mark_batch(url, body, engine, self._services.budget.can_plan)
         except UNDECODABLE:
             self.unreadable += 1
             return None
