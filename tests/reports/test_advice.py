@@ -64,7 +64,9 @@ def test_the_step_saves_what_taking_it_really_saves(logged):
 
 
 def test_a_library_user_gets_an_argument_and_a_proxy_user_a_flag(logged):
-    by_library, by_proxy = (advice(logged(clock_in_prompt, written_by=way)[0]) for way in ("wrap", "proxy"))
+    reports = [logged(clock_in_prompt, written_by=way)[0] for way in ("wrap", "proxy")]
+    assert [report.next_step.bill for report in reports] == ["repair", "repair"]
+    by_library, by_proxy = map(advice, reports)
     assert "repair=True" in by_library and "--repair" not in by_library
     assert "warmfront proxy --repair" in by_proxy and "wrap(" not in by_proxy
 
@@ -80,6 +82,12 @@ def test_a_log_from_elsewhere_is_told_both_ways():
     step = audit(planted(NO_MARKERS)).next_step
     assert (step.bill, step.cause) == ("defaults", "unmarked")
     assert "warmfront.wrap(client)" in step.how and "warmfront proxy" in step.how
+
+
+def test_the_sender_of_a_batch_gets_the_batch_command():
+    requests = [{**MODEL, **steady(n), "messages": [{"role": "user", "content": f"{n}"}]} for n in range(20)]
+    report = audit({"custom_id": f"r{n}", "params": request} for n, request in enumerate(requests))
+    assert report.next_step.how.startswith("warmfront batch") and "wrap(" not in advice(report)
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -14,6 +14,8 @@ from warmfront.audit.diagnosis.advice_table import (
 )
 from warmfront.audit.report import Report, Route
 
+COMMENT = "  # "  # in a `how`, this starts a remark after the code
+
 
 class CodingAgent(NamedTuple):
     """A program whose user can change its settings and their own habits, but not its prompts."""
@@ -46,6 +48,10 @@ _FLAGS = {
     STABLE: "--stable FILE",
     TRIM: "--trim",
 }
+_BATCH_COMMANDS = {
+    DEFAULTS: "warmfront batch FILE --output marked.jsonl",
+    STABLE: "warmfront batch FILE --output marked.jsonl --split",
+}
 
 
 class Audience:
@@ -56,15 +62,17 @@ class Audience:
         self.lifetime = route.lifetime  # the one that is in use now
         self.is_subagent = route.route.endswith("sub-agents")
         self.agent = _AGENTS.get(route.written_by)
-        self._has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
+        self.has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
 
     def can_turn_on(self, switch: str) -> bool:
         """False where the switch is on already, or is not within this reader's reach."""
         route = self._route
         if self.agent:
             return switch == TRIM and bool(self.agent.program)
+        if route.written_by == "batch":
+            return switch in _BATCH_COMMANDS
         if switch == DEFAULTS:
-            return not self._has_warmfront or "observe_only" in route.options
+            return not self.has_warmfront or "observe_only" in route.options
         if switch == CACHE_OBJECTS and route.written_by == "proxy":
             return False
         is_on = switch.partition("=")[0] in route.options or (switch == KEEP_ALIVE and route.pings > 0)
@@ -74,14 +82,16 @@ class Audience:
         argument, flag = "" if switch == DEFAULTS else switch, _FLAGS.get(switch)
         if self.agent:
             return f"warmfront run {flag} -- {self.agent.program}"
+        if self._route.written_by == "batch":
+            return _BATCH_COMMANDS[switch]
         by_library = f"warmfront.wrap({', '.join(filter(None, ['client', argument]))})"
         by_proxy = f"warmfront proxy {flag}".rstrip()
         observing = "observe_only" in self._route.options
         if self._route.written_by == "proxy":
-            return by_proxy + "  # without --observe-only" * observing
+            return f"{by_proxy}{COMMENT}without --observe-only" if observing else by_proxy
         if self._route.written_by == "wrap" or flag is None:
-            return by_library + "  # without observe_only=True" * observing
-        return f"{by_library}  # or, for any language: {by_proxy}"
+            return f"{by_library}{COMMENT}without observe_only=True" if observing else by_library
+        return f"{by_library}{COMMENT}or, for any language: {by_proxy}"
 
     def how_to_set_lifetime(self, name: str) -> str:
         """Empty where this reader has it already, or has no way to choose one."""

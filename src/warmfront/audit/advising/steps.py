@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warmfront.audit.advising.audience import audiences_of
+from warmfront.audit.advising.audience import COMMENT, audiences_of
 from warmfront.audit.advising.findings import before_a_break, long_pause_share
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
@@ -16,6 +16,7 @@ _LEAST_OF_LOG = 0.005
 _SAME_SAVING = 0.01
 # A saving is multiplied by a weight for the ranking, so that the safer step wins a near tie.
 _CODE_CHANGE = 0.93
+_CODE_CHANGE_BESIDE_A_SWITCH = 0.8  # for one who runs warmfront, the switch is one word
 _ESTIMATE = 0.2  # it is only an upper bound
 _LAST_RESORT = 0.01  # it takes a coding agent's user outside their agent
 
@@ -63,6 +64,8 @@ _SWITCHES = {
         caveat="The model then reads less, and the saving shrinks each time that it fetches something again.",
     ),
 }
+# The defaults, where it is their hold on parallel calls that saves.
+_HOLD = ("Let warmfront send one call first.", "The others wait a moment, and then read what it has cached.")
 
 
 class RankedStep(NamedTuple):
@@ -113,6 +116,8 @@ class StepFinder:
                 step = NextStep(action=advice.action, why=advice.why, how=how, caveat=advice.caveat)
                 step.switch = switch
                 mended = [finding for finding in self._on(routes) if finding.switch == switch]
+                if mended and mended[0].cause == "parallel-cold-start":
+                    step.action, step.why = _HOLD
                 weight = _LAST_RESORT if self._audiences[routes[0]].agent else advice.weight
                 yield from self._replayed(step, SWITCH_BILLS[switch], routes, mended, weight)
 
@@ -136,11 +141,17 @@ class StepFinder:
 
     def fixes(self) -> Iterator[RankedStep]:
         for cause, findings in self._by_cause().items():
-            if doable := [finding for finding in findings if finding.remedy != "none"]:
-                step, routes = NextStep(action=doable[0].fix, why=""), [each.route for each in doable]
-                if doable[0].switch not in SWITCH_BILLS:  # the others are steps of their own
-                    step.switch, step.how = doable[0].switch, doable[0].how
-                yield from self._replayed(step, f"fix:{cause}", routes, doable, _CODE_CHANGE)
+            if not (doable := [finding for finding in findings if finding.remedy != "none"]):
+                continue
+            first = doable[0]
+            step, weight = NextStep(action=first.fix, why=""), _CODE_CHANGE
+            if first.switch in SWITCH_BILLS:  # which is a step of its own
+                step.caveat = f"Or leave it to `{first.how.partition(COMMENT)[0]}`."
+                if self._audiences[first.route].has_warmfront:
+                    weight = _CODE_CHANGE_BESIDE_A_SWITCH
+            else:
+                step.switch, step.how = first.switch, first.how
+            yield from self._replayed(step, f"fix:{cause}", [each.route for each in doable], doable, weight)
 
     def fixes_together(self, alone: list[RankedStep]) -> Iterator[RankedStep]:
         """Where two faults spoil the same text, mending either one alone saves next to nothing."""
@@ -234,4 +245,5 @@ class StepFinder:
 
 def _why(finding: Finding) -> str:
     sentence = finding.summary.partition(". ")[0].removesuffix(".")
-    return f"On {finding.route}, {sentence[:1].lower()}{sentence[1:]}."
+    place = f" ({finding.where})" if finding.was or finding.now else ""
+    return f"On {finding.route}, {sentence[:1].lower()}{sentence[1:]}{place}."

@@ -83,7 +83,7 @@ def _next_step(report: Report, everything: bool) -> Parts:
     for other in report.other_steps[: None if everything else _OTHER_STEPS]:
         text = _text(other.action)
         text.append(f" Saves {wording.saving(other)}." if other.saved_usd else "", "green")
-        rows.append(("or", text.append(_text(f" {other.how.partition('  # ')[0]}".rstrip(), "cyan"))))
+        rows.append(("or", text.append(_text(f" {wording.code_of(other.how)}".rstrip(), "cyan"))))
     yield _labelled(rows)
 
 
@@ -207,7 +207,7 @@ def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
 def _remedy(finding: Finding) -> list[tuple[str, Text]]:
     if finding.status == "resolved":
         return [("done", Text(wording.since_resolved(finding)))]
-    how = finding.how.partition("  # ")[0]  # the next step has shown the rest
+    how = wording.code_of(finding.how)
     return [("fix", _text(finding.fix)), ("or" if finding.switch else "how", _text(how, "cyan"))]
 
 

@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
+from warmfront.audit.advising.audience import COMMENT
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
 from warmfront.audit.report import Finding, NextStep, Prediction, Report, SimulatedBill
@@ -104,6 +105,11 @@ def time_span(start: float, end: float | None) -> str:
     if first == last:
         return f"{first} UTC"
     return f"{first} to {last.removeprefix(moment(start, '%Y-%m-%d '))} UTC"
+
+
+def code_of(how: str) -> str:
+    """Without its remark, which the next step has shown already."""
+    return how.partition(COMMENT)[0]
 
 
 def saving(step: NextStep) -> str:
