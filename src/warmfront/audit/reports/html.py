@@ -13,7 +13,7 @@ from xxhash import xxh64_hexdigest
 from warmfront.audit import units
 from warmfront.audit.advising.findings import pause_length, pause_share
 from warmfront.audit.report import Report
-from warmfront.audit.reports import charts, figures, wording
+from warmfront.audit.reports import charts, figures, trimming, wording
 
 _PACKAGE = "warmfront.audit.reports"
 _LIVE_SLOT = "<!-- live -->"  # text from a log cannot hold this, since its "<" is escaped
@@ -63,7 +63,9 @@ def _environment() -> Environment:
     script = files(_PACKAGE).joinpath("page/report.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(script=Markup(script), script_hash=f"sha256-{digest}")
-    environment.globals.update(charts=charts, figures=figures, wording=wording, loss=units.loss)
+    environment.globals.update(
+        charts=charts, figures=figures, trimming=trimming, wording=wording, loss=units.loss
+    )
     return environment
 
 

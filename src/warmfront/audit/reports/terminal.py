@@ -9,8 +9,9 @@ from rich.text import Text
 
 from warmfront.audit.advising.findings import pause_length, pause_share
 from warmfront.audit.report import Finding, Report, Route
-from warmfront.audit.reports import figures, wording
+from warmfront.audit.reports import figures, trimming, wording
 from warmfront.audit.reports.wording import CauseGroup, printable
+from warmfront.audit.trimming.results import Composition
 from warmfront.audit.units import latency, listed, loss, percent, plural, tokens, usd
 
 Parts = Iterator[RenderableType]
@@ -29,7 +30,7 @@ def print_report(report: Report, console: Console | None = None, everything: boo
             console.width = _WIDTH
     # A narrower table would drop digits from its figures, which is worse than lines that wrap.
     options = console.options.update(width=min(max(console.width, _LEAST_WIDTH), _WIDTH))
-    sections = (_next_step, _summary, _groups, _routes, _causes, _bills, _notes)
+    sections = (_next_step, _summary, _groups, _routes, _causes, _trimming, _bills, _notes)
     console.print(_text(wording.subject(report), "dim"), soft_wrap=True)
     for section in sections:
         if parts := list(section(report, everything)):
@@ -214,6 +215,29 @@ def _remedy(finding: Finding) -> list[tuple[str, Text]]:
 def _excerpt(text: str, other: str) -> Text:
     before, changed, after = wording.difference(text, other)
     return Text.assemble(_text(before), _text(changed, "bold yellow"), _text(after))
+
+
+def _trimming(report: Report, everything: bool) -> Parts:
+    if report.composition:
+        yield from _composition(report.composition, everything)
+    if offer := trimming.what_it_would_save(report):
+        yield Text(offer)
+    if report.trimming:
+        yield Text(trimming.what_was_done(report.trimming))
+    if report.holdout:
+        yield Text(report.holdout.summary)
+
+
+def _composition(composition: Composition, everything: bool) -> Parts:
+    if not everything:
+        shares = ", ".join(f"{each.kind} {percent(each.share)}" for each in composition.ingredients)
+        yield Text(f"The input of the calls with tools is made of: {shares} (estimated).")
+        return
+    table = _table("Input of the calls with tools (estimated)", "Input", "Share")
+    for each in composition.ingredients:
+        name = Text(each.kind).append(_text(f"  {trimming.by_tool(each)}", "dim"))
+        table.add_row(name, usd(each.input_usd), percent(each.share))
+    yield table
 
 
 def _bills(report: Report, everything: bool) -> Parts:
