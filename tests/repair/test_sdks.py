@@ -252,3 +252,14 @@ def test_no_conversation_that_works_without_repair_is_refused_with_it(blocks, se
         engine.observe(plan, answer.body)
         reply = {"role": "assistant", "content": answer.body["content"]}
         body["messages"] = [*body["messages"], reply, {"role": "user", "content": "More"}]
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_client_that_sends_only_its_latest_thinking_is_never_refused(provider, start, kept):
+    teach(provider, client := start(), clock)
+    chat = Chat(provider, clock)
+    for _ in range(6):
+        assert is_warm(chat.turn(client))
+        for message in chat.messages[1 : -2 * kept : 2]:
+            message["content"] = [part for part in message["content"] if part.type != "thinking"]
+    assert refusals(provider) == 0

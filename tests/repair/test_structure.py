@@ -79,3 +79,41 @@ def test_instructions_stay_in_an_application_that_chains_responses():
     assert bench.repair(chained).body is chained
     assert not bench.send(POLICY).names
     assert bench.repair(request("responses", POLICY, [("user", "Once")]) | {"store": False}).names
+
+
+def parallel_calls(api, order):
+    """A request that ends with the results of three calls, in this order."""
+    calls = request(api, POLICY, [("user", "Go"), *[("call", name) for name in "abc"]])
+    results = request(api, POLICY, [("result", name) for name in order])
+    format = Bench(api).format
+    *earlier, one, two, three = format.messages(calls)
+    asked, answered = [one, two, three], format.messages(results)[-3:]
+    if api in ("claude", "converse"):
+        asked, answered = (
+            [each[0] | {"content": [m["content"][0] for m in each]}] for each in (asked, answered)
+        )
+    elif api == "chat":
+        asked = [one | {"tool_calls": [message["tool_calls"][0] for message in asked]}]
+    return format.with_messages(calls, [*earlier, *asked, *answered])
+
+
+@pytest.mark.parametrize("api", ["claude", "converse", "chat", "local-responses"])
+def test_parallel_results_take_the_order_of_their_calls(api):
+    bench = Bench(api)
+    bench.send(POLICY, [("user", "Go")])
+    repaired = bench.repair(parallel_calls(api, "cab"))
+    assert (repaired.body, repaired.names) == (parallel_calls(api, "abc"), ("result-order",))
+    assert not bench.repair(parallel_calls(api, "abc")).names
+
+
+@pytest.mark.parametrize(("instructions", "lifted"), [(POLICY, True), ("Be terse today.", False)])
+def test_instructions_that_are_read_last_move_to_the_front_only_if_they_are_long(instructions, lifted):
+    body = {"model": "gpt-6.2-sol", "instructions": instructions, "input": "Hi"}
+    assert ("instructions" not in Bench("responses").repair(body).body) == lifted
+
+
+def test_long_instructions_that_change_every_turn_stay_last():
+    bench = Bench("responses")
+    for number, turns in enumerate(histories("a", 4)):
+        repaired = bench.repair(request("responses", prose(150, number), turns) | {"model": "gpt-6.2-sol"})
+    assert not repaired.names

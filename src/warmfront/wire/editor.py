@@ -7,7 +7,7 @@ middle of a line, or inside a tool's result. There an outline gets a stand-in of
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -279,7 +279,8 @@ class _Editor:
 
 def _remaining(text: Excerpt, taken: set[int], spaced: set[int]) -> Excerpt | None:
     """The text without the `taken` lines, and with an empty line after each of the `spaced` ones."""
-    spans = runs([line for line in range(len(text.lines)) if line not in taken])
+    edges = pairwise([-1, *sorted(taken), len(text.lines)])
+    spans = [range(before + 1, after) for before, after in edges if after > before + 1]
     for line in sorted(spaced):
         spans = [part for span in spans for part in _parted_after(span, line)]
     excerpts: list[Excerpt] = []

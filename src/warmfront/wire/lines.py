@@ -7,7 +7,7 @@ sentences, so that one sentence can be moved out of a paragraph.
 import re
 from collections.abc import Iterable
 from enum import IntFlag
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from threading import Lock
 
 from msgspec import Struct
@@ -116,9 +116,11 @@ def one_line(fingerprint: bytes, size: int) -> TextLines:
 
 def joined(texts: Iterable[TextLines]) -> TextLines:
     parts = list(texts)
+    if len(parts) == 1 and parts[0].labels:
+        return parts[0]
     return TextLines(
         b"".join([part.prints for part in parts]),
-        tuple([size for part in parts for size in part.sizes]),
+        tuple(chain.from_iterable([part.sizes for part in parts])),
         b"".join([part.traits for part in parts]),
         b"".join([part.labels or _NO_LABEL * len(part) for part in parts]),
     )

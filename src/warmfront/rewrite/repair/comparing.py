@@ -38,11 +38,12 @@ def label_of_change(text: SystemText, line: int) -> bytes:
 
 
 def anchors_of(prints: list[int]) -> list[Anchor]:
-    seen: Counter[int] = Counter()
+    seen: dict[int, int] = {}
     anchors = []
     for found in prints:
-        anchors.append(Anchor(found, seen[found]))
-        seen[found] += 1
+        equal_before = seen.get(found, 0)
+        anchors.append(Anchor(found, equal_before))
+        seen[found] = equal_before + 1
     return anchors
 
 

@@ -12,7 +12,7 @@ LEARNING_WINDOW = 3 * HOUR  # edits to a prompt that lie further apart are no va
 _MAX_LINES = 5_000
 _PROMPTS_KEPT, _PROMPTS_COMPARED, _LAYOUTS_KEPT = 10, 6, 8
 _CLUES = 3
-_RECHECK_ONE_IN = 8  # a slot that fits may still be too wide, as after new rules were added next to it
+_RECHECK_ONE_IN = 16  # a slot that fits may still be too wide, as after new rules were added next to it
 
 
 class KnownLayout(Struct, frozen=True, array_like=True):
@@ -48,6 +48,8 @@ def learn_layout(records: Records, route: str, text: SystemText, earlier: Earlie
     fitting = next(
         (known.layout for known in lesson.layouts if _leaves(text, known.layout) == known.leaves), ()
     )
+    if earlier and _explains_change(text, fitting, earlier):
+        earlier = None
     settled = text.digest in lesson.seen or (fitting and text.digest[0] % _RECHECK_ONE_IN)
     if settled and earlier is None:
         return fitting
@@ -59,6 +61,14 @@ def learn_layout(records: Records, route: str, text: SystemText, earlier: Earlie
         fitting = _revise(lesson, text, alike, fitting, records.now - LEARNING_WINDOW)
     records.put(lesson_key(records, route), lesson)
     return fitting
+
+
+def _explains_change(text: SystemText, layout: Layout, earlier: EarlierPrompt) -> bool:
+    """Whether only lines that are known to be per-call have changed, so that there is nothing to learn."""
+    arranged = text.arrange(layout) if layout == earlier.layout else None
+    if arranged is None or not arranged.per_call:
+        return False
+    return all(text.prints[line] in earlier.variable for line in arranged.per_user + arranged.tail)
 
 
 def _revise(

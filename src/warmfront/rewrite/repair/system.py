@@ -8,7 +8,6 @@ does, and otherwise *per-user*.
 from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -21,7 +20,7 @@ from warmfront.wire.outline import Block
 BLANK = 0  # stands for the fingerprint of every blank line
 
 
-class Anchor(NamedTuple):
+class Anchor(Struct, frozen=True, array_like=True, gc=False):
     """A line that every request has, by which a slot is found."""
 
     fingerprint: int
@@ -68,6 +67,7 @@ class SystemText:
         # Of the blocks that hold nothing but a text, which alone can be taken apart.
         self._texts = {place: block for place, block in blocks.items() if block.text or block.likeness}
         self.size = sum([block.size for block in self._texts.values()])
+        self._arranged: dict[Layout, Arrangement | None] = {}
 
     @cached_property
     def lines(self) -> TextLines:
@@ -124,6 +124,11 @@ class SystemText:
 
     def arrange(self, layout: Layout) -> Arrangement | None:
         """None where the layout does not fit this prompt."""
+        if layout not in self._arranged:
+            self._arranged[layout] = self._arrange(layout)
+        return self._arranged[layout]
+
+    def _arrange(self, layout: Layout) -> Arrangement | None:
         if (spans := self.spans(layout)) is None:
             return None
         found, start = Arrangement([], [], [], [], []), 0
