@@ -1,6 +1,7 @@
 """All that is known of each API, in a folder of its own: its paths, its requests and its usage.
 
 To add one, subclass `Format` and `UsageReader` in a new folder, and list the format in `FORMATS`.
+That is enough to meter, mark and audit it. `Conversation` and trimming also need it in `dialects.py`.
 """
 
 from functools import lru_cache
