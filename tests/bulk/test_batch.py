@@ -207,6 +207,16 @@ def test_files_read_the_same_however_they_were_saved_and_marking_again_changes_n
     assert saved.read_bytes() == plain.read_bytes()
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_body_of_a_message_batch_is_written_back_in_its_own_shape(tmp_path, indent):
+    body, lines, prime = tmp_path / "body.json", save(tmp_path / "lines", job(30)), tmp_path / "prime.json"
+    body.write_text(json.dumps({"requests": job(30), "other": 1}, indent=indent))
+    command(lines, "-o", lines)
+    assert command(body, "-o", body, "--prime", prime).exit_code == 0
+    assert json.loads(body.read_text()) == {"requests": load(lines), "other": 1}
+    assert len(json.loads(prime.read_text())["requests"]) == 3
+
+
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [

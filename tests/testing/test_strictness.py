@@ -1,5 +1,6 @@
 import pytest
 
+import warmfront
 from warmfront.testing import Reply
 
 HOST = "http://127.0.0.1:9"
@@ -60,3 +61,21 @@ def test_reasoning_is_dropped_after_an_edit_of_its_prefix(fake_provider, ahead, 
     first = create(model="gpt-6.2-sol", input=[RULES, *HELLO])
     second = create(model="gpt-6.2-sol", input=[*ahead, *first.output, *HELLO], **settings)
     assert [change.reason for change in second.input_transformations] == ["prefix_mismatch"] * dropped
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"repair": True}, {"stable": [MANUAL]}], ids=["plain", "repair", "stable"]
+)
+def test_no_reasoning_is_lost_behind_warmfront_though_it_restarts(fake_provider, options):
+    fake_provider.reply = Reply("Done.", thinking="Hm.")
+    client = warmfront.wrap(fake_provider.openai(), **options)
+    for number in range(6):
+        rules = {"role": "developer", "content": f"It is 10:0{number}.\n{MANUAL}"}
+        history = [rules, {"role": "user", "content": f"{MANUAL}Event {number}"}]
+        for turn in range(3):
+            if (number, turn) == (5, 1) and "repair" not in options:
+                client = warmfront.wrap(fake_provider.openai(), **options)
+            reply = client.responses.create(model="gpt-6.2-sol", input=history, instructions=f"Turn {turn}")
+            assert not reply.input_transformations
+            history += [*reply.output, {"role": "user", "content": "Go on."}]
+    assert fake_provider.bill().hit_rate > 0.6
