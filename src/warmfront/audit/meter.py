@@ -10,7 +10,6 @@ from warmfront.audit.report import Latency, MeterReading, Tokens
 from warmfront.rules import Cost, Rules
 
 _TIMINGS_KEPT = 4_096
-_PROCESSES_COUNTED = 10_000
 Reading = TypeVar("Reading", bound=MeterReading)
 
 
@@ -98,7 +97,6 @@ class RouteMeter:
         self.with_prompt = 0
         self.partial_prompts = 0  # calls that left part of their prompt on the server
         self.untimed = 0  # calls with a prompt and no time
-        self.processes: set[str] = set()
         self.written_by = self.options = ""  # as of the latest call
         self.lifetime = ""  # of the latest write; empty if that had several
         self.latest = 0.0  # the time of the latest call
@@ -129,8 +127,6 @@ class RouteMeter:
             lifetimes := [name for name, count in record.usage.write_by_ttl.items() if count]
         ):
             self.lifetime = lifetimes[0] if len(lifetimes) == 1 else ""
-        if "process" in record.clues and len(self.processes) < _PROCESSES_COUNTED:
-            self.processes.add(record.clues["process"])
 
     def merge(self, other: "RouteMeter") -> None:
         self.meter.merge(other.meter)
@@ -139,7 +135,6 @@ class RouteMeter:
         self.with_prompt += other.with_prompt
         self.partial_prompts += other.partial_prompts
         self.untimed += other.untimed
-        self.processes |= other.processes
         if other.written_by and other.latest >= self.latest:
             self.latest, self.written_by, self.options = other.latest, other.written_by, other.options
             self.lifetime = other.lifetime

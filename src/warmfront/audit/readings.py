@@ -94,7 +94,6 @@ def _route(name: str, meter: RouteMeter, findings: list[Finding]) -> Route:
         options=meter.options.split(",") if meter.options else [],
         lifetime=meter.lifetime,
         end=meter.latest or None,
-        processes=len(meter.processes),
     )
     meter.read(route)
     route.lost_usd = _lost(findings, route.input_usd)

@@ -125,7 +125,6 @@ class Route(MeterReading, kw_only=True):
     options: list[str] = []  # warmfront's switches that were on for that call
     lifetime: str = ""  # of its latest write to the cache; empty if that had several
     end: float | None = None  # epoch seconds of its latest call
-    processes: int = 0  # that made its calls; 0 where the log does not say
 
 
 class SpendGroup(Struct, kw_only=True):

@@ -60,6 +60,7 @@ class Audience:
     def __init__(self, route: Route) -> None:
         self._route = route
         self.lifetime = route.lifetime  # the one that is in use now
+        self.routes_set_together = [route.route]  # those that a change of lifetime would apply to
         self.is_subagent = route.route.endswith("sub-agents")
         self.agent = _AGENTS.get(route.written_by)
         self.has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
@@ -109,8 +110,11 @@ def audiences_of(report: Report) -> dict[str, Audience]:
     """By route. A coding agent has one lifetime for all projects, so its latest call shows that for all."""
     newest_first = sorted(report.routes, key=lambda route: route.end or 0.0, reverse=True)
     audiences = {route.route: Audience(route) for route in newest_first}
-    latest: dict[tuple[CodingAgent, bool], str] = {}
-    for audience in audiences.values():
+    newest: dict[str, Audience] = {}  # by agent; its sub-agents have a setting of their own
+    for route, audience in audiences.items():
         if audience.agent:
-            audience.lifetime = latest.setdefault((audience.agent, audience.is_subagent), audience.lifetime)
+            first = newest.setdefault(audience.agent.name + " sub-agents" * audience.is_subagent, audience)
+            if first is not audience:
+                first.routes_set_together.append(route)
+                audience.lifetime, audience.routes_set_together = first.lifetime, first.routes_set_together
     return {route.route: audiences[route.route] for route in report.routes}

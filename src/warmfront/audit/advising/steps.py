@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warmfront.audit.advising.audience import COMMENT, audiences_of
-from warmfront.audit.advising.findings import before_a_break, long_pause_share
+from warmfront.audit.advising.expiry import before_a_break, long_pause_share
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
 from warmfront.audit.report import Finding, NextStep, Report

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warmfront.audit.report import Latency, Period, Step, Strip, Tokens
@@ -45,19 +45,30 @@ class TimeColumn:
         self.slot, self.start, self.end = slot, start, start + seconds
         self.requests = sum(period.requests for period in periods)
         self.tokens = sum((period.tokens for period in periods), Tokens())
-        self.input_usd = sum(period.input_usd or 0.0 for period in periods)
-        self.output_usd = sum(period.output_usd or 0.0 for period in periods)
-        self.lost_usd = min(self.input_usd, sum(period.lost_usd or 0.0 for period in periods))
-        rated = [period for period in periods if period.hit_rate is not None and period.tokens.total]
-        read = sum((period.hit_rate or 0.0) * period.tokens.total for period in rated)
-        self.hit_rate = read / sum(period.tokens.total for period in rated) if rated else None
-        misses = [period.dearest_miss for period in periods if period.dearest_miss]
+        self.input_usd = _known_sum(period.input_usd for period in periods)
+        self.output_usd = _known_sum(period.output_usd for period in periods)
+        self.lost_usd = min(self.input_usd, _known_sum(period.lost_usd for period in periods))
+        self.hit_rate = _mean_hit_rate(periods)
+        misses = filter(None, (period.dearest_miss for period in periods))
         self.dearest_miss = max(misses, key=lambda miss: miss.lost_usd or 0.0, default=None)
 
     def layers(self, priced: bool) -> dict[str, float]:
         if priced:
             return {"input": self.input_usd - self.lost_usd, "output": self.output_usd, "lost": self.lost_usd}
         return _token_layers(self.tokens)
+
+
+def _known_sum(amounts: Iterable[float | None]) -> float:
+    return sum(filter(None, amounts))
+
+
+def _mean_hit_rate(periods: list[Period]) -> float | None:
+    read = total = 0.0
+    for period in periods:
+        if period.hit_rate is not None:
+            read += period.hit_rate * period.tokens.total
+            total += period.tokens.total
+    return read / total if total else None
 
 
 class TimeChart:

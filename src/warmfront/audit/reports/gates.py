@@ -65,18 +65,26 @@ def worse(report: Report, baseline: Baseline) -> list[str]:
     # A route that is named after its prompt's words is known by its id.
     present = {route.id or route.route: route.route for route in report.routes}
     names = {old.route: present.get(old.id or old.route, old.route) for old in baseline.routes}
+    return _fallen_rates(report, baseline, names) + _new_causes(report, baseline, names)
+
+
+def _fallen_rates(report: Report, baseline: Baseline, names: dict[str, str]) -> list[str]:
     before = {names[old.route]: old.hit_rate for old in baseline.routes}
     rates = [("the hit rate", baseline.hit_rate, report.hit_rate)]
     if len(report.routes) > 1:
         rates += [(f"the hit rate of {r.route}", before.get(r.route), r.hit_rate) for r in report.routes]
-    failures = [
+    return [
         f"{name} fell from {old:.1%} to {'unknown' if new is None else format(new, '.1%')}"
         for name, old, new in rates
         if old is not None and (new or 0) < old - TOLERANCE
     ]
+
+
+def _new_causes(report: Report, baseline: Baseline, names: dict[str, str]) -> list[str]:
+    old_routes, failures = set(names.values()), []
     for finding in report.findings:
         routes = {names.get(old.route, old.route) for old in baseline.findings if old.cause == finding.cause}
-        if not routes or (finding.route in before and finding.route not in routes):
+        if not routes or (finding.route in old_routes and finding.route not in routes):
             failures.append(f"new cause: {_named(finding)}")
     return failures
 

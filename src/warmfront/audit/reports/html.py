@@ -11,7 +11,7 @@ from markupsafe import Markup
 from xxhash import xxh64_hexdigest
 
 from warmfront.audit import units
-from warmfront.audit.advising.findings import pause_length, pause_share
+from warmfront.audit.advising.expiry import pause_length, pause_share
 from warmfront.audit.report import Report
 from warmfront.audit.reports import charts, figures, trimming, wording
 

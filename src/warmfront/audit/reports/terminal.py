@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from warmfront.audit.advising.findings import pause_length, pause_share
+from warmfront.audit.advising.expiry import pause_length, pause_share
 from warmfront.audit.report import Finding, Report, Route
 from warmfront.audit.reports import figures, trimming, wording
 from warmfront.audit.reports.wording import CauseGroup, printable
@@ -113,7 +113,7 @@ def _groups(report: Report, everything: bool) -> Parts:
 
 
 def _routes(report: Report, everything: bool) -> Parts:
-    shown = report.routes if everything else _routes_that_fit(report.routes)
+    shown = report.routes if everything or report.by == "route" else _routes_that_fit(report.routes)
     priced = [route for route in shown if route.input_usd is not None]
     if priced:
         yield _priced_routes(priced)

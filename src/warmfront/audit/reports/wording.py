@@ -191,8 +191,14 @@ def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
     step, saved = next((each for each in steps if each.bill == bill.name), None), bill.saved_usd or 0.0
     if step and saved <= 0:
         return f"Lower only on {listed(step.routes)}."
-    best = steps[0].saved_usd or 0.0 if steps else 0.0
-    if not change(bill).startswith("-") or saved <= best * _CLEARLY_MORE or bill.remedy == "none":
+    best = steps[0].saved_usd if steps else None
+    if change(bill).startswith("-") and saved > (best or 0.0) * _CLEARLY_MORE:
+        return _why_not_next(bill, step, report)
+    return ""
+
+
+def _why_not_next(bill: SimulatedBill, step: NextStep | None, report: Report) -> str:
+    if bill.remedy == "none":  # it shows what would have been, and is no advice
         return ""
     if (step is None or step.scope) and any(each.status == "resolved" for each in report.findings):
         return "It counts faults that are already resolved."
@@ -200,7 +206,7 @@ def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
         return "It takes several steps."
     if step:
         return "It is ranked below the next step, which is safer or simpler."
-    return "Not advised: it is on already, or what wrote this log has no such option."
+    return "Not advised: it saves little, is on already, or is no option for what wrote this log."
 
 
 def change(bill: SimulatedBill) -> str:
