@@ -196,7 +196,7 @@ def test_openais_files_write_only_what_is_shared(tmp_path, path, field):
     assert bill(prime, out).write < len(text("the rules")) / 4 + 10
 
 
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\n\n")])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-8", "\n\n")])
 def test_files_read_the_same_however_they_were_saved_and_marking_again_changes_nothing(
     tmp_path, encoding, end
 ):

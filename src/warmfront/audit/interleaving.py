@@ -9,7 +9,7 @@ from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.logged import prices_for
-from warmfront.cache import Prefix
+from warmfront.cache import Match, Prefix
 from warmfront.rules import Prices, Rulebook
 from warmfront.wire import Usage
 
@@ -63,6 +63,26 @@ class InterleavedCalls:
         """Whether only other calls stood between that use of a prefix and the latest call."""
         return self._busy_since <= last_use < self._last_call - self.lifetime
 
+    def add_late(
+        self,
+        call: ExaminedCall,
+        prefix: Prefix,
+        late: list[Match[ExaminedCall]],
+        usage: Usage,
+        prices: Prices,
+    ) -> None:
+        """`late` are the stretches of the call's prefix that were kept waiting."""
+        per_size = usage.prompt_tokens / max(prefix.size, 1)
+        start, end = prefix.size_at(late[0].start) * per_size, prefix.size_at(late[-1].end) * per_size
+        if end - start < call.rules.minimum / 2 or end < call.rules.minimum:
+            return
+        self.late += 1
+        self.lost_usd += _unread_usd(usage, start, end, prices) - _first_write_usd(
+            late[-1].value, start, end, prices
+        )
+        if len(self.routes) < _MOST_ROUTES:
+            self.routes[call.route] += 1
+
 
 class Interleaving:
     """Takes a log's calls in time order."""
@@ -79,27 +99,20 @@ class Interleaving:
         workload = self.workloads[Workload(record.scope, call.rules.model)]
         workload.arrive(call.time, call.rules.lifetimes[0].seconds)
         late = [match for match in found.predecessor.matches if workload.was_kept_waiting(match.time)]
-        long_lived = {ttl for ttl in usage.write_by_ttl if ttl != call.rules.lifetimes[0].name}
-        prices = prices_for(record, call.rules, usage.prompt_tokens, rulebook) if late or long_lived else None
-        if prices is None:
-            return
-        workload.lost_usd += sum(
-            usage.write_by_ttl[ttl] * (prices.write(ttl) - prices.write()) for ttl in long_lived
-        )
-        if late:
-            prefix = Prefix(record.sent, call.rules, record.scope)
-            per_size = usage.prompt_tokens / max(prefix.size, 1)
-            start, end = (prefix.size_at(position) * per_size for position in (late[0].start, late[-1].end))
-            if end - start >= call.rules.minimum / 2 and end >= call.rules.minimum:
-                workload.late += 1
-                workload.lost_usd += _unread_usd(usage, start, end, prices)
-                workload.lost_usd -= _first_write_usd(late[-1].value, start, end, prices)
-                if len(workload.routes) < _MOST_ROUTES:
-                    workload.routes[call.route] += 1
+        needs_prices = late or usage.write_by_ttl
+        if needs_prices and (prices := prices_for(record, call.rules, usage.prompt_tokens, rulebook)):
+            workload.lost_usd += _long_lifetime_usd(usage, prices)
+            if late:
+                workload.add_late(call, Prefix(record.sent, call.rules, record.scope), late, usage, prices)
 
     def merge(self, other: "Interleaving") -> None:
         """A log is divided by scope and model, so its parts have no workload in common."""
         self.workloads.update(other.workloads)
+
+
+def _long_lifetime_usd(usage: Usage, prices: Prices) -> float:
+    """What the writes cost beyond the shortest lifetime, which is enough in a good order."""
+    return sum(tokens * (prices.write(ttl) - prices.write()) for ttl, tokens in usage.write_by_ttl.items())
 
 
 def _unread_usd(usage: Usage, start: float, end: float, prices: Prices) -> float:

@@ -1,7 +1,6 @@
 """Reads and writes batch files: one request a line, or the JSON body that creates a Message Batch."""
 
 import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,13 +84,11 @@ class BatchFile:
 
     @contextmanager
     def _text(self) -> Iterator[IO[str]]:
-        with self._path.open("rb") as raw:
-            is_wide = raw.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE)  # as PowerShell saves it
         try:
-            with self._path.open(encoding="utf-16" if is_wide else "utf-8-sig") as file:
+            with self._path.open(encoding="utf-8-sig") as file:
                 yield file
         except UnicodeError:
-            raise ValueError(f"{self._path} is not UTF-8 text") from None
+            raise ValueError(f"{self._path} is not UTF-8 text, which the providers require") from None
 
 
 def _item(source: bytes, place: str) -> BatchItem:
