@@ -3,16 +3,20 @@
 import gzip
 import lzma
 import pickle
+import random
 
 import pytest
 from msgspec import to_builtins
 
 from tests.journal.helpers import SECRET, entry, request
 from tests.readers import samples
+from warmfront.accounts.record import CallRecord
 from warmfront.audit.intake import UnreadableLog
 from warmfront.audit.readers import files, open_logs, timeline
+from warmfront.audit.readers.pages import read_page, write_page
 from warmfront.audit.readers.runs import RunBuilder
 from warmfront.journal import Journal, log_files
+from warmfront.wire import FORMATS, SegmentMemo
 
 ASKED = {"role": "user", "content": "When is the ferry?"}
 ANSWERED = {"role": "assistant", "content": "At noon."}
@@ -148,3 +152,17 @@ def test_scratch_files_are_private(calls, tmp_path, monkeypatch):
         logs.timeline()
         assert sorted(path.stat().st_mode & 0o777 for path in tmp_path.glob("warmfront-*/*")) == [0o600] * 2
     assert not list(tmp_path.glob("warmfront-*"))
+
+
+def test_a_page_gives_back_any_mix_of_conversations():
+    chance, memo, calls = random.Random(3), SegmentMemo(), []
+    for turns in range(1, 120):
+        body = request(turns, topic=chance.choice("ab"))
+        if chance.random() < 0.1:
+            body["messages"][chance.randrange(turns)]["content"] = "edited"
+        marked = body | {"messages": [*body["messages"][:-1], {"role": "user", "content": "changed"}]}
+        outline, sent = (FORMATS["anthropic"].outline(each, memo) for each in (body, marked))
+        calls.append(CallRecord(outline=outline, sent=chance.choice([outline, sent])))
+    found = [call for _, call in read_page(write_page([0.0] * len(calls), calls))]
+    assert to_builtins(found) == to_builtins(calls)
+    assert [call.changed for call in found] == [call.changed for call in calls]

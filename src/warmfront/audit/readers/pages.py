@@ -1,9 +1,12 @@
-"""Calls as compact bytes. A segment that many of them share is stored once, and is shared again."""
+"""Calls as compact bytes. A segment that many of them share is stored once, and is shared again.
 
-from array import array
+A conversation's outline is stored as what it adds to the one before, so a page grows no faster than its log.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -11,14 +14,17 @@ from msgspec.structs import replace
 from warmfront.accounts.record import CallRecord
 from warmfront.compat import zstd
 from warmfront.wire import Outline, Segment
+from warmfront.wire.outline import FIRST_MESSAGE
 
 _FASTEST = -1  # zstd's level
-_NUMBERS = "I"  # array's code for 32 bits
+_UNSETTLED = 4  # the last messages of a request, which the next may mark differently
 
 
 class _PackedOutline(Struct, array_like=True, gc=False):
     rest: Outline  # without its segments
-    numbers: bytes  # of its segments in the page's list
+    series: int  # the number of a series of outlines, each of which builds on the one before
+    kept: int  # how many segments of that one it starts with
+    added: list[int]  # the numbers of the others in the page's list
 
 
 class _PackedCall(Struct, array_like=True, gc=False):
@@ -28,37 +34,54 @@ class _PackedCall(Struct, array_like=True, gc=False):
     sent: _PackedOutline | None  # None where it is `outline`
 
 
-class _Page(Struct, array_like=True):
+class _PackedPage(Struct, array_like=True):
     segments: list[Segment]
     calls: list[_PackedCall]
 
 
-_decode = msgpack.Decoder(_Page).decode
+class _SeriesKey(NamedTuple):
+    as_sent: bool
+    opening: bytes  # the fingerprints of a message near the conversation's start
+
+
+_decode = msgpack.Decoder(_PackedPage).decode
 
 
 def write_page(times: list[float], calls: list[CallRecord]) -> bytes:
-    numbers: dict[Segment, int] = defaultdict(count().__next__)  # a new segment gets the next number
+    # In both, what is new gets the next number.
+    numbers: dict[Segment, int] = defaultdict(count().__next__)
+    series_numbers: dict[_SeriesKey, int] = defaultdict(count().__next__)
+    latest: dict[int, list[Segment]] = {}
 
-    def packed(outline: Outline | None) -> _PackedOutline | None:
+    def packed(outline: Outline | None, as_sent: bool) -> _PackedOutline | None:
         if outline is None:
             return None
-        listed = array(_NUMBERS, map(numbers.__getitem__, outline.segments))
-        return _PackedOutline(replace(outline, segments=[]), listed.tobytes())
+        segments = outline.segments
+        opening = segments[min(FIRST_MESSAGE + _UNSETTLED, len(segments) - 1)]
+        series = series_numbers[_SeriesKey(as_sent, opening.atoms)]
+        settled = latest.get(series, [])[:-_UNSETTLED]
+        kept = len(settled) if segments[: len(settled)] == settled else 0
+        latest[series] = segments
+        added = list(map(numbers.__getitem__, segments[kept:]))
+        return _PackedOutline(replace(outline, segments=[]), series, kept, added)
 
     packed_calls = []
     for time, call in zip(times, calls, strict=True):
-        sent = call.sent if call.changed else None
         rest = replace(call, outline=None, sent=None) if call.outline else call
-        packed_calls.append(_PackedCall(time, rest, packed(call.outline), packed(sent)))
-    return zstd.compress(msgpack.encode(_Page(list(numbers), packed_calls)), _FASTEST)
+        sent = call.sent if call.changed else None
+        packed_calls.append(_PackedCall(time, rest, packed(call.outline, False), packed(sent, True)))
+    return zstd.compress(msgpack.encode(_PackedPage(list(numbers), packed_calls)), _FASTEST)
 
 
 def read_page(data: bytes) -> Iterator[tuple[float, CallRecord]]:
     """An outline is put together only when its call is taken, and the page does not hold on to it."""
     page = _decode(zstd.decompress(data))
+    latest: dict[int, list[Segment]] = {}
 
     def unpacked(packed: _PackedOutline) -> Outline:
-        packed.rest.segments = list(map(page.segments.__getitem__, array(_NUMBERS, packed.numbers)))
+        segments = latest.get(packed.series, [])[: packed.kept]
+        segments += map(page.segments.__getitem__, packed.added)
+        packed.rest.segments = latest[packed.series] = segments
         return packed.rest
 
     page.calls.reverse()

@@ -11,7 +11,7 @@ from warmfront.accounts.record import CallRecord
 from warmfront.audit.readers.pages import write_page
 
 # Each call lists every message of its conversation, so a long one fills a run with fewer calls.
-_RUN_CALLS, _RUN_SEGMENTS = 4_096, 2_000_000
+_RUN_CALLS, _RUN_SEGMENTS = 4_096, 1_000_000
 # The calls of a page share the segments that they have in common, so large pages are cheaper. But
 # one page of every run that spans the present is in memory, so shuffled logs get small ones.
 _PAGE, _SHUFFLED_PAGE = 1_024, 64
@@ -40,6 +40,11 @@ class SortedRun:
         self.times = sorted(times)
         self.start = self.times[0]
         self.sizes: Sizes = Counter(map(attrgetter("scope", "model"), calls))
+
+    @property
+    def has_long_conversations(self) -> bool:
+        """Their outlines take memory with the square of their length, and next to none in a page."""
+        return sum([len(call.outline.segments) for call in self.calls if call.outline]) >= _RUN_SEGMENTS
 
     def memory(self) -> int:
         """About how many bytes it holds."""

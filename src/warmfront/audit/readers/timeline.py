@@ -46,8 +46,9 @@ class Timeline:
             self._runs.append(self._stored(run, lines_before))
 
     def _has_room_for(self, run: SortedRun) -> bool:
-        if self._memory <= IN_MEMORY_BYTES:
-            self._memory += run.memory()
+        if self._memory > IN_MEMORY_BYTES or run.has_long_conversations:
+            return False
+        self._memory += run.memory()
         return self._memory <= IN_MEMORY_BYTES
 
     def _stored(self, run: SortedRun | PackedRun, lines_before: int = 0) -> _StoredRun:

@@ -70,6 +70,15 @@ class _OtelSpan(Struct, rename="camel"):
     console_start: Time = field(default=None, name="start_time")
     console_end: Time = field(default=None, name="end_time")
 
+    def ids(self) -> tuple[str, str, str]:
+        """Those of its trace, itself and its parent."""
+        referred = self.references[0].span if self.references else ""
+        return (
+            self.trace_id or self.jaeger_trace or self.context.get("trace_id", ""),
+            self.span_id or self.jaeger_span or self.context.get("span_id", ""),
+            self.parent_span_id or self.console_parent or referred,
+        )
+
 
 class OtelReader(SpanReader[_OtelSpan]):
     """Each span comes as a row."""
@@ -82,11 +91,7 @@ class OtelReader(SpanReader[_OtelSpan]):
         return "spanId" in row or "spanID" in row or ("context" in row and "attributes" in row)
 
     def read(self, row: _OtelSpan, source: Source) -> Found:
-        trace = row.trace_id or row.jaeger_trace or row.context.get("trace_id", "")
-        span = row.span_id or row.jaeger_span or row.context.get("span_id", "")
-        parent = (
-            row.parent_span_id or row.console_parent or (row.references[0].span if row.references else "")
-        )
+        trace, span, parent = row.ids()
         listed = row.attributes or row.tags or {}
         attributes = listed if isinstance(listed, dict) else dict(_plain(listed))
         operation = str(first_of(attributes, _OPERATION)).lower()
