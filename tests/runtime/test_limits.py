@@ -6,6 +6,7 @@ import json
 import threading
 import weakref
 from contextlib import closing
+from random import Random
 
 import pytest
 
@@ -193,3 +194,24 @@ async def test_a_task_is_never_held_behind_its_own_stream():
         async for _ in stream:
             pass
     assert waited == [0, 0]
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+async def test_calls_cancelled_at_any_moment_are_counted_once_and_hold_nothing(has_state, tmp_path, caplog):
+    """In process, since httpx itself can leave a socket open when it is cancelled while it connects."""
+    rng, log = Random(0), tmp_path / "log"
+    client = wrap(FakeProvider().async_anthropic(), log=log, state=tmp_path / "state" if has_state else None)
+    for number in range(60):
+        request = question(f"{number}?", system=LARGE if number % 10 == 0 else LARGE[:12_000])
+        task = asyncio.create_task(client.messages.create(**request, stream=number % 2 == 1))
+        for _ in range(rng.choice([1, 3, 10, 30, 100, 1000])):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled() and number % 2:
+            await task.result().close()
+    await client.messages.create(**question())
+    with closing(interceptor_of(client)) as interceptor:
+        await until(lambda: interceptor.services.budget.used == 0)
+    assert 1 < interceptor.stats().total.requests == len(log.read_bytes().splitlines()) <= 61
+    assert "warmfront met" not in caplog.text

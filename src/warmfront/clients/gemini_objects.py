@@ -3,6 +3,7 @@
 So the log holds each request whole, and what the objects cost stands in it as pings.
 """
 
+import asyncio
 import os
 import re
 import threading
@@ -59,6 +60,7 @@ class CacheObjects:
         )
         self._suspects: WeakKeyDictionary[Plan, GeminiOpening] = WeakKeyDictionary()
         self._deletions: dict[str, _Deletion] = {}  # by the object's name
+        self._has_prices = False
         self._lock = threading.RLock()
         interceptor.listeners.append(self._learn)
 
@@ -70,6 +72,13 @@ class CacheObjects:
         twin: Any = object.__new__(type("CacheObjectClient", bases, {}))
         twin.__dict__, twin._sender, twin._objects = sender.__dict__, sender, self
         return twin
+
+    async def load_prices(self, request: "Request") -> None:
+        """The price list is slow to load the first time, which must not happen in an event loop."""
+        call: OpenCall | None = request.extensions.get(CALL_EXTENSION)
+        if call and call.origin.loop and not self._has_prices:
+            with suppress(Exception):  # `prepare` meets the same error, and reports it
+                self._has_prices = await asyncio.to_thread(self._prices, call.plan) is not None
 
     def prepare(self, request: "Request") -> Upkeep:
         """Returns the request with an object in place of its opening, or None to send it as it is."""
@@ -241,6 +250,7 @@ class _AsyncSender:
     _sender: Any
 
     async def send(self, request: "Request", **options: Any) -> Any:
+        await self._objects.load_prices(request)
         upkeep, reply = self._objects.prepare(request), None
         try:
             while True:
