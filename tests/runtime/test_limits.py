@@ -198,7 +198,6 @@ async def test_a_task_is_never_held_behind_its_own_stream():
 
 @pytest.mark.parametrize("has_state", [False, True])
 async def test_calls_cancelled_at_any_moment_are_counted_once_and_hold_nothing(has_state, tmp_path, caplog):
-    """In process, since httpx itself can leave a socket open when it is cancelled while it connects."""
     rng, log = Random(0), tmp_path / "log"
     client = wrap(FakeProvider().async_anthropic(), log=log, state=tmp_path / "state" if has_state else None)
     for number in range(60):

@@ -11,6 +11,7 @@ from warmfront.audit.diagnosis.texts import visible
 from warmfront.clients.check import STEPS, Api, Check, CheckFailed, Probe, conclude, endpoint
 from warmfront.rules import Rulebook, check_provider
 from warmfront.runtime.identity import identify, public_url
+from warmfront.wire import FORMATS
 
 _BASE_URLS = {"ANTHROPIC": "https://api.anthropic.com", "OPENAI": "https://api.openai.com/v1"}
 _EXIT_CODES = {"works": 0, "partly": 1, "broken": 1, "unknown": 3}
@@ -85,7 +86,7 @@ def command(
 
 
 def _target(api: Api, url: str | None, key_env: str | None, extra_headers: list[str]) -> _CheckTarget:
-    vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
+    vendor = FORMATS[api].vendor.upper()
     base = url or os.environ.get(f"{vendor}_BASE_URL") or _BASE_URLS[vendor]
     address = endpoint(base, api)
     variable = key_env or f"{vendor}_API_KEY"
@@ -93,7 +94,7 @@ def _target(api: Api, url: str | None, key_env: str | None, extra_headers: list[
     needs_key = key_env or (base == _BASE_URLS[vendor] and not extra_headers)
     if needs_key and not key:
         raise ValueError(f"${variable} is not set")
-    headers = _headers(api, key, extra_headers)
+    headers = _headers(vendor, key, extra_headers)
     if identify(address, headers).subscription:
         raise ValueError("that is a subscription login, on which warmfront sends nothing. Use an API key")
     values = [key, *(line.partition(":")[2].strip() for line in extra_headers)]
@@ -107,10 +108,10 @@ def _usual_api(url: str, model: str, provider: str | None) -> Api:
     return "anthropic" if is_claude and "/" not in model else "chat"
 
 
-def _headers(api: Api, key: str, extra: list[str]) -> dict[str, str]:
-    headers = {"anthropic-version": "2023-06-01"} if api == "anthropic" else {}
+def _headers(vendor: str, key: str, extra: list[str]) -> dict[str, str]:
+    headers = {"anthropic-version": "2023-06-01"} if vendor == "ANTHROPIC" else {}
     if key:
-        headers |= {"x-api-key": key} if api == "anthropic" else {"authorization": f"Bearer {key}"}
+        headers |= {"x-api-key": key} if vendor == "ANTHROPIC" else {"authorization": f"Bearer {key}"}
     for line in extra:
         name, colon, value = line.partition(":")
         if not (colon and name.strip()):

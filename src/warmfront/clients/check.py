@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator
+from itertools import cycle
 from random import Random
 from typing import Literal
 
@@ -14,7 +15,8 @@ from warmfront.rules import Rulebook, Rules
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.replies import json_object
-from warmfront.wire import Json, Usage
+from warmfront.wire import FORMATS, Json, Usage
+from warmfront.wire.dialects import DIALECTS
 
 Api = Literal["anthropic", "chat", "responses"]
 Verdict = Literal["works", "partly", "broken", "unknown"]
@@ -25,7 +27,6 @@ FIRST, NEXT_TURN, NEW_QUESTION, CONTROL = STEPS = (
     "new question, streamed",
     "first line changed",
 )
-_PATHS: dict[Api, str] = {"anthropic": "/v1/messages", "chat": "/chat/completions", "responses": "/responses"}
 # With its space, each word is four bytes, and one token in most vocabularies.
 _WORDS = "cat dog sun sea red map key box cup day car egg ice oil pen hat"
 _TOKENS_PER_WORD = 2  # an upper bound
@@ -65,9 +66,12 @@ def endpoint(base: str, api: Api) -> str:
         raise ValueError(f"not a URL: {error}") from None
     if url.scheme not in ("http", "https") or not url.host:
         raise ValueError("the URL must start with http:// or https:// and name a host")
-    path = url.path.rstrip("/").removesuffix(_PATHS[api])
-    path = path.removesuffix("/v1") if api == "anthropic" else path or "/v1"
-    return str(url.copy_with(path=path + _PATHS[api]))
+    tail = FORMATS[api].path.removeprefix("/v1")
+    root = url.path.rstrip("/").removesuffix(tail)
+    # Anthropic's SDK adds /v1 to its base URL. OpenAI's base URL holds it, or a gateway's own prefix.
+    if not root or (FORMATS[api].vendor == "anthropic" and not root.endswith("/v1")):
+        root += "/v1"
+    return str(url.copy_with(path=root + tail))
 
 
 class Check:
@@ -79,9 +83,8 @@ class Check:
         self.url, self.api, self.model = url, api, model
         self._rulebook = Rulebook.from_environment()
         self.rules = rules = self._rulebook.resolve(url, api, model, provider)
-        # OpenAI's reasoning models refuse the old name of the output limit, and can fail on a tiny one.
-        self._is_openai = rules.provider in ("openai", "azure")
-        self._output = 64 if self._is_openai else 16
+        # OpenAI's reasoning models can fail on a tiny output limit.
+        self._output = 64 if rules.provider in ("openai", "azure") else 16
         # Enough that rounding down to the provider's step still leaves most of the prompt.
         self.tokens = tokens or rules.minimum + 2 * rules.step + 400
         rng, words = Random(0), _WORDS.split()
@@ -122,19 +125,12 @@ class Check:
             yield self._probe(intercept(http, self._interceptor), step, body)
 
     def _body(self, system: str, *turns: str, stream: bool = False) -> Json:
-        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
-        body: Json = {"model": self.model, **({"stream": True} if stream else {})}
-        if self.api == "anthropic":
-            return body | {"max_tokens": self._output, "system": system, "messages": messages}
-        messages.insert(0, {"role": "system", "content": system})
-        if self.api == "responses":
-            # llama.cpp refuses an assistant's message without its type.
-            items = [{"type": "message", **message} for message in messages]
-            return body | {"max_output_tokens": self._output, "input": items, "store": False}
-        if stream:
-            body["stream_options"] = {"include_usage": True}
-        limit = "max_completion_tokens" if self._is_openai else "max_tokens"
-        return body | {limit: self._output, "messages": messages}
+        dialect = DIALECTS[self.api]
+        roles = cycle(("user", "assistant"))
+        messages = [dialect.spelled_out({"role": next(roles), "content": text}) for text in turns]
+        body = {"model": self.model, **dialect.body(self.rules, [system], [], messages)}
+        body = dialect.unstored(dialect.limit(self.rules, body, self._output))
+        return dialect.streamed(body) if stream else body
 
     def _probe(self, http: httpx2.Client, step: str, body: Json) -> Probe:
         self._attempts.clear()

@@ -74,6 +74,18 @@ class Dialect(ABC):
     def pieces(self, message: Json) -> Iterator[Piece]:
         """A message's texts, tool calls and tool results, with every other part as it is."""
 
+    def streamed(self, body: Json) -> Json:
+        """The request as a stream that reports its usage."""
+        return {**body, "stream": True}
+
+    def unstored(self, body: Json) -> Json:
+        """The request, such that the provider does not keep its reply."""
+        return body
+
+    def spelled_out(self, message: Json) -> Json:
+        """The message with the fields that the vendor takes for granted and other servers demand."""
+        return message
+
     def read_options(self, body: Json) -> Json:
         """The fields of a request that are neither its prompt nor its model. The inverse of `limit`."""
         prompt = ("model", self.model_field, "tools", self.format.system_field, self.format.messages_field)

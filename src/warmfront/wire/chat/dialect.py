@@ -35,6 +35,9 @@ class ChatDialect(OpenAIDialect):
     def body(self, rules: HostRules, system: Sequence[str], tools: list[Json], messages: list[Json]) -> Json:
         return {**({"tools": tools} if tools else {}), "messages": self._head(rules, system) + messages}
 
+    def streamed(self, body: Json) -> Json:
+        return {**super().streamed(body), "stream_options": {"include_usage": True}}
+
     def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         field = "max_completion_tokens" if rules.provider in OWN_HOSTS else "max_tokens"
         return options if tokens is None else {field: tokens, **options}

@@ -36,6 +36,12 @@ class ResponsesDialect(OpenAIDialect):
         # `instructions` takes no breakpoint, so the system prompt is the first message.
         return {**({"tools": tools} if tools else {}), "input": self._head(rules, system) + messages}
 
+    def unstored(self, body: Json) -> Json:
+        return {**body, "store": False}
+
+    def spelled_out(self, message: Json) -> Json:
+        return {"type": "message", **message}  # llama.cpp refuses an assistant's message without it
+
     def limit(self, rules: HostRules, options: Json, tokens: int | None) -> Json:
         return options if tokens is None else {"max_output_tokens": max(tokens, _LEAST_OUTPUT), **options}
 
