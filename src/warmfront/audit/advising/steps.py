@@ -245,5 +245,5 @@ class StepFinder:
 
 def _why(finding: Finding) -> str:
     sentence = finding.summary.partition(". ")[0].removesuffix(".")
-    place = f" ({finding.where})" if finding.was or finding.now else ""
+    place = f" ({finding.where})" if finding.now and finding.where not in sentence else ""
     return f"On {finding.route}, {sentence[:1].lower()}{sentence[1:]}{place}."

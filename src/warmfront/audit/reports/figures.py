@@ -50,14 +50,14 @@ def _spend(report: Report) -> Figure:
 def _hit_rate(report: Report) -> Figure:
     remark = "the log has no cache counts"
     if report.hit_rate is not None:
-        remark = f"of the input was read from the cache ({tokens(read_tokens(report))} tokens)"
+        remark = f"of the input came from the cache; {tokens(read_tokens(report))} tokens"
     return Figure(f"Hit rate{_BASIS[report.basis]}", percent(report.hit_rate), remark)
 
 
 def _saved(report: Report) -> Figure:
     if report.hit_rate is None or report.saved_usd is None:
         return Figure("Caching saves", UNKNOWN)
-    uncached = f"with no caching, the input would cost {usd(report.uncached_usd)}"
+    uncached = f"uncached, the input costs {usd(report.uncached_usd)}"
     if report.saved_usd < 0:
         return Figure("Caching costs", usd(-report.saved_usd), uncached, "bad")
     without = _bill(report, "without")

@@ -81,7 +81,12 @@ def _next_step(report: Report, everything: bool) -> Parts:
         saving.append(f" ({context}). {wording.saving_basis(step)}", "not bold default")
     rows = [("saves", saving), ("how", _text(step.how, "cyan")), ("why", _text(step.why))]
     rows.append(("note", _text(f"{step.caveat} {step.scope}".strip(), "dim")))
-    for other in report.other_steps[: None if everything else _OTHER_STEPS]:
+    others = [
+        other
+        for other in report.other_steps
+        if not other.how or wording.code_of(other.how) not in step.caveat
+    ]
+    for other in others[: None if everything else _OTHER_STEPS]:
         text = _text(other.action)
         text.append(f" Saves {wording.saving(other)}." if other.saved_usd else "", "green")
         rows.append(("or", text.append(_text(f" {wording.code_of(other.how)}".rstrip(), "cyan"))))
