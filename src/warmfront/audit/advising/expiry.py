@@ -107,7 +107,7 @@ def pause_length(band: PauseBand) -> str:
 
 
 def _spread(finding: Finding) -> str:
-    start = "The provider dropped the prompt from its cache during pauses"
+    start = "The cache expired during pauses"
     if len(finding.pauses) == 1:
         return f"{start} of {pause_length(finding.pauses[0])}."
     long = long_pause_share(finding)
