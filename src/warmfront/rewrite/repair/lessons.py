@@ -12,7 +12,7 @@ LEARNING_WINDOW = 3 * HOUR  # edits to a prompt that lie further apart are no va
 _MAX_LINES = 5_000
 _PROMPTS_KEPT, _PROMPTS_COMPARED, _LAYOUTS_KEPT = 10, 6, 8
 _CLUES = 3
-_RECHECK_ONE_IN = 16  # a slot that fits may still be too wide, as after new rules were added next to it
+_RECHECK_ONE_IN = 16
 
 
 class KnownLayout(Struct, frozen=True, array_like=True):
@@ -50,7 +50,7 @@ def learn_layout(records: Records, route: str, text: SystemText, earlier: Earlie
     )
     if earlier and _explains_change(text, fitting, earlier):
         earlier = None
-    settled = text.digest in lesson.seen or (fitting and text.digest[0] % _RECHECK_ONE_IN)
+    settled = text.digest in lesson.seen or (fitting and not _is_due_for_recheck(text, fitting))
     if settled and earlier is None:
         return fitting
 
@@ -61,6 +61,11 @@ def learn_layout(records: Records, route: str, text: SystemText, earlier: Earlie
         fitting = _revise(lesson, text, alike, fitting, records.now - LEARNING_WINDOW)
     records.put(lesson_key(records, route), lesson)
     return fitting
+
+
+def _is_due_for_recheck(text: SystemText, layout: Layout) -> bool:
+    """A slot that fits may still be too wide, as after new rules were added next to it."""
+    return text.digest[0] % _RECHECK_ONE_IN == 0 and text.size - shared_size(text, layout) > WORTH_MOVING
 
 
 def _explains_change(text: SystemText, layout: Layout, earlier: EarlierPrompt) -> bool:
