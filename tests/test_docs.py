@@ -12,7 +12,7 @@ import pytest
 from warmfront.testing import FakeProvider
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Its examples need the frameworks' own environment, so tests/frameworks runs them.
 RUN_ELSEWHERE = {"frameworks.md"}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -67,5 +67,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text(encoding="utf-8")))
+    listed = set(re.findall(r"\]\(docs/(?:guides/)?([\w-]+\.md)", PAGES[0].read_text(encoding="utf-8")))
     assert listed == {page.name for page in PAGES[1:]}

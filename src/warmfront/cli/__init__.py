@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from warmfront import __version__
+
 COMMANDS = ("demo", "audit", "diff", "cost", "batch", "proxy", "run", "mock", "check")
 _FROM_ENVIRONMENT = {"auto_envvar_prefix": "WARMFRONT"}
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -17,9 +19,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"warmfront {version('warmfront')}")
+        typer.echo(f"warmfront {__version__}")
         raise typer.Exit
 
 
