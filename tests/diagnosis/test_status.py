@@ -77,7 +77,7 @@ def test_a_route_is_named_after_its_prompt_and_a_baseline_still_knows_it(tmp_pat
 
     report = diagnosed(log_of(build))
     (route,) = report.routes
-    assert route.route == report.findings[0].route == f"the refunds desk of a shop ({route.id[-4:]})"
+    assert route.route == report.findings[0].route == f"the refunds desk of a shop ({route.id[-6:]})"
     earlier = {"hit_rate": None, "routes": [{"route": route.id, "hit_rate": 0.9}]}
     earlier["findings"] = [{"cause": "timestamp", "route": "another"}]
     (tmp_path / "earlier.json").write_text(json.dumps(earlier))

@@ -1,4 +1,4 @@
-from tests.engine.support import MESSAGES, Rig, claude, marker_count, text
+from tests.engine.support import MESSAGES, Rig, claude, text
 
 SYSTEM = text(2_000, "system")
 
@@ -6,7 +6,7 @@ SYSTEM = text(2_000, "system")
 def test_it_stops_writing_where_every_call_has_a_new_system_prompt():
     rig = Rig()
     usages = [rig.send(claude(text(2_000, number), "Hi"), after=20) for number in range(40)]
-    assert usages[0].write and not any(usage.write for usage in usages[25:])
+    assert usages[0].write and sum(usage.write > 0 for usage in usages[25:]) <= 1
 
 
 def test_what_new_routes_taught_stays_within_its_scope():
@@ -61,31 +61,6 @@ def test_a_rate_limited_ping_stops_the_pings_of_its_scope_alone():
     [ping] = rig.engine.due(now=rig.engine.next_due())
     rig.engine.failed(ping, 429)
     assert [ping.scope for ping in rig.engine.due(now=rig.engine.next_due())] == ["free"]
-
-
-def refuse(rig, error):
-    plan = rig.engine.plan(MESSAGES, claude(SYSTEM, str(rig.now)), now=rig.now)
-    retry = rig.engine.failed(plan, 400, error)
-    rig.engine.observe(retry, rig.provider.send(MESSAGES, retry.body, now=rig.now))
-
-
-def marks_after(rig, seconds):
-    rig.send(claude(SYSTEM, "Hi"), after=seconds)
-    return marker_count(rig.plan.body) > 0
-
-
-def test_a_chance_refusal_is_soon_forgiven_and_a_second_one_less_soon():
-    rig = Rig()
-    refuse(rig, "Unable to download the file")
-    assert not marks_after(rig, 200) and marks_after(rig, 200)
-    refuse(rig, "Unable to download the file")
-    assert not marks_after(rig, 1_000) and marks_after(rig, 400)
-
-
-def test_a_refusal_that_names_the_markers_is_remembered_for_hours():
-    rig = Rig()
-    refuse(rig, "cache_control: Extra inputs are not permitted")
-    assert not marks_after(rig, 5 * 3_600)
 
 
 def test_a_prewarm_writes_even_where_such_prompts_never_came_back():

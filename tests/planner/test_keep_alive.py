@@ -1,7 +1,7 @@
 import pytest
 
 from tests.engine.support import APIS, MESSAGES, Rig, claude, text
-from warmfront.planner.tally import MAX_PINGS
+from warmfront.planner.tuning import TUNING
 
 SYSTEM = text(6_000, "system")
 
@@ -47,7 +47,7 @@ def test_pings_end_by_themselves():
     converse(rig, [400] * 10)
     before = len(rig.pings)
     rig.wait(10**6)
-    assert 0 < len(rig.pings) - before <= MAX_PINGS and rig.engine.next_due() is None
+    assert 0 < len(rig.pings) - before <= TUNING.most_pings and rig.engine.next_due() is None
 
 
 def test_it_learns_that_conversations_never_return():

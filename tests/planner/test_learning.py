@@ -17,10 +17,13 @@ from tests.engine.support import (
     text,
 )  # fmt: skip
 from warmfront import Engine
-from warmfront.planner import habit
 
 SYSTEM = text(2_000, "system")
 every_api = pytest.mark.parametrize(("url", "request_of"), APIS, ids=["messages", "chat", "responses"])
+
+
+def written(usages):
+    return sum(usage.write > 0 for usage in usages)
 
 
 def converse(rig, request_of, name, gaps):
@@ -45,12 +48,11 @@ def test_interleaved_conversations_need_no_ids(url, request_of):
 
 
 @every_api
-@pytest.mark.parametrize("gap", [0, 10])
-def test_it_soon_stops_writing_one_offs(url, request_of, gap):
-    rig = Rig(url)
-    usages = [rig.send(request_of("Summarise.", text(3_000, n)), after=gap) for n in range(40)]
-    assert usages[0].write
-    assert not any(usage.write for usage in usages[20:])
+def test_it_stops_writing_one_offs_once_some_have_expired_unread(url, request_of):
+    rig, lifetime = Rig(url), 300 if url == MESSAGES else 1_800
+    usages = [rig.send(request_of("Summarise.", text(3_000, n)), after=lifetime / 20) for n in range(60)]
+    assert all(usage.write for usage in usages[:21])
+    assert written(usages[30:]) <= 1  # a small sample is written anyway
     assert any("not written" in reason for reason in rig.plan.reasons)
 
 
@@ -169,8 +171,8 @@ def test_a_retry_is_no_sign_that_a_prompt_recurs():
     rig = Rig()
     for number in range(40):
         body = claude("Summarise.", text(3_000, number))
-        assert rig.engine.failed(rig.engine.plan(MESSAGES, body, now=rig.now + 9), 429) is None
-        usage = rig.send(body)
+        assert rig.engine.failed(rig.engine.plan(MESSAGES, body, now=rig.now + 29), 429) is None
+        usage = rig.send(body, after=30)
     assert usage.write == 0
 
 
@@ -208,7 +210,7 @@ def test_a_route_survives_a_changing_line_and_names_no_prompt_text():
     systems = (f"Time: 10:00\n{SYSTEM}", f"Time: 10:05\n{SYSTEM}", text(2_000, "other"))
     first, second, other = (engine.plan(MESSAGES, claude(system, "Hi")).route for system in systems)
     assert first == second != other
-    assert first.startswith("2k-system-")
+    assert first.startswith("system-")
     assert engine.plan(MESSAGES, claude(SYSTEM, "Hi"), route="support").route == "support"
 
 
@@ -251,22 +253,6 @@ def test_the_warm_part_is_known_until_it_expires(url, model, seconds):
     warm = rig.engine._planner.warm_part(following, rig.now + 10)
     assert (warm.size, warm.lifetime) == (sent.size, seconds or sent.seconds())
     assert rig.engine._planner.warm_part(following, rig.now + warm.lifetime + 1).size == 0
-
-
-@every_api
-def test_a_habit_gives_the_same_requests_as_weighing_each_turn_afresh(url, request_of, monkeypatch):
-    def bodies():
-        rig = Rig(url)
-        talks = [converse(rig, request_of, name, [4, 9, 30, 2, 70, 5, 5, 400, 8, 3] * 2) for name in "ab"]
-        return [rig.plan.body for _ in range(20) for talk in talks if next(talk)]
-
-    followed = []
-    follow = habit.follow
-    monkeypatch.setattr(habit, "follow", lambda *given: followed.append(follow(*given)) or followed[-1])
-    by_habit = bodies()
-    monkeypatch.setattr(habit, "follow", lambda *_: False)
-    assert by_habit == bodies()
-    assert sum(followed) >= 5
 
 
 def test_conversations_that_return_together_are_not_taken_for_one_offs():

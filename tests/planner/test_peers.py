@@ -33,10 +33,10 @@ def test_a_worker_keeps_marking_a_head_that_others_keep_warm():
     assert all(reads[1:])
 
 
-def test_a_restart_does_not_pass_for_company_for_long():
+def test_a_restart_does_not_pass_for_a_peer_for_long():
     rig = Rig()
     rig.send(claude(SYSTEM, "Hi"))
     rig.engine = Engine()
     assert rig.send(claude(SYSTEM, "Hi", "Hello.", "Bye")).read
-    usages = [rig.send(claude(SYSTEM, text(2_000, number))) for number in range(30)]
-    assert not any(usage.write for usage in usages[20:])
+    usages = [rig.send(claude(SYSTEM, text(2_000, number)), after=30) for number in range(40)]
+    assert sum(usage.write > 0 for usage in usages[20:]) <= 1

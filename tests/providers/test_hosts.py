@@ -73,7 +73,7 @@ def run(url, model, gap=20, count=12, engine=None):
 
 @pytest.mark.parametrize(("url", "model", "allowed"), HOSTS)
 def test_a_host_gets_its_own_fields_and_its_cache_hits(url, model, allowed):
-    provider, plans = run(url, model)
+    provider, plans = run(url, model, gap=200, count=20)  # long enough for unread entries to expire
     sent = json.dumps([plan.body for plan in plans])
     assert {field for field in CACHE_FIELDS if f'"{field}"' in sent} == allowed
     assert provider.bill().hit_rate > 0.75

@@ -55,6 +55,8 @@ class Draft:
         if decision.pinging:
             self.plan.snapshot = fast_json.encode(self.plan.body)
         self.write_markers(decision.prefix, decision.own, decision.placement)
+        if self.rules.lifetime_field and not self.outline.partial:
+            self.change(*outgoing.with_lifetime(self.plan.body, decision.prefix, decision.lifetime))
         if self.rules.routing_key and not self.outline.partial:
             self._add_routing_key(decision.prefix)
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from threading import Lock
 from typing import NamedTuple
 
-from msgspec import json as fast_json
 from msgspec import structs
 
 from warmfront.cache import Prefix
@@ -17,17 +16,26 @@ from warmfront.engine import outgoing
 from warmfront.engine.draft import Draft
 from warmfront.engine.hosts import Hosts
 from warmfront.engine.plan import Plan
-from warmfront.planner.agreement import Agreement
 from warmfront.planner.decision import Decision
-from warmfront.planner.lifetimes import Lifetimes
-from warmfront.planner.planner import DEFAULT_MEMORY, Planner, WarmPart
+from warmfront.planner.planner import DEFAULT_MEMORY, Planner, WarmPart, learns_from
 from warmfront.planner.routes import Routes
+from warmfront.planner.sharing import PeerCoordination
 from warmfront.rewrite.declared import checked_prefixes
 from warmfront.rewrite.pipeline import Pipeline, RewriteOptions, Rewritten, start_of_last
 from warmfront.rewrite.stage import StageInput
+from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS, trim_options
 from warmfront.rules import Rulebook, Rules, check_provider
 from warmfront.state.store import MemoryStore, StateStore
-from warmfront.wire import Format, Json, Outline, SegmentMemo, UnreadableRequest, Usage, detect_format
+from warmfront.wire import (
+    Format,
+    Json,
+    Outline,
+    SegmentMemo,
+    UnreadableRequest,
+    Usage,
+    decode_body,
+    detect_format,
+)
 from warmfront.wire.editor import edit_outline
 
 logger = logging.getLogger("warmfront")
@@ -59,6 +67,10 @@ class Engine:
         keep_alive: bool = False,
         override: bool = False,
         *,
+        trim: bool = False,
+        trim_keep_calls: int = DEFAULT_KEEP_CALLS,
+        trim_keep_tools: Iterable[str] = (),
+        holdout: float = 0.0,
         provider: str | None = None,
         rules: Rulebook | None = None,
         state: StateStore | None = None,
@@ -76,10 +88,12 @@ class Engine:
         self._memo = SegmentMemo(memory // 5)
         self._planner = Planner(self.keep_alive, memory * 3 // 4)
         self._routes = Routes(memory // 20 // 600)
-        self._lifetimes = Lifetimes(memory // 20)
         self._state = state or MemoryStore()
-        self._pipeline = Pipeline(RewriteOptions(repair=repair), self._state, self._memo)
-        self._agreement = Agreement(state) if state else None
+        stages = RewriteOptions(
+            repair=repair, trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout)
+        )
+        self._pipeline = Pipeline(stages, self._state, self._memo, self.rules)
+        self._peers = PeerCoordination(state) if state else None
         self._hosts = Hosts(self.rules)
         self._lock = Lock()
 
@@ -141,8 +155,11 @@ class Engine:
         self, plan: Plan, format: Format, outline: Outline, rules: Rules, call: _CallOptions
     ) -> StageInput:
         def warm_part(candidate: Outline) -> WarmPart:
+            prefix = Prefix(candidate, rules, plan.scope)
+            if plan.fetched_for is None:
+                self._fetch_shared(plan, prefix)
             with self._lock:
-                return self._planner.warm_part(Prefix(candidate, rules, plan.scope), plan.time)
+                return self._planner.warm_part(prefix, plan.time)
 
         return StageInput(
             format=format,
@@ -168,17 +185,13 @@ class Engine:
 
     def _mark(self, plan: Plan, request: StageInput, rewritten: Rewritten, call: _CallOptions) -> None:
         draft = Draft(plan, request.format, rewritten.outline, request.rules, self._memo)
-        if draft.rules.lifetime_field:
-            with self._lock:
-                draft.change(*self._lifetimes.apply(plan.body, draft.prefix(), plan.time, plan.route))
-        prefix, agreement = draft.prefix(), self._agreement if draft.takes_markers else None
+        prefix = draft.prefix()
+        self._fetch_shared(plan, prefix)
         hints = rewritten.hints(prefix)
         own = draft.own_markers(prefix, self.override, moved_from=hints.limit)
         hints = structs.replace(
             hints,
             limit=start_of_last(prefix, call.transient + rewritten.transient_blocks),
-            splits=agreement.splits(prefix, plan.time) if agreement else None,
-            follows=str(plan.body.get("previous_response_id") or "") if draft.outline.partial else "",
             recurs=call.recurs,
             override=self.override,
         )
@@ -188,16 +201,24 @@ class Engine:
             decision.attachment = weakref.ref(plan)
             if decision.waits_for and isinstance(awaited := decision.waits_for.attachment, weakref.ref):
                 plan.waits_for = awaited()
-        if agreement:
-            agreement.publish(decision, self.keep_alive)
+        if self._peers:
+            self._peers.publish(decision)
         draft.write(decision)
+
+    def _fetch_shared(self, plan: Plan, prefix: Prefix) -> None:
+        """Let the planner know what other processes have learned that concerns this prefix."""
+        if self._peers and learns_from(prefix) and plan.fetched_for != prefix.key(prefix.end):
+            plan.fetched_for = prefix.key(prefix.end)
+            fetched = self._peers.fetch(prefix, plan.route, plan.time)
+            with self._lock:
+                self._planner.take_over(fetched)
 
     def observe(self, plan: Plan, response: Json | None, now: float | None = None) -> Usage | None:
         """Learn from a successful reply, and give its usage.
 
         Lifetimes run from a request's start, so `now` changes nothing that is learned.
         """
-        usage = plan.format.usage(response) if plan.format and response else None
+        usage = plan.format.usage(response, plan.outline) if plan.format and response else None
         plan.waits_for = None
         try:
             with self._lock:
@@ -205,9 +226,7 @@ class Engine:
                 if decision := plan.decision:
                     if plan.snapshot and not decision.answered:
                         decision.attachment = replace(plan, body={}, original={}, decision=None)
-                    continuable = usage and response and decision.prefix.outline.format == "responses"
-                    reply_id = str(response.get("id") or "") if continuable and response else ""
-                    self._planner.observe(decision, usage, reply_id, len(plan.snapshot))
+                    self._planner.observe(decision, usage, len(plan.snapshot))
         except Exception:
             logger.exception("warmfront could not learn from a reply")
         return usage
@@ -259,19 +278,28 @@ class Engine:
 
     def due(self, now: float | None = None) -> list[Plan]:
         """The keep-alives to send now. Send each one, then `observe` it, or pinging stops."""
+        now = time.time() if now is None else now
+        if self._peers:
+            self._fetch_paused(self._peers, now)
         with self._lock:
-            pings = [
-                (ping, ping.source.attachment)
-                for ping in self._planner.due(time.time() if now is None else now)
-                if ping.source
-            ]
+            pings = [(ping, ping.source.attachment) for ping in self._planner.due(now) if ping.source]
         plans = []
         for ping, source in pings:
-            if self._agreement and not self._agreement.may_ping(ping):
-                continue
-            if plan := _reading_only(source, fast_json.decode(source.snapshot), ping):
+            if self._peers and not self._peers.claim(ping):
+                with self._lock:
+                    self._planner.observe(ping, None)
+            elif plan := _reading_only(source, decode_body(source.snapshot), ping):
                 plans.append(plan)
         return plans
+
+    def _fetch_paused(self, peers: PeerCoordination, now: float) -> None:
+        """A conversation that seems to pause may have gone on through another process."""
+        with self._lock:
+            paused = self._planner.paused(now)
+        for decision in paused:
+            fetched = peers.fetch(decision.prefix, decision.route, now)
+            with self._lock:
+                self._planner.take_over(fetched)
 
     def prewarm(
         self, url: str, body: Json, now: float | None = None, scope: str = "", route: str | None = None

@@ -7,7 +7,9 @@ from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Rules
+from warmfront.rules.model import Lifetime
 from warmfront.wire import Format, Json, Marker, SegmentMemo
+from warmfront.wire.blocks import CACHE_CONTROL, marked
 from warmfront.wire.editor import edit_body
 from warmfront.wire.edits import Edit, Mark, Split
 from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
@@ -45,6 +47,17 @@ def _markers(rules: Rules, default_ttl: str) -> dict[int, Marker]:
 
 def explicit(body: Json) -> Json:
     return {**body, "prompt_cache_options": {**(body.get("prompt_cache_options") or {}), "mode": "explicit"}}
+
+
+def with_lifetime(body: Json, prefix: Prefix, long: Lifetime | None) -> tuple[Json, str]:
+    """For an automatic cache whose lifetime is a top-level field: the body to send, and any note."""
+    field = prefix.rules.lifetime_field
+    if body.get(field) or prefix.size < prefix.rules.minimum * BYTES_PER_TOKEN:
+        return body, ""
+    if field == CACHE_CONTROL:  # in this format the marker may be what turns caching on
+        note = "added the top-level marker, the only kind that this host reads"
+        return marked(body, Marker(field, long.name if long else "")), note
+    return ({**body, field: {"mode": "implicit", "ttl": long.name}} if long else body), ""
 
 
 def uniform(format: Format, body: Json, prefix: Prefix) -> Json:

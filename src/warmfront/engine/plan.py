@@ -35,6 +35,7 @@ class Plan:
     attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
     notes: list[str] = field(default_factory=list)
     decision: Decision | None = None
+    fetched_for: int | None = None  # the key of the prefix for which the shared state has been read
     snapshot: bytes = b""  # the body that keep-alives are made from
 
     @property

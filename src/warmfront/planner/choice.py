@@ -1,37 +1,32 @@
-"""Chooses how far to write, for how long, and what to do with the markers that are left."""
+"""Turns the extent that is worth writing into markers, and finds a use for those that are left."""
 
-from operator import attrgetter
+from typing import Literal
 
 from msgspec import Struct
 
-from warmfront.cache import Entry, Placement, Prefix
+from warmfront.cache import Entry, Placement
 from warmfront.cache.lookup import within_lookback
-from warmfront.planner.boundaries import Hints, Kind, Point
-from warmfront.planner.visit import Visit, Watch
+from warmfront.planner.boundaries import Hints, Kind, is_inside_text
+from warmfront.planner.extent import Extent, Pricing, best_extent
+from warmfront.planner.traffic import Boundary
+from warmfront.planner.tuning import TUNING
 
-# A cut has to be repeated for the rest of its conversation, so it must gain more than a few words.
-_SPLIT_COST = 120
-_BUSY_FORKS = 8
-_CLEAR_LEAD = 0.15
-_GAIN_ELSEWHERE = 0.01  # enough to write, and too little to outbid the longer lifetime
-_inside, _position = attrgetter("inside"), attrgetter("position")
-# The chance that a request parts from this one here, for a boundary where none has been seen to.
-_FALLBACK_CHANCE: dict[Kind, float] = {
-    "declared": 0.6, "system": 0.3, "tools": 0.1, "last turn": 0.1, "block": 0.08,
-    "message": 0.05, "fork": 0.05, "tail": 0.03, "lines": 0.0,
-}  # fmt: skip
+Purpose = Literal["write", "read", "renew", "fallback"]
+
+_FALLBACK_CHANCES = dict(TUNING.fallback_chances)
 
 
-class Mark(Struct, frozen=True):
-    point: Point
+class ChosenMarker(Struct, frozen=True):
+    position: int
+    kind: Kind
     seconds: int
-    purpose: str  # "write", "read", "renew" or "fallback"
-    chance: float = 0.0  # that a write will be read
+    purpose: Purpose
+    chance: float = 0.0  # that a write will be read within the shortest lifetime
 
 
 class Choice(Struct, frozen=True):
     placement: Placement  # the caller's markers and ours
-    added: list[Mark]
+    added: list[ChosenMarker]
     note: str = ""  # why the prompt is not written to its end
 
 
@@ -39,215 +34,168 @@ class Chooser:
     """Works out one request's markers."""
 
     def __init__(
-        self, prefix: Prefix, visit: Visit, own: Placement, hints: Hints, minimum: float, pinging: bool
+        self,
+        boundaries: list[Boundary],
+        warm: dict[int, Entry],
+        own: Placement,
+        hints: Hints,
+        pricing: Pricing,
     ) -> None:
-        """`minimum` is the smallest size that the provider will cache."""
-        self._prefix, self._visit, self._own, self._hints = prefix, visit, own, hints
-        self._rules, self._minimum, self._pinging = prefix.rules, minimum, pinging
-        self._hit: Point | None = None
-        self._start, self._splits = 0, hints.splits or ()
-        for point in reversed(visit.points):
-            if point.entry and self._warm(point, point.entry):
-                self._hit, self._start = point, point.position
-                self._splits = point.entry.splits if hints.splits is None else hints.splits
-                break
-        limit = hints.limit or prefix.end
-        self._watches = [
-            watch
-            for watch in visit.watches
-            if (point := watch.point).size >= minimum
-            and point.position <= limit
-            and (not point.inside or self._may_split_at(point))
-        ]
-        self._chances: dict[int, float] = {}
-        self._implicit = False
+        """`boundaries` are those that reach the provider's minimum. `warm` holds live entries by position."""
+        self._prefix, self._rules = pricing.prefix, pricing.prefix.rules
+        self._warm, self._own, self._hints, self._pricing = warm, own, hints, pricing
+        self._hit = warm[max(warm)] if warm else None
+        self._read_to = self._hit.position if self._hit else 0
+        self._splits = self._hit.splits if self._hit else ()
+        limit = hints.limit or self._prefix.end
+        self._boundaries = [b for b in boundaries if b.position <= limit and self._may_mark(b)]
+        self._taken = [position for position, _ in own.marks]  # by the caller's markers and the provider's
+        self._chosen: dict[int, Purpose] = {}
 
-    def choose(self, read_elsewhere: int = 0) -> Choice:
-        """Other processes are expected to read the prompt up to the position `read_elsewhere`."""
-        rules, own, hit = self._rules, self._own, self._hit
-        short, long = 0, len(rules.lifetimes) - 1
-        if self._prefix.outline.default_ttl:
-            short = long = [life.seconds for life in rules.lifetimes].index(self._prefix.seconds())
-        elif hit and long and not self._may_outlast(hit):
-            long = short
-        end, long_end = self._best_extent(short, long, read_elsewhere)
+    def choose(self) -> Choice:
+        own = self._own
+        if self._hit and not self._may_outlast(self._hit):
+            self._pricing.long = self._pricing.short
+        cold = [boundary for boundary in self._boundaries if boundary.position > self._read_to]
+        extent = best_extent(cold, self._hit.size if self._hit else 0, self._splits, self._pricing)
 
-        taken = [position for position, _ in own.marks] if own.marks else []
-        implicit = self._implicit = own.implicit and self._keeps_implicit(end, long_end)
-        slots = rules.max_markers - len(taken) - own.doubled - implicit
+        implicit = own.implicit and self._keeps_implicit(extent)
         if implicit:
-            taken.append(next(self._prefix.implicit_ends(), 0))
-        written = max(taken) if taken else 0
-        needed = [point for point in (end, long_end) if point and point.position > written]
-        if hit and hit.position not in taken and not self._within_reach(hit, taken, needed):
-            needed.insert(0, hit)
-        chosen: dict[Point, str] = {}
-        for point in needed:
-            if len(chosen) < slots:
-                chosen[point] = "read" if point is hit else "write"
-                written = max(written, point.position)
-        written = max(written, self._start)
-        self._add_spares(chosen, taken, written, slots)
+            self._taken.append(next(self._prefix.implicit_ends(), 0))
+        slots = self._rules.max_markers - len(self._taken) - own.doubled
+        self._choose_needed(extent, slots, implicit)
+        written = max([self._read_to, *self._taken, *self._chosen])
+        self._choose_spares(written, slots)
 
-        lifetimes = rules.lifetimes[short].seconds, rules.lifetimes[long].seconds
-        added = self._with_lifetimes(chosen, long_end.position if long_end else 0, *lifetimes)
-        marks, splits = list(own.marks), self._splits
-        for mark in added:
-            marks.append((mark.point.position, mark.seconds))
-            if mark.point.inside and mark.point.position not in splits:
-                splits += (mark.point.position,)
-        marks.sort()
-        return Choice(Placement(tuple(marks), splits, implicit, own.doubled), added, self._note(written))
+        added = self._with_lifetimes(extent.long_end.position if extent.long_end else 0)
+        marks = sorted([*own.marks, *[(marker.position, marker.seconds) for marker in added]])
+        splits = {*self._splits, *[at for at in self._chosen if is_inside_text(self._prefix, at)]}
+        placement = Placement(tuple(marks), tuple(sorted(splits)), implicit, own.doubled)
+        return Choice(placement, added, self._note(written))
 
-    def _warm(self, point: Point, entry: Entry) -> bool:
-        hints = self._hints
-        if not entry.live(self._visit.time) or 0 < hints.limit < point.position:
-            return False
-        if hints.splits is not None:
-            return entry.splits == tuple(split for split in hints.splits if split <= point.position)
-        return hints.may_split or not entry.splits
+    def _may_mark(self, boundary: Boundary) -> bool:
+        if not boundary.inside or boundary.position in self._splits:
+            return True
+        # A new split ahead of the warm entry would change its prefix, and lose it.
+        return self._hints.may_split and boundary.position > self._read_to
 
-    def _may_split_at(self, point: Point) -> bool:
-        # A new cut ahead of the hit would change the prefix and lose it.
-        anew = self._hints.may_split and self._hints.splits is None and point.position > self._start
-        return anew or point.position in self._splits
-
-    def _may_outlast(self, hit: Point) -> bool:
-        """Whether a long-lived entry, built on the hit, could be expected to last."""
-        entry = hit.entry
-        weakest = entry and (entry if entry.lifetime < self._rules.lifetimes[-1].seconds else entry.base)
+    def _may_outlast(self, hit: Entry) -> bool:
+        """A long-lived entry may be lost when a short-lived one before it expires. Will that one last?"""
+        weakest = hit if hit.lifetime < self._pricing.long.seconds else hit.base
         if weakest is None:
             return True
-        # A short-lived base will do if other conversations keep it warm.
-        for point in reversed(self._visit.points) if self._rules.style == "markers" else ():
-            if point.position < weakest.position:
-                break
-            if point.forks > _BUSY_FORKS and point.fork_gap < weakest.lifetime / 5:
-                return True
-        return False
+        return self._rules.style == "markers" and any(
+            boundary.position >= weakest.position
+            and boundary.sighting.forks > TUNING.busy_forks
+            and boundary.sighting.fork_gap * TUNING.reads_that_keep_warm < weakest.lifetime
+            for boundary in self._boundaries
+        )
 
-    def _best_extent(self, short: int, long: int, read_elsewhere: int) -> tuple[Point | None, Point | None]:
-        """Where writing should stop, and where the long lifetime should. Gains are per unit of size."""
-        size = self._hit.size if self._hit else 0
-        best = all_long = mixed = 0.0  # gains: the best yet; all long-lived so far; the best split so far
-        split: Point | None = None
-        found: tuple[Point | None, Point | None] = (None, None)
-        for watch in self._watches:
-            point = watch.point
-            if point.position <= self._start:
-                continue
-            span, size = point.size - size, point.size
-            toll = _SPLIT_COST if point.inside and point.position not in self._splits else 0
-            gain = self._gain(watch, short, long)
-            mixed += span * (max(gain, _GAIN_ELSEWHERE) if point.position <= read_elsewhere else gain)
-            if long != short:
-                all_long += span * self._gain(watch, long, short)
-            if mixed - toll > best:
-                best, found = mixed - toll, (point, split)
-            if long != short and all_long - toll > mixed:
-                mixed, split = all_long - toll, point
-                if mixed > best:
-                    best, found = mixed, (point, point)
-        return found
-
-    def _gain(self, watch: Watch, lifetime: int, other: int) -> float:
-        rules = self._rules
-        first = watch.tally.outlook(rules, self._pinging)
-        later = first if watch.later is watch.tally else watch.later.outlook(rules, self._pinging)
-        self._chances[watch.point.position] = first.chances[0]
-        premium = rules.lifetimes[lifetime].write - 1
-        return first.chances[lifetime] * later.worth(lifetime, other) - first.ping_costs[lifetime] - premium
-
-    def _keeps_implicit(self, end: Point | None, long_end: Point | None) -> bool:
-        """OpenAI's own breakpoint is the better way to write the tail, since it also looks further back."""
-        if self._prefix.outline.mode or len(self._own.marks) > self._rules.max_markers - 2:
+    def _keeps_implicit(self, extent: Extent) -> bool:
+        """OpenAI's own marker is the better way to write the tail, since it also looks further back."""
+        prefix = self._prefix
+        if prefix.outline.mode or len(self._own.marks) > self._rules.max_markers - 2:
             return True
-        last = end or self._hit
-        if last is None or self._hints.limit:
-            return self._prefix.size < self._minimum
-        markable = self._prefix.markable_before(self._prefix.end)
-        return last is not long_end and markable <= last.position <= next(self._prefix.implicit_ends(), 0)
+        if not self._boundaries and not self._hints.limit:
+            return True
+        last = extent.end.position if extent.end else self._read_to
+        if self._hints.limit or (extent.end and extent.end is extent.long_end):
+            return False
+        return prefix.markable_before(prefix.end) <= last <= next(prefix.implicit_ends(), 0)
 
-    def _within_reach(self, hit: Point, taken: list[int], needed: list[Point]) -> bool:
-        later = [position for position in taken if position > hit.position] if taken else []
-        if needed:
-            later.append(needed[-1].position)
-        return bool(later) and within_lookback(self._prefix, hit.position, min(later), self._implicit)
+    def _choose_needed(self, extent: Extent, slots: int, implicit: bool) -> None:
+        """The markers that write the extent, and one for the warm entry if they would not find it."""
+        ends = [boundary.position for boundary in (extent.end, extent.long_end) if boundary]
+        writes = [position for position in ends if position > max(self._taken, default=0)]
+        needed: dict[int, Purpose] = {}
+        if self._hit and not self._finds_hit([*self._taken, *writes], implicit):
+            needed[self._read_to] = "read"
+        needed.update(dict.fromkeys(writes, "write"))
+        self._chosen = dict(list(needed.items())[: max(0, slots)])
 
-    def _add_spares(self, chosen: dict[Point, str], taken: list[int], written: int, slots: int) -> None:
+    def _finds_hit(self, markers: list[int], implicit: bool) -> bool:
+        nearest = min([position for position in markers if position >= self._read_to], default=None)
+        if nearest is None:
+            return False
+        return nearest == self._read_to or within_lookback(self._prefix, self._read_to, nearest, implicit)
+
+    def _choose_spares(self, written: int, slots: int) -> None:
         """Markers within what is read or written anyway cost nothing. Each goes where it may save most."""
-        candidates = [
-            point
-            for watch in self._watches
-            if (point := watch.point).position <= written
-            and (point is not self._hit or point.kind != "tail" or point.hub)  # reading a turn renews it
-            and point.position not in taken
-            and point not in chosen
-            and not (self._own.marks and self._is_a_guess(point))
-        ]
-        if len(candidates) + len(chosen) <= slots and not any(map(_inside, candidates)):
-            for point in candidates:
-                chosen[point] = self._purpose(point)
-            return
-        last_chance = self._chances.get(written, 0.0)
-        spares = {}
-        for point in candidates:
-            chance = max(0.0, self._chances.get(point.position, 0.0) - last_chance)
-            chance += max(_FALLBACK_CHANCE[point.kind], min(0.7, point.forks / 6))
-            if not point.inside or point.forks or chance > 0.2:
-                spares[point] = chance
-        sizes = [0, *[point.size for point in chosen], *map(self._prefix.size_at, taken)]
-        while spares and len(chosen) < slots:
-            savings = {
-                point: chance * (point.size - max([size for size in sizes if size <= point.size]))
-                for point, chance in spares.items()
-            }
-            point = max(savings, key=savings.__getitem__)
-            del spares[point]
-            if not point.inside or point.position in self._splits or savings[point] > _SPLIT_COST:
-                chosen[point] = self._purpose(point)
-                sizes.append(point.size)
+        chances = {
+            boundary: self._fallback_chance(boundary, written)
+            for boundary in self._boundaries
+            if boundary.position <= written and self._is_worth_a_spare(boundary)
+        }
+        marked_sizes = [0, *map(self._prefix.size_at, [*self._chosen, *self._taken])]
 
-    def _is_a_guess(self, point: Point) -> bool:
+        def saving(boundary: Boundary) -> float:
+            covered = max(size for size in marked_sizes if size <= boundary.size)
+            return chances[boundary] * (boundary.size - covered)
+
+        while chances and len(self._chosen) < slots:
+            best = max(chances, key=saving)
+            if not best.inside or best.position in self._splits or saving(best) > TUNING.split_cost:
+                self._chosen[best.position] = "renew" if best.position <= self._read_to else "fallback"
+                marked_sizes.append(best.size)
+            del chances[best]
+
+    def _is_worth_a_spare(self, boundary: Boundary) -> bool:
+        if boundary.position in self._taken or boundary.position in self._chosen:
+            return False
+        if boundary.sighting.forks:
+            return True
+        if boundary.position == self._read_to and boundary.kind == "tail":
+            return False  # reading a turn renews it
+        if boundary.inside or self._is_a_guess(boundary):
+            return self._lead(boundary, self._boundaries[-1].position) > TUNING.clear_lead
+        return True
+
+    def _is_a_guess(self, boundary: Boundary) -> bool:
         """A request that comes marked, perhaps by another engine, gets no fallback without a reason."""
-        if point.forks or point.kind not in ("tools", "message", "last turn"):
+        if not self._own.marks:
             return False
-        if point.kind == "last turn" and not within_lookback(
-            self._prefix, point.position, self._prefix.end, True
-        ):
-            return False
-        tail = self._watches[-1].point.position
-        return self._chances.get(point.position, 0.0) < self._chances.get(tail, 1.0) + _CLEAR_LEAD
+        if boundary.kind == "last turn":
+            return within_lookback(self._prefix, boundary.position, self._prefix.end, True)
+        return boundary.kind in ("tools", "message")
 
-    def _purpose(self, point: Point) -> str:
-        return "renew" if point.position <= self._start else "fallback"
+    def _lead(self, boundary: Boundary, later: int) -> float:
+        """How much likelier this boundary is to be used again than the one at a later position."""
+        chances = self._pricing.chances
+        return max(0.0, chances.get(boundary.position, 0.0) - chances.get(later, 0.0))
 
-    def _with_lifetimes(self, chosen: dict[Point, str], long_end: int, short: int, long: int) -> list[Mark]:
-        own, ordered = self._own.marks, self._rules.style == "markers"
-        marks: list[Mark] = []
-        later = 0
-        for point in sorted(chosen, key=_position, reverse=True):
-            seconds = long if point.position <= long_end else short
-            if ordered:
-                # Lifetimes may only shorten along a prompt, and the caller's choice goes first.
-                if point.position <= self._start and point.entry:
-                    seconds = max(seconds, point.entry.lifetime)
-                seconds = max(seconds, later)
-                if own:
-                    seconds = next((theirs for at, theirs in own if at > point.position), seconds)
-                    seconds = min([seconds, *[theirs for at, theirs in own if at < point.position]])
-                later = seconds
-            elif point.position <= self._start:
-                seconds = short
-            marks.append(Mark(point, seconds, chosen[point], self._chances.get(point.position, 0.0)))
-        return marks[::-1]
+    def _fallback_chance(self, boundary: Boundary, written: int) -> float:
+        by_forks = boundary.sighting.forks * TUNING.fallback_chance_per_fork
+        assumed = max(_FALLBACK_CHANCES.get(boundary.kind, 0), min(TUNING.highest_fallback_chance, by_forks))
+        return assumed + self._lead(boundary, written)
+
+    def _with_lifetimes(self, long_end: int) -> list[ChosenMarker]:
+        pricing, kinds = self._pricing, {boundary.position: boundary.kind for boundary in self._boundaries}
+        markers: list[ChosenMarker] = []
+        for position in sorted(self._chosen, reverse=True):
+            seconds = pricing.long.seconds if position <= long_end else pricing.short.seconds
+            if self._rules.style == "markers":
+                seconds = self._in_order(position, max([seconds, *[later.seconds for later in markers]]))
+            elif position <= self._read_to:
+                seconds = pricing.short.seconds  # OpenAI would write it again, whole, to hold it longer
+            kind, chance = kinds.get(position, "last turn"), pricing.chances.get(position, 0.0)
+            markers.append(ChosenMarker(position, kind, seconds, self._chosen[position], chance))
+        return markers[::-1]
+
+    def _in_order(self, position: int, seconds: int) -> int:
+        """Lifetimes may only shorten along a prompt, and the caller's choice goes first."""
+        if position in self._warm:
+            seconds = max(seconds, self._warm[position].lifetime)
+        seconds = next((theirs for at, theirs in self._own.marks if at > position), seconds)
+        return min([seconds, *[theirs for at, theirs in self._own.marks if at < position]])
 
     def _note(self, written: int) -> str:
-        if not self._watches:
+        if not self._boundaries and self._hints.limit:
+            return "nothing that may be cached reaches this model's minimum"
+        if not self._boundaries:
             return f"nothing that can be marked reaches this model's minimum of {self._rules.minimum} tokens"
-        tail = self._watches[-1].point
-        if tail.position <= written or tail.position not in self._chances:
+        tail = self._boundaries[-1].position
+        if tail <= written:
             return ""
         return (
-            f"the end of the prompt is not written: {self._chances[tail.position]:.0%} of such ends come back"
+            f"the end of the prompt is not written: {self._pricing.chances[tail]:.0%} of such ends come back"
         )

@@ -1,170 +1,213 @@
 """Keeps an idle prefix warm for as long as the chance of its return pays for the reads."""
 
 import heapq
-from collections import OrderedDict
-from itertools import count
+from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Entry, Placement
+from warmfront.planner.budget import affords_ping
 from warmfront.planner.choice import Choice
 from warmfront.planner.decision import Decision
-from warmfront.planner.tally import MAX_PINGED_SECONDS, MAX_PINGS, PING_LEAD, Outlook
-from warmfront.planner.visit import Watch
+from warmfront.planner.experience import Billed
+from warmfront.planner.forecast import ReuseForecast
+from warmfront.planner.knowledge import EntryNote, Knowledge, Sighting, Turn
+from warmfront.planner.traffic import Boundary
+from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
 
-_TOO_LATE = 2  # seconds before expiry; a ping that arrives after it pays for a whole write
-_PING_TOKENS = 20  # a placeholder message, and an output token where one is needed
-_IDLE_BYTES = 4_000
+_PAUSE_BYTES = 4_000  # what one takes in memory, beside its request
 
 
-class _Idle:
-    __slots__ = ("decision", "sent", "spent", "weight")
+@dataclass(eq=False, slots=True)
+class _Pause:
+    """The time after a request, during which its entries may be pinged."""
 
-    def __init__(self, decision: Decision, weight: int) -> None:
-        self.decision, self.weight = decision, weight
-        self.sent = 0
-        self.spent = 0.0  # per token of the prefix
+    decision: Decision
+    memory: int
+    pings: int = 0
+
+
+@dataclass(order=True, slots=True)
+class _Appointment:
+    time: float
+    decision: Decision = field(compare=False)
+
+
+class _Held(NamedTuple):
+    """A live entry that a request was the last to use."""
+
+    boundary: Boundary
+    entry: Entry
 
 
 class Pings:
-    """Per pause: at most MAX_PINGS, for MAX_PINGED_SECONDS, and never for more than one rewrite costs."""
+    """Schedules the pings of all pauses, within `memory` bytes."""
 
-    def __init__(self, belief: CacheModel, memory: int) -> None:
-        self._belief, self._memory = belief, memory
+    def __init__(self, belief: CacheModel, knowledge: Knowledge, memory: int) -> None:
+        self._belief, self._knowledge, self._memory = belief, knowledge, memory
         self._bytes = 0
-        self._idle: OrderedDict[Decision, _Idle] = OrderedDict()
-        self._queue: list[tuple[float, int, Decision]] = []
-        self._order = count()
+        self._pauses: dict[Decision, _Pause] = {}  # the oldest first
+        self._queue: list[_Appointment] = []
 
     def watch(self, decision: Decision, weight: int) -> None:
-        idle = self._idle[decision] = _Idle(decision, weight + len(decision.prefix.atoms) + _IDLE_BYTES)
-        self._bytes += idle.weight
-        self._schedule(idle, decision.time)
-        if self._bytes > self._memory or len(self._queue) > 64 + 2 * len(self._idle):
+        pause = self._pauses[decision] = _Pause(decision, weight + len(decision.prefix.atoms) + _PAUSE_BYTES)
+        self._bytes += pause.memory
+        self._schedule(pause, decision.time)
+        if self._bytes > self._memory:
             self._shed()
 
     def next_due(self) -> float | None:
         while self._queue:
-            due, _, decision = self._queue[0]
-            idle = self._idle.get(decision)
-            if idle and self._worth_pinging(idle, due):
-                return due
+            first = self._queue[0]
+            pause = self._pauses.get(first.decision)
+            if pause and self._worth_pinging(pause, first.time):
+                return first.time
             heapq.heappop(self._queue)
-            if idle:
-                self._schedule(idle, due)
+            if pause:
+                self._schedule(pause, first.time)
         return None
+
+    def waiting(self, now: float) -> list[Decision]:
+        """The requests that `due` will consider."""
+        return [it.decision for it in self._queue if it.time <= now and it.decision in self._pauses]
 
     def due(self, now: float) -> list[Decision]:
         pings = []
-        while self._queue and self._queue[0][0] <= now:
-            idle = self._idle.get(heapq.heappop(self._queue)[2])
-            if idle and (entry := self._worth_pinging(idle, now)):
-                pings.append(self._ping(idle, entry, now))
-            elif idle:
-                self._schedule(idle, now)
+        while self._queue and self._queue[0].time <= now:
+            pause = self._pauses.get(heapq.heappop(self._queue).decision)
+            if pause and (entry := self._worth_pinging(pause, now)):
+                pings.append(self._ping(pause, entry, now))
+            elif pause:
+                self._schedule(pause, now)
         return pings
 
     def answered(self, ping: Decision, usage: Usage | None) -> None:
         """The next ping is scheduled only once this one has shown a read and no write."""
-        if idle := ping.source and self._idle.get(ping.source):
+        if pause := ping.source and self._pauses.get(ping.source):
             if usage and usage.read and not usage.write:
-                self._schedule(idle, ping.time)
+                self._schedule(pause, ping.time)
             else:
-                self._release(idle)
+                self._release(pause)
 
     def give_way(self, root: int) -> None:
         """Under a rate limit, every ping to that cache would take the place of a real request."""
-        for idle in [idle for idle in self._idle.values() if idle.decision.prefix.root == root]:
-            self._release(idle)
+        for pause in [pause for pause in self._pauses.values() if pause.decision.prefix.root == root]:
+            self._release(pause)
 
-    def _schedule(self, idle: _Idle, after: float) -> None:
-        times = [entry.expires - PING_LEAD for _, entry in _held(idle.decision, after)]
+    def _held(self, decision: Decision, at: float) -> list[_Held]:
+        """None, once the request's conversation has moved on."""
+        turn = self._knowledge.records.get(decision.turn_key)
+        if isinstance(turn, Turn) and not turn.pending:
+            return []
+        held = []
+        for boundary in decision.boundaries:
+            sighting = self._knowledge.records.get(decision.prefix.key(boundary.position))
+            if isinstance(sighting, Sighting) and sighting.entry and sighting.time == decision.time:
+                entry = self._belief.entry(decision.prefix.key(boundary.position, sighting.entry.splits))
+                if entry and entry.live(at):
+                    held.append(_Held(boundary, entry))
+        return held
+
+    def _schedule(self, pause: _Pause, after: float) -> None:
+        times = [entry.expires - TUNING.ping_lead for _, entry in self._held(pause.decision, after)]
         due = min([time for time in times if time > after], default=None)
         if due is None:
-            self._release(idle)
+            self._release(pause)
         else:
-            heapq.heappush(self._queue, (due, next(self._order), idle.decision))
+            heapq.heappush(self._queue, _Appointment(due, pause.decision))
 
-    def _worth_pinging(self, idle: _Idle, now: float) -> Entry | None:
+    def _worth_pinging(self, pause: _Pause, now: float) -> Entry | None:
         """The entry, among those about to expire, that a ping would gain most by reading."""
-        decision = idle.decision
-        if decision.visit is None or decision.outcome is None:
-            return None
-        rules, marked = decision.prefix.rules, (*decision.outcome.renewed, *decision.outcome.entries)
-        best, chosen, gain, read = 0.0, None, 0.0, 0
-        for watch, entry in _held(decision, now + _TOO_LATE):
-            if entry.expires - PING_LEAD <= now:
-                # What stands ahead of it and outlives it is read by every ping, but not saved by any.
-                outliving = [e.tokens for e in marked if e.size < entry.size and e.expires > entry.expires]
-                saved = entry.tokens - max([read, *outliving])
-                outlook = watch.tally.outlook(rules, True)
-                worth = saved * _worth(watch, entry, decision)
-                gain += _best_run(idle, outlook, entry, now - decision.visit.time, worth, entry.tokens - read)
-                read = entry.tokens
-                if (net := gain - self._unread_tokens(decision, entry)) > best:
-                    best, chosen = net, entry
-        return chosen
+        decision = pause.decision
+        cache = self._knowledge.experience(decision.prefix.root, decision.prefix)
+        best, best_gain, gain, read = None, 0.0, 0.0, 0
+        for held in self._held(decision, now + TUNING.ping_too_late):
+            entry = held.entry
+            if entry.expires - TUNING.ping_lead > now:
+                continue
+            saved = entry.tokens - max(read, _tokens_outliving(decision, entry))
+            gain += _best_run(pause, held, now, saved, entry.tokens - read)
+            read = entry.tokens
+            net_gain = gain - self._unread_tokens(decision, entry)
+            if net_gain > best_gain and affords_ping(cache, entry.tokens, decision.prefix.rules.read):
+                best, best_gain = entry, net_gain
+        return best
 
     def _unread_tokens(self, decision: Decision, entry: Entry) -> float:
+        """What a ping must send at the full price: the rest of the entry's message or head."""
         prefix = decision.prefix
         last = max(prefix.segment_at(entry.position), prefix.head - 1)
-        rest = prefix.size_at(prefix.segment_end(last)) - entry.size
-        return rest * self._belief.density(prefix) + _PING_TOKENS
+        rest = prefix.size_at(prefix.segment_end(last)) - entry.size + prefix.uncached_size
+        return rest * self._belief.density(prefix) + TUNING.ping_overhead
 
-    def _ping(self, idle: _Idle, entry: Entry, now: float) -> Decision:
-        source = idle.decision
-        marks = [mark for mark in source.placement.marks if mark[0] < entry.position]
+    def _ping(self, pause: _Pause, entry: Entry, now: float) -> Decision:
+        source, prefix = pause.decision, pause.decision.prefix
+        marks = [(at, seconds) for at, seconds in source.placement.marks if at < entry.position]
         shortest = min([entry.lifetime, *[seconds for _, seconds in marks]])
-        marks = [*marks[1 - source.prefix.rules.max_markers :], (entry.position, shortest)]
+        marks = [*marks[1 - prefix.rules.max_markers :], (entry.position, shortest)]
         placement = Placement(tuple(marks), entry.splits)
-        ping = Decision(source.prefix, now, Choice(placement, []), Placement())
-        ping.source, ping.route = source, source.route
-        ping.outcome = self._belief.serve(source.prefix, placement, now)
-        idle.sent, idle.spent = idle.sent + 1, idle.spent + source.prefix.rules.read
+        ping = Decision(prefix, now, Choice(placement, []), Placement(), source.route, source=source)
+        ping.outcome = self._belief.serve(prefix, placement, now)
+        pause.pings += 1
+        cost = entry.tokens * prefix.rules.read + self._unread_tokens(source, entry)
+        self._knowledge.learn(prefix.root, Billed(pings=-cost), ping.lessons)
+        key = prefix.key(entry.position)
+        if isinstance(sighting := self._knowledge.records.get(key), Sighting):
+            note = EntryNote(entry.lifetime, entry.expires, entry.splits)
+            self._knowledge.keep(key, replace(sighting, entry=note), ping.lessons)
         return ping
 
-    def _release(self, idle: _Idle) -> None:
-        del self._idle[idle.decision]
-        self._bytes -= idle.weight
-        idle.decision.attachment = None
+    def _release(self, pause: _Pause) -> None:
+        del self._pauses[pause.decision]
+        self._bytes -= pause.memory
+        pause.decision.attachment = None
 
     def _shed(self) -> None:
-        for idle in list(self._idle.values()):
-            if not _held(idle.decision, idle.decision.time):
-                self._release(idle)
-        while self._idle and self._bytes > self._memory * 3 // 4:
-            self._release(next(iter(self._idle.values())))
-        self._queue = [item for item in self._queue if item[2] in self._idle]
+        """Make room: first the pauses that are over, then the oldest."""
+        for pause in list(self._pauses.values()):
+            if not self._held(pause.decision, pause.decision.time):
+                self._release(pause)
+        while self._pauses and self._bytes > self._memory * 3 // 4:
+            self._release(next(iter(self._pauses.values())))
+        self._queue = [appointment for appointment in self._queue if appointment.decision in self._pauses]
         heapq.heapify(self._queue)
 
 
-def _worth(watch: Watch, entry: Entry, decision: Decision) -> float:
-    """Per token of a hit. An entry that would do better with the longer lifetime has to lapse to get it."""
-    rules = decision.prefix.rules
-    lifetime = [life.seconds for life in rules.lifetimes].index(entry.lifetime)
-    callers_choice = decision.own.marks or decision.prefix.outline.default_ttl
-    other = lifetime if callers_choice else len(rules.lifetimes) - 1
-    return watch.later.outlook(rules, True).worth(lifetime, other)
+def _tokens_outliving(decision: Decision, entry: Entry) -> int:
+    """What stands ahead of an entry and outlives it is read by every ping, but not saved by any."""
+    marked = (*decision.outcome.renewed, *decision.outcome.entries) if decision.outcome else ()
+    return max([it.tokens for it in marked if it.size < entry.size and it.expires > entry.expires], default=0)
 
 
-def _best_run(idle: _Idle, outlook: Outlook, entry: Entry, age: float, worth: float, read: int) -> float:
-    """The expected gain of the best run of one or more pings, each reading `read` tokens to keep `worth`."""
-    rules = idle.decision.prefix.rules
-    write = next(life.write for life in rules.lifetimes if life.seconds == entry.lifetime)
+def _worth_per_token(decision: Decision, held: _Held) -> float:
+    """Of a hit. An entry that would do better with the longer lifetime has to lapse to get it."""
+    prefix, rules = decision.prefix, decision.prefix.rules
+    lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
+    callers_choice = decision.own.marks or prefix.outline.default_ttl
+    later_uses = ReuseForecast(held.boundary.later_uses, rules, decision.time, ping_price=rules.read)
+    worth = later_uses.worth(lifetime, lifetime if callers_choice else rules.lifetimes[-1])
+    in_head = prefix.segment_at(held.boundary.position) < prefix.head
+    return worth if in_head else worth * decision.hints.rewrite_share
+
+
+def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> float:
+    """The expected gain of the best run of one or more pings, each reading `read` tokens to keep `saved`."""
+    decision, lifetime = pause.decision, held.entry.lifetime
+    rules, idle_for = decision.prefix.rules, now - decision.time
+    # `now` may be still to come, and no table must be told that its prefixes stayed idle until then.
+    still_idle = ReuseForecast(held.boundary.next_use, rules, decision.time).still_idle
+    worth = saved * _worth_per_token(decision, held)
+    write = next(life.write for life in rules.lifetimes if life.seconds == lifetime)
+    most = min(TUNING.most_pings, int(write / rules.read))  # never more than one rewrite costs
     best, gain = -inf, 0.0
-    for number in range(min(MAX_PINGS - idle.sent, int((write - idle.spent) / rules.read))):
-        sent = age + number * (entry.lifetime - PING_LEAD)
-        if sent > MAX_PINGED_SECONDS:
+    for number in range(most - pause.pings):
+        sent = idle_for + number * (lifetime - TUNING.ping_lead)
+        if sent > TUNING.longest_pinged_pause:
             break
-        returns = outlook.idle(sent + PING_LEAD) - outlook.idle(sent + entry.lifetime)
-        gain += returns * worth - outlook.idle(sent) * read * rules.read
+        returns = still_idle(sent + TUNING.ping_lead) - still_idle(sent + lifetime)
+        gain += returns * worth - still_idle(sent) * read * rules.read
         best = max(best, gain)
-    return best / outlook.idle(age)
-
-
-def _held(decision: Decision, at: float) -> list[tuple[Watch, Entry]]:
-    """The live entries that this request was the last to use, unless its conversation has moved on."""
-    visit = decision.visit
-    if visit is None or visit.continued:
-        return []
-    return [(watch, entry) for watch in visit.watches if (entry := watch.point.entry) and entry.live(at)]
+    return best / still_idle(idle_for)

@@ -1,30 +1,31 @@
 """Decides on fingerprints alone, so that live traffic and a replayed log get the same decisions."""
 
-from collections import OrderedDict
-from math import inf
+from copy import copy
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmfront.cache import CacheModel, Placement, Prefix
-from warmfront.cache.recent import remember
-from warmfront.planner import habit
+from warmfront.bounded import BoundedMap
+from warmfront.cache import CacheModel, Entry, Outcome, Placement, Prefix
+from warmfront.planner import budget
 from warmfront.planner.boundaries import NO_HINTS, Hints
 from warmfront.planner.choice import Choice, Chooser
-from warmfront.planner.company import Company
 from warmfront.planner.decision import Decision
+from warmfront.planner.experience import ContinuedOnServer
+from warmfront.planner.extent import Pricing, long_lifetime_pays
+from warmfront.planner.knowledge import Knowledge, Sighting
+from warmfront.planner.overlap import PrefixOverlap, find_overlap, lookups
+from warmfront.planner.peers import PeerReads
 from warmfront.planner.pings import Pings
-from warmfront.planner.traffic import Traffic
-from warmfront.planner.visit import Visit
+from warmfront.planner.sharing import Fetched
+from warmfront.planner.traffic import SeenRequest
+from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
 
 DEFAULT_MEMORY = 256_000_000
-# Token counts are estimates, and a marker just under the minimum is ignored at no cost.
-_MINIMUM_MARGIN, _UNCALIBRATED_MARGIN = 0.92, 0.8
-_RETRY_SECONDS = 120
-_MEMORY_PER_UNANSWERED, _MEMORY_PER_RECENT = 100_000, 20_000
-# Below this saving, in tokens at the input price, holding a request back is not worth the wait.
-_WORTH_WAITING = 2_000
+# One decision, or one small note, is kept for each so many bytes of `memory`.
+_MEMORY_PER_DECISION, _MEMORY_PER_NOTE = 200_000, 20_000
 
 
 class WarmPart(Struct, frozen=True):
@@ -35,22 +36,37 @@ class WarmPart(Struct, frozen=True):
     position: int = 0
 
 
+class _Shape(NamedTuple):
+    """Equal for a planned request and for that request read back, whose splits have moved its positions."""
+
+    root: int
+    size: int
+    segments: int
+    implicit: bool
+    markers: int
+    marked_size: int
+
+    @classmethod
+    def of(cls, prefix: Prefix, placement: Placement) -> "_Shape":
+        marks = placement.marks
+        marked_size = prefix.size_at(marks[-1][0]) if marks else 0
+        return cls(
+            prefix.root, prefix.size, len(prefix.segments), placement.implicit, len(marks), marked_size
+        )
+
+
 class Planner:
-    """Not thread-safe. `memory` is in bytes."""
+    """Chooses each request's markers, and learns from it. Not thread-safe. `memory` is in bytes."""
 
     def __init__(self, keep_alive: bool = False, memory: int = DEFAULT_MEMORY) -> None:
-        self._traffic = Traffic(memory * 5 // 10)
-        self._belief = CacheModel(memory * 2 // 10)
-        self._pings = Pings(self._belief, memory * 2 // 10) if keep_alive else None
-        self._unanswered: OrderedDict[int, Decision] = OrderedDict()  # by ticket
-        self._unanswered_prompts: dict[int, Decision] = {}
-        self._max_unanswered, self._max_recent = (
-            memory // _MEMORY_PER_UNANSWERED,
-            memory // _MEMORY_PER_RECENT,
-        )
-        self._company = Company(self._max_recent)
-        self._planned: OrderedDict[tuple[int, ...], None] = OrderedDict()
-        self._replies: OrderedDict[tuple[int, str], Visit] = OrderedDict()
+        self._knowledge = Knowledge(memory * 5 // 10)
+        self._belief = CacheModel(memory * 2 // 10)  # what the provider is believed to hold
+        self._pings = Pings(self._belief, self._knowledge, memory * 2 // 10) if keep_alive else None
+        self._peers = PeerReads(memory // _MEMORY_PER_NOTE)
+        self._planned: BoundedMap[_Shape, None] = BoundedMap(memory // _MEMORY_PER_NOTE)
+        self._unanswered: BoundedMap[int, Decision] = BoundedMap(memory // _MEMORY_PER_DECISION)  # by ticket
+        # By prompt: requests that failed, and unanswered ones that may be planned again as they are.
+        self._repeatable: BoundedMap[int, Decision] = BoundedMap(memory // _MEMORY_PER_DECISION)
 
     def plan(
         self,
@@ -64,25 +80,15 @@ class Planner:
         """`own` stands in for the request's own markers; `Placement()` plans as if it had none."""
         rules, outline = prefix.rules, prefix.outline
         own = prefix.placement() if own is None else own
-        decision = Decision(prefix, now, Choice(own, []), own)
-        if outline.partial or rules.style == "none":
-            if earlier := self._replies.pop((prefix.root, hints.follows), None):
-                self._traffic.age(now)
-                self._traffic.pass_through(earlier, inf)
-            return decision
-        if rules.style != "automatic":
-            if (own.marks or outline.mode) and _signature(prefix, own) in self._planned:
-                return decision
-            if rules.binds_thinking and outline.may_think and hints.may_split:
-                hints = replace(hints, may_split=False, splits=None)
-            if rules.style == "breakpoints" and not (own.implicit or hints.override):
-                # In explicit mode the caller has said that nothing past its last marker may be stored.
-                last = own.marks[-1][0] if own.marks else 1
-                hints = replace(hints, limit=min(last, hints.limit or last))
-            decision.route, decision.hints = route, hints
+        decision = Decision(prefix, now, Choice(own, []), own, route, _restricted(hints, prefix, own))
+        if outline.partial:
+            self._knowledge.learn(prefix.root, ContinuedOnServer(now), decision.lessons)
+        elif rules.style == "automatic":
+            self._plan_automatic(decision)
+        elif rules.style != "none" and not self._is_planned(decision):
             decision.pinging = may_ping and self._pings is not None and rules.ping_tokens is not None
-            self._choose(decision)
-        self._expect(decision)
+            if not self._repeat_earlier(decision):
+                self._plan_markers(decision)
         return decision
 
     def warm_part(self, prefix: Prefix, now: float) -> WarmPart:
@@ -90,82 +96,152 @@ class Planner:
         if prefix.rules.style == "automatic":
             entry = self._belief.automatic_hit(prefix, now)
         else:
-            entry = self._traffic.longest_warm(prefix, now)
+            overlap = find_overlap(prefix, lookups(prefix, route=""), self._knowledge)
+            warm = self._warm_entries(prefix, overlap, now, NO_HINTS)
+            entry = warm[max(warm)] if warm else None
         return WarmPart(entry.size, entry.lifetime, entry.position) if entry else WarmPart()
 
-    def _choose(self, decision: Decision) -> None:
-        prefix, own, now = decision.prefix, decision.own, decision.time
-        twin = self._unanswered_prompts.get(decision.key)
-        if twin and (twin.own, twin.hints) == (own, decision.hints) and now - twin.time < _RETRY_SECONDS:
-            # A retry is no sign that such prompts recur.
-            decision.twin, decision.choice, decision.visit = twin, twin.choice, twin.visit
+    def take_over(self, fetched: Fetched) -> None:
+        """Learn what other processes have left in a shared state about a request that is to be planned."""
+        self._knowledge.experiences.update(fetched.experiences)
+        for key, record in fetched.records.items():
+            known = self._knowledge.records.get(key)
+            if known is None or record.time >= known.time:
+                self._knowledge.records[key] = record
+        for sighting in find_overlap(fetched.prefix, fetched.places, self._knowledge).sightings.values():
+            self._adopt_entry(fetched.prefix, sighting, fetched.time)
+
+    def _adopt_entry(self, prefix: Prefix, sighting: Sighting, now: float) -> None:
+        note = sighting.entry
+        if note is None or note.expires < now:
             return
-        approach = self._traffic.approach(prefix, now, decision.hints.may_split)
-        decision.visit = approach.visit
-        if not habit.follow(decision, approach, self._traffic):
-            marked = own.marks[-1][0] if own.marks and not own.implicit else 0
-            visit = self._traffic.survey(prefix, approach, decision.route, decision.hints, marked)
-            margin = _MINIMUM_MARGIN if self._belief.calibrated(prefix) else _UNCALIBRATED_MARGIN
-            minimum = prefix.rules.minimum * margin / self._belief.density(prefix)
-            chooser = Chooser(prefix, visit, own, decision.hints, minimum, decision.pinging)
-            decision.choice = chooser.choose(
-                prefix.end if decision.hints.recurs else self._company.reach(decision)
-            )
-            habit.form(decision, approach)
-        self._unanswered_prompts[decision.key] = decision
-        if decision.choice.placement != own:
-            remember(self._planned, _signature(prefix, decision.placement), None, self._max_recent)
+        key, size = prefix.key(sighting.position, note.splits), prefix.size_at(sighting.position)
+        known = self._belief.entry(key)
+        # An entry that a reply has shown to be gone stays so, unless it was written again since.
+        if known is None or note.expires > max(known.expires, known.ready_at + known.lifetime, known.held):
+            tokens = known.tokens if known else round(size * self._belief.density(prefix))
+            entry = Entry(key, sighting.position, size, tokens, note.lifetime, note.expires - note.lifetime)
+            entry.splits, entry.ready_at = note.splits, min(now, entry.ready_at)
+            self._belief.adopt(entry, now)
 
-    def _expect(self, decision: Decision) -> None:
-        prefix = decision.prefix
-        outcome = decision.outcome = self._belief.serve(
-            prefix, decision.choice.placement, decision.time, hit=decision.likely_hit
-        )
-        if decision.visit:
-            decision.visit.note_entries(outcome)
-        rules = prefix.rules
-        if outcome.awaited_tokens * (rules.lifetimes[0].write - rules.read) >= _WORTH_WAITING:
-            decision.waits_for = self._unanswered.get(outcome.awaited)
-        elif writer := self._unanswered.get(outcome.awaited):
-            # That request adds little, but may itself be waiting for the one that writes the rest.
-            decision.waits_for = writer.waits_for
+    def _is_planned(self, decision: Decision) -> bool:
+        marked = decision.own.marks or decision.prefix.outline.mode
+        return bool(marked) and _Shape.of(decision.prefix, decision.own) in self._planned
+
+    def _repeat_earlier(self, decision: Decision) -> bool:
+        """A retry is no sign that such prompts recur, so it gets the same markers and teaches nothing."""
+        earlier = self._repeatable.get(decision.prompt_key)
+        if earlier is None or decision.time - earlier.time > TUNING.retry_seconds:
+            return False
+        if earlier.own != decision.own or earlier.hints != decision.hints:
+            return False
+        decision.choice, decision.boundaries = earlier.choice, earlier.boundaries
+        decision.turn_key = earlier.turn_key
+        self._expect(decision, decision.prefix)
+        return True
+
+    def _see(self, decision: Decision) -> SeenRequest:
+        prefix, own, hints = decision.prefix, decision.own, decision.hints
+        places = lookups(prefix, decision.route)
+        seen = SeenRequest(prefix, decision.time, decision.route, places, self._knowledge, decision.lessons)
+        seen.list_boundaries(hints, own.marks[-1][0] if own.marks and not own.implicit else 0, {})
+        decision.boundaries, decision.turn_key = seen.boundaries, places.turn
+        return seen
+
+    def _plan_markers(self, decision: Decision) -> None:
+        prefix, seen = decision.prefix, self._see(decision)
+        calibrated = self._belief.calibrated(prefix)
+        margin = TUNING.minimum_margin if calibrated else TUNING.uncalibrated_minimum_margin
+        smallest = prefix.rules.minimum * margin / self._belief.density(prefix)
+        cacheable = [boundary for boundary in seen.boundaries if boundary.size >= smallest]
+        warm = self._warm_entries(prefix, seen.overlap, decision.time, decision.hints)
+        pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
+        pricing.read_by_peers = self._peers.reach(decision, seen.on_new_route)
+        decision.choice = Chooser(cacheable, warm, decision.own, decision.hints, pricing).choose()
+        if decision.placement != decision.own:
+            self._planned[_Shape.of(prefix, decision.placement)] = None
+        elif decision.own.marks:
+            self._repeatable[decision.prompt_key] = decision
+        outcome = self._expect(decision, prefix)
+        used = [outcome.hit, *outcome.renewed, *outcome.entries]
+        seen.remember([entry for entry in used if entry])
+        self._bill(decision, outcome, seen.overlap)
+
+    def _plan_automatic(self, decision: Decision) -> None:
+        """All is written without markers. At most, a field of the request chooses the lifetime."""
+        prefix, rules = decision.prefix, decision.prefix.rules
+        chosen_by_caller = prefix.outline.default_ttl or prefix.outline.tail_marker or prefix.outline.mode
+        if not rules.lifetime_field or chosen_by_caller:
+            self._expect(decision, prefix)
+            return
+        warm = self.warm_part(prefix, decision.time)
+        seen, pricing = self._see(decision), self._pricing(decision, warm.size)
+        cacheable = prefix.size * self._belief.density(prefix) >= rules.minimum
+        if cacheable and long_lifetime_pays(seen.boundaries, warm.size, warm.lifetime, pricing):
+            decision.lifetime, prefix = pricing.long, copy(prefix)
+            prefix.outline = replace(prefix.outline, default_ttl=pricing.long.name)
+        seen.remember([])
+        self._bill(decision, self._expect(decision, prefix), seen.overlap)
+
+    def _warm_entries(
+        self, prefix: Prefix, overlap: PrefixOverlap, now: float, hints: Hints
+    ) -> dict[int, Entry]:
+        """By position, the live entries that this request may read."""
+        warm = {}
+        for position, sighting in overlap.sightings.items():
+            note = sighting.entry
+            if note and position <= (hints.limit or position) and (hints.may_split or not note.splits):
+                entry = self._belief.entry(prefix.key(position, note.splits))
+                if entry and entry.live(now):
+                    warm[position] = entry
+        return warm
+
+    def _pricing(self, decision: Decision, warm_size: int) -> Pricing:
+        prefix, rules, now = decision.prefix, decision.prefix.rules, decision.time
+        cache = self._knowledge.experience(prefix.root, prefix)
+        short, long = rules.lifetimes[0], rules.lifetimes[-1]
+        if prefix.outline.default_ttl:
+            short = long = rules.lifetime(prefix.outline.default_ttl) or short
+        density = self._belief.density(prefix)
+        pricing = Pricing(prefix, now, short, long, rewrite_share=decision.hints.rewrite_share)
+        if decision.pinging and budget.affords_ping(cache, prefix.size * density, rules.read):
+            pricing.ping_price = rules.read * TUNING.ping_markup
+        if long.write > short.write:
+            tokens = budget.long_lived_tokens(cache, prefix.size * density, long.write - short.write)
+            pricing.long_lived_size = warm_size + tokens / density
+        continued = cache.continued_at is not None and now - cache.continued_at < TUNING.continuation_seconds
+        sampled = decision.prompt_key % TUNING.sampled_one_in == 0
+        if decision.hints.recurs or continued or sampled or budget.is_overdrawn(cache):
+            pricing.written_anyway = prefix.end
+        return pricing
+
+    def _bill(self, decision: Decision, outcome: Outcome, overlap: PrefixOverlap) -> None:
+        event = budget.billed(outcome, overlap, decision.time, bool(decision.own.marks))
+        self._knowledge.learn(decision.prefix.root, event, decision.lessons)
+
+    def _expect(self, decision: Decision, sent: Prefix) -> Outcome:
+        outcome = decision.outcome = self._belief.serve(sent, decision.placement, decision.time)
+        writer = self._unanswered.get(outcome.awaited)
+        if writer and decision.time - writer.time <= TUNING.retry_seconds:
+            saving = outcome.awaited_tokens * (sent.rules.lifetimes[0].write - sent.rules.read)
+            # A writer that adds little may itself be waiting for the one that writes the rest.
+            decision.waits_for = writer if saving >= TUNING.worth_holding else writer.waits_for
         self._unanswered[outcome.ticket] = decision
-        while (oldest := next(iter(self._unanswered.values()))) is not decision and (
-            len(self._unanswered) > self._max_unanswered or decision.time - oldest.time > _RETRY_SECONDS
-        ):
-            self._close(oldest)
+        return outcome
 
-    def _close(self, decision: Decision, retryable: bool = False) -> None:
-        if decision.outcome and not retryable:
-            self._unanswered.pop(decision.outcome.ticket, None)
-            if self._unanswered_prompts.get(decision.key) is decision:
-                del self._unanswered_prompts[decision.key]
-        decision.waits_for = None
-
-    def observe(self, decision: Decision, usage: Usage | None, reply_id: str = "", weight: int = 0) -> None:
+    def observe(self, decision: Decision, usage: Usage | None, weight: int = 0) -> None:
         """The request was served. `weight` is the memory that keeping it for pings would take."""
         if decision.outcome is None or decision.answered:
             return
-        decision.answered = True
-        self._close(decision)
+        decision.answered, decision.waits_for = True, None
+        self._unanswered.pop(decision.outcome.ticket, None)
+        self._repeatable.pop(decision.prompt_key, None)
         if usage:
-            self._company.notice(decision, usage)
+            self._peers.notice(decision, usage)
             self._belief.settle(decision.outcome, usage)
-        if decision.source:
-            if self._pings:
-                self._pings.answered(decision, usage)
-            return
-        if twin := decision.twin:
-            decision.twin = None
-            self._close(twin)
-            if twin.answered:
-                approach = self._traffic.approach(decision.prefix, decision.time, decision.hints.may_split)
-                decision.visit = self._traffic.survey(
-                    decision.prefix, approach, decision.route, decision.hints
-                )
-        if decision.visit and reply_id:
-            remember(self._replies, (decision.prefix.root, reply_id), decision.visit, self._max_recent)
-        if self._pings and decision.pinging and usage:
+        if self._pings and decision.source:
+            self._pings.answered(decision, usage)
+        elif self._pings and decision.pinging and usage:
             self._pings.watch(decision, weight)
 
     def failed(self, decision: Decision, rate_limited: bool = False) -> None:
@@ -174,20 +250,35 @@ class Planner:
             self._pings.give_way(decision.prefix.root)
         if decision.outcome and not decision.answered:
             self._belief.withdraw(decision.outcome)
-            self._close(decision, retryable=True)
+            self._unanswered.pop(decision.outcome.ticket, None)
+            decision.waits_for = None
+            if decision.boundaries:
+                self._repeatable[decision.prompt_key] = decision
 
     def next_due(self) -> float | None:
         return self._pings.next_due() if self._pings else None
 
+    def paused(self, now: float) -> list[Decision]:
+        """The requests for which `due` may offer a ping now."""
+        return self._pings.waiting(now) if self._pings else []
+
     def due(self, now: float) -> list[Decision]:
-        """Keep-alives to send now. Each reads its source's prefix up to its last marker."""
-        if not self._pings:
-            return []
-        self._traffic.age(now)
-        return self._pings.due(now)
+        """Pings to send now. Each reads its source's prefix up to its last marker."""
+        return self._pings.due(now) if self._pings else []
 
 
-def _signature(prefix: Prefix, placement: Placement) -> tuple[int, ...]:
-    """Equal for a planned request and for that request read back, whose splits have moved its positions."""
-    last = prefix.size_at(placement.marks[-1][0]) if placement.marks else 0
-    return prefix.root, prefix.size, len(prefix.segments), placement.implicit, len(placement.marks), last
+def learns_from(prefix: Prefix) -> bool:
+    """Whether there is anything to choose for such a request, and so any use in what others have learned."""
+    return not prefix.outline.partial and bool(prefix.rules.marker_field or prefix.rules.lifetime_field)
+
+
+def _restricted(hints: Hints, prefix: Prefix, own: Placement) -> Hints:
+    """The hints, less what the model or the caller rules out."""
+    rules = prefix.rules
+    if rules.binds_thinking and prefix.outline.may_think:
+        hints = replace(hints, may_split=False)
+    if rules.style == "breakpoints" and not (own.implicit or hints.override):
+        # In explicit mode the caller has said that nothing past its last marker may be stored.
+        last = own.marks[-1][0] if own.marks else 1
+        hints = replace(hints, limit=min(last, hints.limit or last))
+    return hints

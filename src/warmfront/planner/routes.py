@@ -1,91 +1,89 @@
 """Names the kind of call that a request is, from its shape alone."""
 
-from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xxhash import xxh32_hexdigest
+from xxhash import xxh3_64_digest
 
-from warmfront.cache.recent import remember
-from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, TOOLS, Block, Outline
+from warmfront.bounded import BoundedMap
+from warmfront.cache.templates import LineSample, same_template, sample_lines
+from warmfront.wire.blocks import lines_of
+from warmfront.wire.outline import ATOM, TOOLS, Block, Outline
 
-_SAMPLED_LINES = 6
-_MAX_LINES = 400
-_SHORT_SYSTEM = 200  # "You are a helpful assistant." says nothing about which application is calling
-_SHARED_SHARE = 0.3
+_SHORT_SYSTEM = 200  # bytes; "You are a helpful assistant." says nothing about which application is calling
+_FEW_LINES = 3  # a prompt with fewer changes as a whole, and only its ends can give it away
+_OPENING_LINES = 12
+_SAMPLED_CLUES = 6
+_TAG_DIGITS = 6
 
 
 class _Route(NamedTuple):
     name: str
-    lines: bytes  # of the first system prompt seen
-    size: int
+    lines: LineSample  # of the first system prompt seen
+
+
+class _Clue(NamedTuple):
+    """A fingerprint that other requests of the same route are likely to have too."""
+
+    scope: str
+    tools: bytes  # their names, where the system prompt is too short to tell routes apart
+    fingerprint: bytes
 
 
 class Routes:
-    """System prompts that share much of their text are one route, whatever changes within them.
+    """System prompts that come from one template are one route, whatever is filled into them.
 
-    A name is made of sizes and a digest, never of prompt text. Not thread-safe.
+    A name is a digest of the part of a prompt that is least likely to be filled in, so every process
+    gives a route the same name, whichever of its requests it sees first. Not thread-safe.
     """
 
     def __init__(self, capacity: int = 50_000) -> None:
-        self._capacity = capacity
-        self._by_clue: OrderedDict[Any, _Route] = OrderedDict()
+        self._by_clue: BoundedMap[_Clue, _Route] = BoundedMap(capacity)
 
     def name(self, outline: Outline, scope: str = "") -> str:
         head = outline.segments[: outline.head]
-        exact = (scope, hash(tuple([segment.atoms for segment in head])))
+        exact = _Clue(scope, b"", xxh3_64_digest(b"".join([segment.atoms for segment in head])))
         route = self._by_clue.get(exact)
         if route is None:
-            system = [
-                block for segment in head[1:] for block in segment.blocks if block.kind != "attribution"
-            ]
+            blocks = [block for segment in head[TOOLS + 1 :] for block in segment.blocks]
+            system = [block for block in blocks if block.kind != "attribution"]
             route = self._recognise(head[TOOLS].blocks, system, scope)
-        remember(self._by_clue, exact, route, self._capacity)
+        self._by_clue[exact] = route
         return route.name
 
     def _recognise(self, tools: tuple[Block, ...], system: list[Block], scope: str) -> _Route:
-        size = sum(block.size for block in system)
-        tool_names = b"".join(sorted(tool.likeness for tool in tools))
-        lines = _line_sizes(system)
+        lines = sample_lines(system)
+        naming_tools = tools if lines.size < _SHORT_SYSTEM else ()
+        tool_names = b"".join(sorted(tool.likeness for tool in naming_tools))
         ends = [system[0].likeness[:ATOM], system[-1].likeness[ATOM:]] if system else [b""]
-        digests = list(lines)
-        clues = [*ends, *digests[:2], *digests[-2:], *sorted(digests)[:_SAMPLED_LINES]]
-        keys = [(scope, tool_names if size < _SHORT_SYSTEM else b"", clue) for clue in clues]
-        votes = [self._by_clue.get(key) for key in keys]
-        for route in dict.fromkeys(filter(None, votes)):
-            # A prompt of a line or two changes as a whole, and only its ends can give it away.
-            brief = len(lines) < 3 and route in votes[: len(ends)]
-            if brief or _shared_size(route.lines, lines) >= _SHARED_SHARE * min(size, route.size):
+        is_brief = len(lines.sizes) < _FEW_LINES
+        anchor = ends[0] if is_brief else _longest_opening_line(system)
+
+        telling = [anchor, *ends] if is_brief else [anchor]
+        others = [*ends, *list(lines.sizes)[:2], *list(lines.sizes)[-2:], *lines.clues(_SAMPLED_CLUES)]
+        clues = [_Clue(scope, tool_names, fingerprint) for fingerprint in (*telling, *others)]
+        for clue in clues:
+            route = self._by_clue.get(clue)
+            if route and ((is_brief and clue.fingerprint in telling) or same_template(route.lines, lines)):
                 return route
-        counts = [f"{len(tools)}-tools" if tools else "", f"{_rounded(size)}-system" if size else ""]
-        tag = xxh32_hexdigest(tool_names + b"".join(ends))[:4]
-        name = "-".join([*filter(None, counts), tag]) if tools or size else "no-system"
-        route = _Route(name, b"".join(digests), size)
-        for key, vote in zip(keys, votes, strict=True):
-            if vote is None:
-                remember(self._by_clue, key, route, self._capacity)
+        route = _Route(_name(len(naming_tools), bool(system), tool_names + anchor), lines)
+        for clue in clues:
+            self._by_clue.setdefault(clue, route)
         return route
 
 
-def _line_sizes(blocks: list[Block]) -> dict[bytes, int]:
-    """Short lines, such as blank ones and rules, are common to unrelated prompts."""
-    sizes: dict[bytes, int] = {}
-    for block in blocks:
-        atoms, start = block.lines + block.digest, 0
-        for number, end in enumerate((*block.line_ends, block.size)):
-            if end - start >= 16:
-                sizes[atoms[number * ATOM : (number + 1) * ATOM]] = end - start
-            start = end
-    if len(sizes) <= _MAX_LINES:
-        return sizes
-    # The smallest digests are a sample that two similar prompts have in common.
-    sample, scale = set(sorted(sizes)[:_MAX_LINES]), len(sizes) / _MAX_LINES
-    return {digest: round(size * scale) for digest, size in sizes.items() if digest in sample}
+def _longest_opening_line(system: list[Block]) -> bytes:
+    """What is filled in near the top of a prompt, such as a name or a date, stands in short lines."""
+    opening: list[tuple[int, bytes]] = []
+    for block in system:
+        lines = lines_of(block)
+        worded = [number for number, size in enumerate(lines.sizes) if size][: _OPENING_LINES - len(opening)]
+        opening += [(lines.sizes[number], lines.print_of(number)) for number in worded]
+    _, fingerprint = max(opening)
+    return fingerprint
 
 
-def _shared_size(known: bytes, lines: dict[bytes, int]) -> int:
-    return sum([lines.get(known[start : start + ATOM], 0) for start in range(0, len(known), ATOM)])
-
-
-def _rounded(size: int) -> str:
-    tokens = size / BYTES_PER_TOKEN
-    return f"{tokens / 1000:.0f}k" if tokens >= 1000 else f"{max(10, round(tokens, -1)):.0f}"
+def _name(tools: int, has_system: bool, identity: bytes) -> str:
+    tag = xxh3_64_digest(identity).hex()[:_TAG_DIGITS]
+    if tools:
+        return f"{tools}-tools-{tag}"
+    return f"system-{tag}" if has_system else "no-system"

@@ -1,251 +1,265 @@
-"""The engine's memory of traffic: which prefixes were used when, and which came back."""
+"""Learns from each request's arrival, and lists its boundaries with the evidence for each."""
 
-from bisect import bisect_right
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from math import ceil, inf
-from operator import attrgetter
+from dataclasses import dataclass
+from math import ceil
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from warmfront.cache import Entry, Prefix, PrefixIndex
-from warmfront.cache.recent import remember
+from warmfront.cache import Entry, Prefix
 from warmfront.planner.boundaries import (
-    FAMILIES,
-    HUB_FORKS,
+    HEAD_KINDS,
     Hints,
     Kind,
-    Point,
     before_closing_lines,
     ends_with_result,
-    snap,
+    family,
+    is_inside_text,
+    markable_at_or_before,
     usual_boundaries,
 )
-from warmfront.planner.tally import BAND_ENDS, DOUBTFUL, LIKELY, PATIENT, STEADY_CHANCE, USUAL, Tally
-from warmfront.planner.visit import Approach, Visit, Watch
+from warmfront.planner.experience import (
+    Arrival,
+    ClosingLinesChanged,
+    Event,
+    GivenUp,
+    Returned,
+    ReuseClass,
+    Sent,
+    Variant,
+)
+from warmfront.planner.forecast import Evidence
+from warmfront.planner.knowledge import (
+    EntryNote,
+    Knowledge,
+    Lessons,
+    PendingReuse,
+    Sighting,
+    Stretch,
+    TableAddress,
+    Turn,
+    route_key,
+)
+from warmfront.planner.overlap import Fork, Lookups, find_overlap, stretch_atoms
+from warmfront.planner.reuse import BandCounts, band_of
+from warmfront.planner.tuning import TUNING, Prior
 from warmfront.wire.outline import TOOLS
 
-_HEAD_KINDS = ("tools", "system", "declared")
-_MAX_HUBS, _MAX_OTHER_POINTS = 4, 5
-_WARY_SECONDS = 7_200  # after an edited turn, a route's conversations get fallbacks for this long
-_VISIT_BYTES, _TALLY_BYTES = 2_800, 2_500
-_Scope = tuple[int, str]  # the cache, and the route
-_position, _point = attrgetter("position"), attrgetter("point")
-_watched_position = attrgetter("point.position")
+
+@dataclass(eq=False, slots=True)
+class Boundary:
+    """A place in one request where an entry could end, and what is known of it."""
+
+    sighting: Sighting  # as it will be remembered
+    size: int
+    inside: bool  # a marker here needs a text split in two
+    next_use: Evidence
+    later_uses: Evidence
+
+    @property
+    def position(self) -> int:
+        return self.sighting.position
+
+    @property
+    def kind(self) -> Kind:
+        return self.sighting.kind
 
 
-class _Arrival(Struct, frozen=True, gc=False):
-    """What a request's new boundaries are classed by."""
+class SeenRequest:
+    """One request, set against those before it. Making one counts the returns that it brings."""
 
-    scope: _Scope
-    stage: Hashable
-    variant: Hashable
-    stops_at: int  # the caller's last marker, if it seems to stop short of the end on purpose
-    opening: bool  # it leaves known ground in the head or the first message
-    extends: bool  # it holds the whole of an earlier request
+    def __init__(
+        self, prefix: Prefix, now: float, route: str, places: Lookups, knowledge: Knowledge, lessons: Lessons
+    ) -> None:
+        self.prefix, self.time, self.places = prefix, now, places
+        self._knowledge, self._lessons, self._route_key = knowledge, lessons, route_key(prefix, route)
+        self._route = knowledge.experience(self._route_key, prefix)
+        self._cache = knowledge.experience(prefix.root, prefix)
+        self.overlap = find_overlap(prefix, places, knowledge)
+        self.boundaries: list[Boundary] = []  # in prompt order
+        self._passed = {at: self._count_return(found) for at, found in self.overlap.sightings.items()}
+        if not self.overlap.extends:
+            self._give_up_previous_turn()
 
+    @property
+    def on_new_route(self) -> bool:
+        """Whether its route has had too few requests to have learned much of its own."""
+        return all(table.started <= TUNING.pooled_prefixes for table in self._route.tables.values())
 
-def _arrival(prefix: Prefix, scope: _Scope, approach: Approach, hubs: list[Point], marked: int) -> _Arrival:
-    segments, head, shared = prefix.segments, prefix.head, approach.shared
-    extends = approach.extended is not None
-    # Where the request leaves known ground says much: in the head, nothing behind it will recur.
-    parted = prefix.segment_at(min(shared + 1, prefix.end))
-    section = "tools" if parted == TOOLS else "system" if parted < head else min(parted - head, 1)
-    stage = (section, len(segments) - head > 1, ends_with_result(prefix), extends)
-    # Unlike calls under one system prompt differ in their own opening, size or output limit.
-    variant = (
-        prefix.key(hubs[-1].position) if hubs else 0,
-        prefix.outline.output_limit.bit_length(),
-        (prefix.size - prefix.size_at(shared)).bit_length() // 2 if section == 0 else 0,
-    )
-    # A caller who marks the conversation but not its end has a reason, until traffic shows otherwise.
-    short = marked > prefix.segment_end(head - 1) and prefix.segment_at(marked) >= len(segments) - 3
-    return _Arrival(
-        scope, stage, variant, marked if short and marked < prefix.end else 0, parted <= head, extends
-    )
+    def list_boundaries(self, hints: Hints, last_own_marker: int, priors: dict[str, Prior]) -> None:
+        """Choose the boundaries to weigh, and count each as waiting. `priors` are a policy's, by kind."""
+        forks = self._note_forks(hints.may_split)
+        offered = usual_boundaries(self.prefix, hints, self.overlap.shared)
+        if hints.may_split and not hints.limit and self._route.closing_lines:
+            position = before_closing_lines(self.prefix, ceil(self._route.closing_lines))
+            if position > self.overlap.shared:
+                offered.setdefault(position, "lines")
+        hubs = self._hubs()
+        known = {*hubs, *forks[-1:], *sorted(self.overlap.sightings)[-1:]}
+        arrival = self._arrival()
+        variant = self._variant(arrival, hubs)
+        doubted_from = self._deliberate_stop(last_own_marker)
+        for position in sorted(known | set(offered)):
+            kind = offered.get(position)
+            if kind is not None and position > self.overlap.shared:
+                doubtful = kind == "lines" or position > doubted_from
+                self._add_new(position, kind, ReuseClass(kind, arrival, doubtful, variant), priors)
+            else:
+                self._add_known(position, kind, priors)
 
+    def remember(self, entries: list[Entry]) -> None:
+        """Keep what later requests will look for. `entries` are those that this one reads or writes."""
+        changed = {at: self._passed[at] for at, found in self.overlap.sightings.items() if found.pending}
+        changed.update({boundary.position: boundary.sighting for boundary in self.boundaries})
+        for entry in entries:
+            # The caller's markers and the provider's own can stand where no boundary was offered.
+            sighting = changed.get(entry.position) or self._sighting(entry.position, "message")
+            note = EntryNote(entry.lifetime, entry.expires, entry.splits)
+            changed[entry.position] = replace(sighting, entry=note)
+        for position, sighting in changed.items():
+            self._knowledge.keep(self.prefix.key(position), sighting, self._lessons)
+        self._remember_stretches([found for at, found in changed.items() if self._needs_stretch(found)])
+        waiting = [boundary.sighting.pending for boundary in self.boundaries]
+        turn = Turn(self.time, tuple(pending for pending in waiting if pending))
+        self._knowledge.keep(self.places.turn, turn, self._lessons)
 
-class Traffic:
-    def __init__(self, memory: int) -> None:
-        self._index: PrefixIndex[Visit] = PrefixIndex(
-            memory * 9 // 10, horizon=2 * BAND_ENDS[-1], value_bytes=_VISIT_BYTES, on_forget=self._drop
-        )
-        self._idle: list[OrderedDict[Visit, None]] = [OrderedDict() for _ in BAND_ENDS]
-        self._next_ageing = inf
-        self._max_tallies = max(64, memory // 10 // _TALLY_BYTES)
-        self._tallies: OrderedDict[Hashable, Tally] = OrderedDict()
-        self._closing_lines: OrderedDict[Hashable, float] = OrderedDict()
-        self._edited_at: OrderedDict[Hashable, float] = OrderedDict()
+    def _needs_stretch(self, sighting: Sighting) -> bool:
+        """Whether later requests could fail to ask for this sighting by its key."""
+        in_use = sighting.pending or sighting.entry
+        return bool(in_use and (sighting.forks or sighting.position not in self.places.block_ends))
 
-    def longest_warm(self, prefix: Prefix, now: float) -> Entry | None:
-        for match in reversed(self._index.find(prefix)):
-            for point in reversed(match.value.points):
-                if point.position <= match.end and point.entry and point.entry.live(now):
-                    return point.entry
-        return None
+    def _remember_stretches(self, sightings: list[Sighting]) -> None:
+        for place in self.places.stretches:
+            within = tuple(found for found in sightings if place.start <= found.position < place.end)
+            stretch = Stretch(self.time, stretch_atoms(self.prefix, place), within)
+            self._knowledge.keep(place.key, stretch, self._lessons)
 
-    def approach(self, prefix: Prefix, now: float, may_split: bool) -> Approach:
-        """Learn from a request's arrival. It takes over all of its prefix."""
-        self.age(now)
-        visit = Visit(now)
-        points: dict[int, Point] = {}
-        forked: list[Point] = []
-        shared, extended, other_end = 0, None, 0
-        for match in self._index.visit(prefix, now, visit):
-            shared, extended = match.end, match.value if match.whole else None
-            for point in self.pass_through(match.value, shared):
-                points[point.position] = point
-            if not match.whole:
-                other_end = match.value.points[-1].position if match.value.points else 0
-                position, inside = snap(prefix, shared, may_split)
-                if position and not (forked and forked[-1].position == position):
-                    if position not in points:
-                        points[position] = Point(position, prefix.size_at(position), "fork", inside)
-                    points[position].fork(now)
-                    forked.append(points[position])
-        return Approach(visit, points, shared, forked, extended, other_end)
+    def _learn(self, key: int, event: Event) -> None:
+        self._knowledge.learn(key, event, self._lessons)
 
-    def survey(self, prefix: Prefix, approach: Approach, route: str, hints: Hints, marked: int = 0) -> Visit:
-        """List and watch a request's boundaries. `marked` is the caller's last marker."""
-        visit, points, shared, forked = approach.visit, approach.points, approach.shared, approach.forked
-        scope = (prefix.root, route)
-        known = sorted(points.values(), key=_position)
-        hubs = [point for point in known if point.forks >= HUB_FORKS]
-        if len(hubs) > _MAX_HUBS:
-            hubs = sorted(sorted(hubs, key=attrgetter("forks"))[-_MAX_HUBS:], key=_position)
-        arrival = _arrival(prefix, scope, approach, hubs, marked)
-        again = dict.fromkeys([*hubs, *known[-1:], *forked[-1:]])
+    def _count_return(self, earlier: Sighting) -> Sighting:
+        if earlier.pending is None:
+            return replace(earlier, time=self.time)
+        for address in earlier.pending.tables:
+            self._learn(address.experience, Returned(address.reuse_class, earlier.time, self.time))
+        gaps = self._with_gap(earlier.gaps, earlier.time) if _has_own_rhythm(earlier) else None
+        return replace(earlier, time=self.time, pending=None, gaps=gaps)
 
-        if not approach.extended and not arrival.opening:
-            remember(self._edited_at, scope, visit.time, self._max_tallies)
-        wary = visit.time < self._edited_at.get(scope, -inf) + _WARY_SECONDS
-        tally = self._tallies.get((scope, arrival.stage, "tail", False, arrival.variant))
-        appends = approach.extended and not (wary or hints.declared or arrival.stops_at)
-        if appends and tally and tally.chance > STEADY_CHANCE:
-            # An append-only conversation: only its head and its new end need weighing.
-            visit.steady = True
-            again.update(dict.fromkeys([point for point in known if point.kind in _HEAD_KINDS][-1:]))
-            offered: dict[int, Kind] = {prefix.markable_before(hints.limit or prefix.end): "tail"}
-        else:
-            offered = self._offered(prefix, scope, hints, approach)
-        watches = []
-        for position, kind in offered.items():
-            point = points.get(position) or Point(position, prefix.size_at(position), kind, kind == "lines")
-            if position > shared:
-                watches.append(self._watch_first(arrival, point))
-            elif position and kind != "lines":
-                again[point] = None
-                if kind in _HEAD_KINDS:
-                    point.kind = kind
-        for point in again:
-            tally = point.tally or self._tally_again(scope, point)
-            watches.append(Watch(point, tally, tally))
-        watches.sort(key=_watched_position)
+    def _with_gap(self, gaps: BandCounts | None, since: float) -> BandCounts:
+        return (gaps or BandCounts()).with_return_in(band_of(self.time - since, self._route.lifetime))
 
-        self.keep(visit, watches, known)
-        return visit
-
-    def keep(self, visit: Visit, watches: list[Watch], known: Iterable[Point]) -> None:
-        """Wait for these boundaries to be passed again, and remember the last few other points."""
-        watched = list(map(_point, watches))
-        others = [point for point in known if (point.entry or point.forks) and point not in watched]
-        visit.watches, visit.points = watches, sorted(others[-_MAX_OTHER_POINTS:] + watched, key=_position)
-        if watches:
-            self._idle[0][visit] = None
-            self._next_ageing = min(self._next_ageing, visit.time + BAND_ENDS[0])
-
-    def _offered(self, prefix: Prefix, scope: Hashable, hints: Hints, approach: Approach) -> dict[int, Kind]:
-        offered, forked = usual_boundaries(prefix, hints, approach.shared), approach.forked
-        if forked and forked[-1].inside:
-            self._note_closing_lines(scope, prefix, forked[-1], approach.other_end)
-        if hints.may_split and not hints.limit and (count := self._closing_lines.get(scope)):
-            offered.setdefault(before_closing_lines(prefix, ceil(count)), "lines")
-        return offered
-
-    def pass_through(self, earlier: Visit, end: float) -> list[Point]:
-        """An earlier request's prefix has been used again, up to `end`. Gives its points that far."""
-        waiting = []
-        for watch in earlier.watches:
-            if watch.point.position > end:
-                waiting.append(watch)
-                continue
-            watch.tally.record(earlier.band, True)
-            if watch.later is not watch.tally and watch.later.young:
-                # A first return is the best evidence yet of how later ones will be spaced.
-                for band in range(earlier.band + 1):
-                    watch.later.record(band, band == earlier.band)
-            if watch.point.forks < HUB_FORKS and FAMILIES[watch.point.kind] == "history":
-                earlier.continued = True
-        if earlier.watches and not waiting:
-            del self._idle[earlier.band][earlier]
-        points = earlier.points
-        passed = bisect_right(points, end, key=_position)
-        earlier.watches, earlier.points = waiting, points[passed:]
-        return points[:passed]
-
-    def _tally_again(self, scope: _Scope, point: Point) -> Tally:
-        family = FAMILIES[point.kind]
-        if not point.hub:
-            return self._route_tally(scope, family)
-        point.tally = Tally(self._route_tally(scope, "shared" if family == "history" else family))
-        return point.tally
-
-    def _watch_first(self, arrival: _Arrival, point: Point) -> Watch:
-        doubtful = point.kind == "lines" or 0 < arrival.stops_at < point.position
-        usual = PATIENT if arrival.extends else USUAL
-        prior = LIKELY if point.kind == "declared" else DOUBTFUL if doubtful else usual
-        broad = self._route_tally(arrival.scope, (arrival.stage, point.kind, doubtful), prior)
-        tally = self._tally((arrival.scope, arrival.stage, point.kind, doubtful, arrival.variant), broad)
-        tally.expect()
-        return Watch(point, tally, self._route_tally(arrival.scope, FAMILIES[point.kind]))
-
-    def _route_tally(self, scope: _Scope, kind: Hashable, prior: tuple[float, ...] = USUAL) -> Tally:
-        """A route starts from how others began: where each prompt is a new route, none learns alone."""
-        if (scope, kind) in self._tallies:
-            return self._tally((scope, kind))
-        first = (scope[0], kind) not in self._tallies
-        pool = self._tally((scope[0], kind), prior=prior)
-        return self._tally((scope, kind), None if first else pool, prior, pool)
-
-    def _note_closing_lines(self, scope: Hashable, prefix: Prefix, fork: Point, other_end: int) -> None:
-        """A document and a question in one string: expect the next document to end as far from the end."""
-        if not fork.hub and prefix.locate(fork.position)[:2] == prefix.locate(prefix.end)[:2]:
-            # The earlier text's closing lines: this one may also have grown ahead of its own.
-            lines = max(1, (other_end or prefix.end) - fork.position)
-            expected = max(lines, self._closing_lines.get(scope, 0) * 0.95)
-            remember(self._closing_lines, scope, expected, self._max_tallies)
-
-    def _tally(
-        self,
-        key: Hashable,
-        parent: Tally | None = None,
-        prior: tuple[float, ...] = USUAL,
-        pool: Tally | None = None,
-    ) -> Tally:
-        tally = self._tallies.get(key) or Tally(parent, prior, pool)
-        remember(self._tallies, key, tally, self._max_tallies)
-        return tally
-
-    def age(self, now: float) -> None:
-        """Count the prefixes that have stayed idle through another band."""
-        if now <= self._next_ageing:
+    def _give_up_previous_turn(self) -> None:
+        """A conversation that goes on without a prefix will not come back to it. No need to wait."""
+        key = self.places.previous_turn
+        turn = None if key is None else self._knowledge.records.get(key)
+        if key is None or not isinstance(turn, Turn):
             return
-        self._next_ageing = inf
-        for band, waiting in enumerate(self._idle):
-            while waiting:
-                visit = next(iter(waiting))
-                if (end := visit.time + BAND_ENDS[band]) >= now:
-                    self._next_ageing = min(self._next_ageing, end)
-                    break
-                del waiting[visit]
-                for watch in visit.watches:
-                    watch.tally.record(band, False)
-                if band + 1 < len(BAND_ENDS):
-                    visit.band = band + 1
-                    self._idle[band + 1][visit] = None
-                else:
-                    visit.watches = []
+        for pending in turn.pending:
+            if pending.position > self.overlap.shared:
+                for address in pending.tables:
+                    self._learn(address.experience, GivenUp(address.reuse_class, turn.time))
+        self._knowledge.keep(key, replace(turn, pending=()), self._lessons)
 
-    def _drop(self, visit: Visit) -> None:
-        self._idle[visit.band].pop(visit, None)
-        visit.watches, visit.points, visit.habits = [], [], None
+    def _sighting(self, position: int, kind: Kind) -> Sighting:
+        return self._passed.get(position) or Sighting(position, kind, self.time)
+
+    def _note_forks(self, may_split: bool) -> list[int]:
+        """The places, able to take a marker, at which this request parts from earlier ones."""
+        forks = {markable_at_or_before(self.prefix, f.position, may_split): f for f in self.overlap.forks}
+        forks.pop(0, None)
+        for position, fork in forks.items():
+            sighting = self._sighting(position, "fork")
+            if position not in self._passed:
+                sighting = replace(sighting, gaps=self._with_gap(None, fork.earlier_time))
+                self._note_closing_lines(position, fork)
+            self._passed[position] = _forked(sighting, self.time)
+        return sorted(forks)
+
+    def _note_closing_lines(self, position: int, fork: Fork) -> None:
+        """A document and a question in one string: expect the next document to end as far from the end."""
+        prefix = self.prefix
+        index, block, lines = prefix.locate(position)
+        if lines and prefix.block_end(index, block) == prefix.end:
+            # A text that grows ahead of its question has fewer closing lines than new ones.
+            count = min(prefix.end, fork.earlier_end) - position
+            self._learn(self._route_key, ClosingLinesChanged(max(1, count)))
+
+    def _hubs(self) -> list[int]:
+        hubs = [found for found in self._passed.values() if found.forks >= TUNING.hub_forks]
+        busiest = sorted(hubs, key=lambda hub: hub.forks)[-TUNING.watched_hubs :]
+        return sorted(hub.position for hub in busiest)
+
+    def _arrival(self) -> Arrival:
+        prefix = self.prefix
+        has_history, after_tool = len(prefix.segments) - prefix.head > 1, ends_with_result(prefix)
+        if self.overlap.extends:
+            return Arrival("end", has_history, after_tool)
+        index = prefix.segment_at(min(self.overlap.shared + 1, prefix.end))
+        if index < prefix.head:
+            return Arrival("tools" if index == TOOLS else "system", has_history, after_tool)
+        return Arrival("opening" if index == prefix.head else "history", has_history, after_tool)
+
+    def _variant(self, arrival: Arrival, hubs: list[int]) -> Variant:
+        prefix = self.prefix
+        busy = [position for position in hubs if self._passed[position].forks >= TUNING.busy_forks]
+        new_size = prefix.size - prefix.size_at(self.overlap.shared) if arrival.parts_in == "opening" else 0
+        return Variant(
+            opening=prefix.key(busy[-1]) if busy else 0,
+            output_limit=prefix.outline.output_limit.bit_length(),
+            size=new_size.bit_length() // 2,
+        )
+
+    def _deliberate_stop(self, last_own_marker: int) -> int:
+        """A caller who marks the last exchange but not its end presumably has a reason."""
+        prefix = self.prefix
+        last_exchange = max(prefix.head, len(prefix.segments) - 3)
+        return last_own_marker if prefix.segment_at(last_own_marker) >= last_exchange else prefix.end
+
+    def _add_new(self, position: int, kind: Kind, reuse_class: ReuseClass, priors: dict[str, Prior]) -> None:
+        prior = TUNING.doubtful if reuse_class.doubtful else priors.get(kind, TUNING.usual)
+        classes = [replace(reuse_class, variant=None), reuse_class]
+        sighting = Sighting(position, kind, self.time, self._expect(position, classes))
+        next_use = self._evidence(prior, classes)
+        later_prior = TUNING.slow if prior == TUNING.slow else TUNING.usual
+        self._add(sighting, next_use, self._evidence(later_prior, [ReuseClass(family(kind))]))
+
+    def _add_known(self, position: int, offered: Kind | None, priors: dict[str, Prior]) -> None:
+        sighting = self._sighting(position, offered or "fork")
+        if offered in HEAD_KINDS:
+            sighting = replace(sighting, kind=offered)
+        is_hub = sighting.forks >= TUNING.hub_forks and sighting.kind not in HEAD_KINDS
+        classes = [ReuseClass("shared" if is_hub else family(sighting.kind))]
+        sighting = replace(sighting, pending=self._expect(position, classes))
+        prior = TUNING.slow if priors.get(sighting.kind) == TUNING.slow else TUNING.usual
+        is_shared = any(found.forks for at, found in self._passed.items() if at >= position)
+        evidence = replace(self._evidence(prior, classes), own_gaps=sighting.gaps if is_shared else None)
+        self._add(sighting, evidence, evidence)
+
+    def _add(self, sighting: Sighting, next_use: Evidence, later_uses: Evidence) -> None:
+        size, inside = self.prefix.size_at(sighting.position), is_inside_text(self.prefix, sighting.position)
+        self.boundaries.append(Boundary(sighting, size, inside, next_use, later_uses))
+
+    def _expect(self, position: int, classes: list[ReuseClass]) -> PendingReuse:
+        addresses = [TableAddress(self._route_key, reuse_class) for reuse_class in classes]
+        # Where each prompt is a route of its own, no route could learn alone. So the cache learns too.
+        broadest = self._route.tables.get(classes[0])
+        if broadest is None or broadest.started < TUNING.pooled_prefixes:
+            addresses.append(TableAddress(self.prefix.root, classes[0]))
+        for address in addresses:
+            self._learn(address.experience, Sent(address.reuse_class, self.time))
+        return PendingReuse(position, tuple(addresses))
+
+    def _evidence(self, prior: Prior, classes: list[ReuseClass]) -> Evidence:
+        tables = [self._cache.tables.get(classes[0]), *map(self._route.tables.get, classes)]
+        return Evidence(prior, tuple(table for table in tables if table))
+
+
+def _has_own_rhythm(sighting: Sighting) -> bool:
+    """A conversation's turn is used once more, by the next turn. Other prefixes are used again and again."""
+    return family(sighting.kind) != "history" or sighting.forks >= TUNING.hub_forks
+
+
+def _forked(sighting: Sighting, now: float) -> Sighting:
+    gap = now - sighting.forked_at
+    if sighting.forks > 1:
+        gap = sighting.fork_gap + (gap - sighting.fork_gap) * TUNING.fork_gap_weight
+    return replace(sighting, forks=sighting.forks + 1, forked_at=now, fork_gap=gap)

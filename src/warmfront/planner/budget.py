@@ -1,0 +1,66 @@
+"""Keeps the planner's bets from costing more than making none.
+
+A long lifetime or a ping is paid for now and may never be read. A forecast can be wrong for a whole
+burst of requests before any evidence comes. So each cache has two running budgets, in tokens at the
+input price: what has been saved against the usual markers, and what pings have saved. Each also
+grows by a small share of the bill, so that a bet which failed is tried again in time.
+"""
+
+from warmfront.cache import Outcome
+from warmfront.planner.experience import Billed, Experience
+from warmfront.planner.overlap import PrefixOverlap
+from warmfront.planner.tuning import TUNING
+
+_USUALLY_MARKED = ("tools", "system", "tail")
+
+
+def long_lived_tokens(cache: Experience, prompt_tokens: float, extra_price: float) -> float:
+    """How many tokens of this prompt the long lifetime may be bought for."""
+    stake = TUNING.lifetime_stake * max(prompt_tokens, cache.largest_prompt)
+    return (cache.lifetime_budget + stake) / extra_price
+
+
+def is_overdrawn(cache: Experience) -> bool:
+    """Whether more than the stake has been lost, so that the usual markers should take over for a while."""
+    return cache.lifetime_budget < -TUNING.lifetime_stake * cache.largest_prompt
+
+
+def affords_ping(cache: Experience, tokens: float, read_price: float) -> bool:
+    return cache.ping_budget + TUNING.ping_stake * tokens >= tokens * read_price
+
+
+def billed(outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers: bool) -> Billed:
+    """What a request adds to the budgets. The cost of a caller's own markers is not the planner's."""
+    lifetimes = outcome.cost * TUNING.lifetime_allowance
+    if not callers_markers:
+        lifetimes += _usual_cost(outcome, overlap, now) - outcome.cost
+    pings = outcome.cost * TUNING.ping_allowance + _saved_by_pings(outcome, overlap, now)
+    return Billed(lifetimes, pings, outcome.read + outcome.write + outcome.fresh)
+
+
+def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
+    """With short-lived markers on the tools, the system prompt and the end of every request."""
+    prefix, rules = outcome.prefix, outcome.prefix.rules
+    tokens, short = outcome.read + outcome.write + outcome.fresh, rules.lifetimes[0]
+    if tokens < rules.minimum or not prefix.size:
+        return outcome.cost
+    warm = [
+        position
+        for position, earlier in overlap.sightings.items()
+        if now - earlier.time <= short.seconds and (earlier.kind in _USUALLY_MARKED or not rules.marker_field)
+    ]
+    position = max(warm, default=0)
+    read = (
+        outcome.read if position == outcome.read_position else tokens * prefix.size_at(position) / prefix.size
+    )
+    if read < rules.minimum:
+        read = 0
+    return read * rules.read + (tokens - read) * short.write
+
+
+def _saved_by_pings(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
+    hit, rules = outcome.hit, outcome.prefix.rules
+    earlier = overlap.sightings.get(hit.position) if hit else None
+    if hit is None or earlier is None or now - earlier.time <= hit.lifetime:
+        return 0.0
+    return hit.tokens * (rules.lifetimes[0].write - rules.read) * TUNING.ping_credit

@@ -1,0 +1,110 @@
+"""Decides how far a prompt is worth writing, and how much of that for the long lifetime."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from warmfront.cache import Prefix
+from warmfront.planner.forecast import ReuseForecast
+from warmfront.planner.traffic import Boundary
+from warmfront.planner.tuning import TUNING
+from warmfront.rules.model import Lifetime
+
+_BARELY_WORTH_IT = 0.01  # the gain given to a stretch that is written whatever the forecast says
+
+
+class Gains(NamedTuple):
+    """What writing a stretch is expected to save, per unit of size, for each lifetime."""
+
+    short: float
+    long: float
+
+
+class Extent(Struct, frozen=True):
+    end: Boundary | None = None  # where writing stops
+    long_end: Boundary | None = None  # where the long lifetime stops
+
+
+@dataclass(slots=True)
+class Pricing:
+    """The terms on which one request's entries are weighed."""
+
+    prefix: Prefix
+    now: float
+    short: Lifetime
+    long: Lifetime  # the same as `short` where there is no choice
+    ping_price: float | None = None  # None where there will be no pings
+    written_anyway: int = 0  # up to this position
+    read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
+    long_lived_size: float = inf  # the size of prefix up to which the budget can buy the long lifetime
+    rewrite_share: float = 1.0
+    chances: dict[int, float] = field(default_factory=dict)  # of a return soon, by the positions weighed
+
+    def gains(self, boundary: Boundary) -> Gains:
+        """Of writing the stretch that ends at this boundary."""
+        rules = self.prefix.rules
+        next_use = later_uses = ReuseForecast(boundary.next_use, rules, self.now, self.ping_price)
+        if boundary.later_uses is not boundary.next_use:
+            later_uses = ReuseForecast(boundary.later_uses, rules, self.now, self.ping_price)
+        self.chances[boundary.position] = next_use.soon
+
+        short = _gain(next_use, later_uses, self.short, self.short)
+        if boundary.position <= max(self.written_anyway, self.read_by_peers):
+            short = max(short, _BARELY_WORTH_IT)
+        if self.long == self.short or boundary.size > self.long_lived_size:
+            return Gains(short, -inf)
+        # The two are compared as if each miss were met with the better of them.
+        lead = _gain(next_use, later_uses, self.long, self.short)
+        lead -= _gain(next_use, later_uses, self.short, self.long)
+        extra_price = self.long.write - self.short.write
+        return Gains(short, short + (lead + extra_price) * self._share_rewritten(boundary) - extra_price)
+
+    def _share_rewritten(self, boundary: Boundary) -> float:
+        """How much of this stretch a long pause would really make anyone pay for again."""
+        if boundary.position <= self.read_by_peers:
+            return 0.0
+        in_head = self.prefix.segment_at(boundary.position) < self.prefix.head
+        return 1.0 if in_head else self.rewrite_share
+
+
+def _gain(next_use: ReuseForecast, later_uses: ReuseForecast, lifetime: Lifetime, other: Lifetime) -> float:
+    chance, ping_cost = next_use.keeping[lifetime]
+    return chance * later_uses.worth(lifetime, other) - ping_cost - (lifetime.write - 1)
+
+
+def best_extent(cold: list[Boundary], warm_size: int, splits: tuple[int, ...], pricing: Pricing) -> Extent:
+    """`cold` are the boundaries past what is warm. Long-lived stretches must come before short-lived ones."""
+    best, best_gain = Extent(), 0.0
+    all_long = 0.0  # the gain if everything so far is long-lived
+    mixed = 0.0  # the gain if it is long-lived up to `long_end`, and short-lived from there
+    long_end: Boundary | None = None
+    size = warm_size
+    for boundary in cold:
+        span, size = max(1, boundary.size - size), boundary.size
+        toll = TUNING.split_cost if boundary.inside and boundary.position not in splits else 0
+        short_gain, long_gain = pricing.gains(boundary)
+        mixed += span * short_gain
+        all_long += span * long_gain
+        if mixed - toll > best_gain:
+            best, best_gain = Extent(boundary, long_end), mixed - toll
+        if all_long - toll > mixed:
+            mixed, long_end = all_long - toll, boundary
+            if mixed > best_gain:
+                best, best_gain = Extent(boundary, boundary), mixed
+    return best
+
+
+def long_lifetime_pays(
+    boundaries: list[Boundary], warm_size: int, warm_seconds: int, pricing: Pricing
+) -> bool:
+    """For a cache that stores the whole prompt, and renews what it reads, for one lifetime or the other."""
+    # What is long-lived already stays so at no extra price, but only if this request asks for it again.
+    paid_size = warm_size if warm_seconds == pricing.long.seconds else 0
+    advantage, size = paid_size * (pricing.long.write - pricing.short.write), warm_size - paid_size
+    for boundary in boundaries:
+        if boundary.size > size:
+            gains = pricing.gains(boundary)
+            advantage, size = advantage + (boundary.size - size) * (gains.long - gains.short), boundary.size
+    return advantage > 0
