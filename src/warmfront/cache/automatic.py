@@ -14,15 +14,15 @@ class AutomaticCache:
         self._prompts: PrefixIndex[list[Entry]] = PrefixIndex(memory, value_bytes=2 * entry_bytes)
 
     def find(self, prefix: Prefix, now: float) -> Entry | None:
-        """What this request would read. Nothing is changed."""
-        return _longest_reusable(prefix, self._prompts.find(prefix), now)
+        """What this request would read, with the lifetime that it has so far. Nothing is changed."""
+        return _longest_reusable(prefix, self._prompts.find(prefix), now, None)
 
     def serve(self, outcome: Outcome, now: float, ready_at: float, density: float, total: int | None) -> None:
         prefix = outcome.prefix
         rules, lifetime = prefix.rules, prefix.seconds(prefix.outline.tail_marker)
         stored: list[Entry] = []
         matches = self._prompts.visit(prefix, now, stored)
-        hit = outcome.hit = _longest_reusable(prefix, matches, now)
+        hit = outcome.hit = _longest_reusable(prefix, matches, now, lifetime)
 
         whole = Entry(0, prefix.end, prefix.size, estimate(hit, prefix.size, density), lifetime, now)
         if hit:
@@ -37,13 +37,14 @@ class AutomaticCache:
             outcome.writes[lifetime] = whole.written if whole.tokens >= rules.minimum else 0
 
 
-def _longest_reusable(prefix: Prefix, matches: list[Match[list[Entry]]], now: float) -> Entry | None:
-    lifetime = prefix.seconds(prefix.outline.tail_marker)
+def _longest_reusable(
+    prefix: Prefix, matches: list[Match[list[Entry]]], now: float, lifetime: int | None
+) -> Entry | None:
     found = [hit for match in matches if (hit := _reusable(prefix, match, now, lifetime))]
     return max(found, key=lambda entry: entry.position, default=None)
 
 
-def _reusable(prefix: Prefix, match: Match[list[Entry]], now: float, lifetime: int) -> Entry | None:
+def _reusable(prefix: Prefix, match: Match[list[Entry]], now: float, lifetime: int | None) -> Entry | None:
     """From an earlier request: its own prompt, or if that is not ready yet, what it found in the cache."""
     usable = [entry for entry in match.value if entry.ready_at <= now and entry.live(now)]
     if prefix.rules.whole_units:
@@ -56,7 +57,7 @@ def _reusable(prefix: Prefix, match: Match[list[Entry]], now: float, lifetime: i
     tokens = source.tokens * size // source.size if source.size else 0
     if tokens < prefix.rules.minimum:
         return None
-    hit = Entry(0, position, size, tokens, lifetime, now)
+    hit = Entry(0, position, size, tokens, lifetime or source.lifetime, now)
     hit.ready_at, hit.writer = source.ready_at, source.writer
     hit.written = max(0, tokens - source.tokens + source.written)
     return hit
