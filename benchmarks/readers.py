@@ -12,7 +12,9 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, run
 from tests.readers import samples
+from warmfront import strip
 from warmfront.accounts.record import CallRecord
+from warmfront.clients import Interceptor
 from warmfront.journal import Journal
 from warmfront.wire import FORMATS, SegmentMemo
 
@@ -21,7 +23,9 @@ _KINDS = {
     "Exchange log": samples.exchange, "Exchange log, streams": samples.streamed,
     "Bare bodies": samples.bodies, "LiteLLM": samples.litellm, "Bedrock": samples.bedrock,
     "OpenTelemetry": samples.otel, "Langfuse": samples.langfuse, "HAR": samples.har,
-    "Batch files": samples.batch,
+    "Batch files": samples.batch, "claude-trace": samples.claude_trace, "OpenHands": samples.openhands,
+    "Inspect": samples.inspect, "mini-swe-agent": samples.mini_swe_agent, "opencode": samples.opencode,
+    "Cline": samples.cline, "Gemini CLI": samples.gemini_cli, "claude -p": samples.claude_stream,
 }  # fmt: skip
 _READ = """
 import sys, time
@@ -73,6 +77,19 @@ def _write_own_log(path: Path, sessions: int) -> int:
     return path.stat().st_size
 
 
+def _write_wrapped_log(path: Path, sessions: int) -> int:
+    """As `wrap` writes it, with its markers, for agents of 100 calls."""
+    path.unlink()
+    now = float(samples.START)
+    interceptor = Interceptor(log=path, warn=False, clock=lambda: now)
+    for number in range(sessions):
+        for call in samples.conversation(100, f"session-{number}", samples.START + 3000 * number, 300, 30):
+            now, request = call.time, strip(call.request)
+            interceptor.begin(samples.URL, request, {"x-api-key": "benchmark" * 4}).answered(call.reply)
+    interceptor.close()
+    return path.stat().st_size
+
+
 def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
     done = run([sys.executable, "-c", _READ, path])
     calls, cpu = done.output.split()
@@ -85,8 +102,9 @@ def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
     path = scratch / "log.jsonl"
     yield from _reading("warmfront's log, which holds no text", path, _write_own_log(path, 300))
+    yield from _reading("warmfront's log of wrapped agents", path, _write_wrapped_log(path, 60))
     for name, kind in _KINDS.items():
-        yield from _reading(name, path, write_log(path, kind, 30))
+        yield from _reading(name, path, write_log(path, kind, 15))
     size = write_log(path, samples.exchange, 30, line="선착장에서 표를 팔고 마지막 배 시간을 알려 주세요")
     yield from _reading("Exchange log, Korean", path, size)
     path.write_bytes(gzip.compress(path.read_bytes(), 1))

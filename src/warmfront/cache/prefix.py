@@ -4,6 +4,7 @@ An atom is the fingerprint of a line, a block, a message's header or a group of 
 position is a count of atoms from the front, so equal prefixes have equal positions and keys.
 """
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
@@ -66,8 +67,9 @@ class Prefix:
         self.root = xxh3_64_intdigest(f"{scope}\0{rules.provider}\0{rules.model}".encode())
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
-        self._ends: list[int] = list(accumulate(counts))
-        self._sizes: list[int] = list(accumulate([each.size for each in segments], initial=0))
+        # Arrays take a fifth of the memory of lists, and many prefixes of one conversation may be held.
+        self._ends = array("q", accumulate(counts))
+        self._sizes = array("q", accumulate([each.size for each in segments], initial=0))
         self.end = self._ends[-1]
         # Instructions that the model reads last are billed, but stand behind every boundary.
         self.uncached_size = outline.segments[SYSTEM].size if rules.instructions_last else 0

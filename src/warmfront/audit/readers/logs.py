@@ -37,6 +37,8 @@ Inputs = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]
 Progress = Callable[[int, int], object]
 
 _REASONS_SHOWN = 5
+_WORTH_WORKERS = 250_000_000  # bytes, which one core reads in a second or two
+_COMPRESSED, _COMPRESSION = (".gz", ".xz", ".zst", ".zstd"), 10  # and about how much they unpack to
 
 
 class Logs:
@@ -52,6 +54,12 @@ class Logs:
         self.size = sum(file.size for file in files)
         self.chunks = divide(files, model, chunk_bytes)
         self.intake = Intake(files=len(files), size=self.size)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether reading on several cores gains more than starting their processes costs."""
+        packed = sum(file.size for file in self._files.values() if file.name.endswith(_COMPRESSED))
+        return len(self.chunks) > 1 and self.size + packed * _COMPRESSION >= _WORTH_WORKERS
 
     def exchanges(self) -> Iterator[CallRecord]:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
