@@ -42,7 +42,6 @@ def check_contract(one, other):
     assert other.put_if_absent(b"k", b"third", 60, NOW + 60) == b"third"
     one.put(b"k", b"", 60, NOW + 61)
     assert other.get(b"k", NOW + 62) == b""
-    one.put_if_absent_later(b"k", b"late", 60, NOW + 62)
     one.swap(b"log", b"", b"nothing to swap", 60, NOW)
     one.append(b"log", b"ab", 60, NOW)
     other.append(b"log", b"c\x00", 60, NOW + 30)

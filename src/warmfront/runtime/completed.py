@@ -18,7 +18,7 @@ class Completed:
     def __init__(self, plan: Plan, record: CallRecord, rulebook: Rulebook) -> None:
         self.plan = plan
         self.record = record
-        self.miss = ""  # why it paid in full for much of its prompt, if it did: one of `miss_kinds.KINDS`
+        self.miss = ""  # why it paid in full for much of its prompt, if it did: see miss_kinds.py
         self._rulebook = rulebook
 
     @cached_property

@@ -6,7 +6,6 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
@@ -95,7 +94,6 @@ class Interceptor:
         self.listeners = list(listeners)
         self.recorders: list[Listener] = []  # listeners that may be slow, and so never run in an event loop
         self.unreadable = 0  # calls to a known API that were forwarded without being understood
-        self.over_budget = 0  # calls that were forwarded unplanned, for want of memory
         self._scope, self._warn, self._record = scope, warn, record
         self._max_wait = max_wait if fan_out else 0.0
         self._request_memory = request_memory
@@ -180,7 +178,6 @@ class Interceptor:
         loop: asyncio.AbstractEventLoop | None,
     ) -> OpenCall | None:
         if memory is None:
-            self.over_budget += 1
             return None
         call = None
         try:
@@ -215,20 +212,14 @@ class Interceptor:
     def _unpack(self, content: bytes, encoding: str, memory: Reservation) -> RequestBytes | None:
         budget = self._services.budget
         plain = decompress(content, encoding, budget.largest_request) if encoding else content
-        if plain is None:
-            self.unreadable += 1
-        elif memory.fit_request(len(plain)):
-            return RequestBytes(content, plain)
-        else:
-            self.over_budget += 1
-        return None
+        self.unreadable += plain is None
+        return RequestBytes(content, plain) if plain is not None and memory.fit_request(len(plain)) else None
 
     def _plan(self, content: bytes, origin: Origin, route: str | None) -> Plan | None:
         format = detect_format(public_url(origin.url))
         if format is None:
             return self._plan_batch(content, origin)
         if not self._services.budget.can_plan(content):
-            self.over_budget += 1
             return None
         try:
             body = decode_body(content) if self._keeps_requests else format.decode(content)
@@ -238,10 +229,9 @@ class Interceptor:
         engine, identity = self._services.engine, origin.identity
         self._services.leftovers.finish()  # so that the engine has learned from every earlier call
         request = (public_url(origin.url), body, self.clock(), identity.scope, route or self._route)
-        with self._store.batch() if self._store else nullcontext():
-            if warming.get() is not None:
-                return None if identity.signed or identity.subscription else engine.prewarm(*request)
-            plan = engine.plan(*request, subscription=origin.send is None, observe_only=identity.signed)
+        if warming.get() is not None:
+            return None if identity.signed or identity.subscription else engine.prewarm(*request)
+        plan = engine.plan(*request, subscription=origin.send is None, observe_only=identity.signed)
         self.unreadable += plan.outline is None
         return plan
 

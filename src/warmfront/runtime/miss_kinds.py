@@ -1,4 +1,11 @@
-"""Sorts each cache miss into one of a few kinds as it happens. The audit finds the exact cause later."""
+"""Sorts each cache miss into one of a few kinds as it happens. The audit finds the exact cause later.
+
+first-use       nothing like it was sent before
+expired         the same prefix was sent before, but longer ago than an entry lasts
+prefix-changed  its conversation or its route was seen before, with another prefix
+not-marked      the same prefix was sent lately, but with no marker that left an entry to read
+provider        an entry should have been there
+"""
 
 import threading
 from typing import NamedTuple
@@ -7,13 +14,6 @@ from warmfront.bounded import BoundedMap
 from warmfront.engine import Plan
 from warmfront.wire import Outline, Usage
 
-KINDS = (
-    "first-use",  # nothing like it was sent before
-    "expired",  # the same prefix was sent before, but longer ago than an entry lasts
-    "prefix-changed",  # its conversation or its route was seen before, with another prefix
-    "not-marked",  # the same prefix was sent lately, but with no marker that left an entry to read
-    "provider",  # an entry should have been there
-)
 COSTLY_TOKENS = 1024
 _MAX_REMEMBERED = 10_000
 

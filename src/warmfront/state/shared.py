@@ -75,9 +75,6 @@ class SharedStore:
         held = known[key]
         return value if held is None else held
 
-    def put_if_absent_later(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
-        self._write(StateWrite("claim", key, value, now + seconds), now)
-
     def append(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
         self._write(StateWrite("append", key, value, now + seconds), now)
 
@@ -109,16 +106,16 @@ class SharedStore:
         self._now, known = now, self._batch.known
         with self._lock:
             copy = None
-            if write.kind in ("put", "claim"):
+            if write.kind == "put":
                 self._queue(write)
-                copy = write.applied_to(self._copies.stored(write.key, now))
+                copy = Stored(write.value, write.expiry)
             elif self._writable and len(self._unsent_edits) < _MAX_UNSENT:
                 self._unsent_edits.append(write)
             self._copy(write.key, copy)
         if known is None:
             self._trip([])
             self._send_rest_soon()
-        elif copy and (write.kind == "put" or write.key in known):
+        elif copy:
             known[write.key] = copy.value
 
     def _read(

@@ -26,9 +26,6 @@ class StateStore(Protocol):
     def put_if_absent(self, key: bytes, value: bytes, seconds: float, now: float) -> bytes:
         """Returns the value that the key holds afterwards: `value`, or an earlier writer's."""
 
-    def put_if_absent_later(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
-        """For a caller that need not know who was first, and so need not wait to hear it."""
-
     def append(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
         """Add to the end of a key's value, atomically. A store that is down drops it."""
 
@@ -77,9 +74,6 @@ class MemoryStore:
                 return earlier.value
             self._keep(key, Stored(value, now + seconds), now)
             return value
-
-    def put_if_absent_later(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
-        self.put_if_absent(key, value, seconds, now)
 
     def append(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
         with self._lock:
