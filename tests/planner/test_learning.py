@@ -250,9 +250,9 @@ def test_the_warm_part_is_known_until_it_expires(url, model, seconds):
     rig.send(request_of(SYSTEM, "Hi", model=model))
     sent = rig.plan.decision.prefix
     following = Engine().plan(url, request_of(SYSTEM, "Hi", "Hello.", "Bye", model=model)).decision.prefix
-    warm = rig.engine._planner.warm_part(following, rig.now + 10)
+    warm = rig.engine._planner.planner.warm_part(following, rig.now + 10)
     assert (warm.size, warm.lifetime) == (sent.size, seconds or sent.seconds())
-    assert rig.engine._planner.warm_part(following, rig.now + warm.lifetime + 1).size == 0
+    assert rig.engine._planner.planner.warm_part(following, rig.now + warm.lifetime + 1).size == 0
 
 
 def test_conversations_that_return_together_are_not_taken_for_one_offs():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from warmfront.bulk.groups import Group, find_groups
 from warmfront.cache import Placement, Prefix, refusal
 from warmfront.engine import outgoing
+from warmfront.engine.pings import up_to_last_mark
 from warmfront.rules import Rulebook
 from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, detect_format
 from warmfront.wire.editor import edit_body
@@ -216,6 +217,6 @@ def _primer(body: Json, prefix: Prefix, shared: list[_SharedEnd]) -> Json | None
     marks = tuple((end.position, seconds) for end in _within_slots(shared, Placement(), prefix))
     splits = tuple(end.position for end in shared if end.splits)
     format = FORMATS[prefix.outline.format]
-    shortened = outgoing.up_to_last_mark(format, body, prefix, Placement(marks, splits))
+    shortened = up_to_last_mark(format, body, prefix, Placement(marks, splits))
     # Where the output cannot be limited to a token, the model answers in full. It must not run tools.
     return format.ping(shortened, 1) or (None if prefix.outline.server_tools else shortened)

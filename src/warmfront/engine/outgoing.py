@@ -5,16 +5,13 @@ from functools import lru_cache
 
 from xxhash import xxh3_64_hexdigest
 
-from warmfront.cache import Placement, Prefix
+from warmfront.cache import Prefix
 from warmfront.rules import Rules
 from warmfront.rules.model import Lifetime
-from warmfront.wire import Format, Json, Marker, SegmentMemo
+from warmfront.wire import Format, Json, Marker
 from warmfront.wire.blocks import CACHE_CONTROL, marked
-from warmfront.wire.editor import edit_body
 from warmfront.wire.edits import Edit, Mark, Split
 from warmfront.wire.outline import ATOM, BYTES_PER_TOKEN, FIRST_MESSAGE, SYSTEM
-
-_PLACEHOLDER = "."
 
 
 def edits_for(prefix: Prefix, marks: Iterable[tuple[int, int]], splits: Iterable[int]) -> list[Edit]:
@@ -101,25 +98,3 @@ def routing_key(prefix: Prefix) -> str:
 
 def _key(opening: list[bytes]) -> str:
     return f"warmfront-{xxh3_64_hexdigest(b''.join(opening))}"
-
-
-def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Placement) -> Json:
-    """The shortest valid request that holds the marked prefix, for a keep-alive or a pre-warm."""
-    last = prefix.segment_at(placement.marks[-1][0])
-    body = format.unmark(body)
-    outline = format.outline(body, SegmentMemo())
-    body = edit_body(format, body, outline, edits_for(prefix, placement.marks, placement.splits))
-    segment = prefix.segments[last]
-    # Tool calls must keep their results, and dropping the only image would change the prefix.
-    whole = (
-        any(block.kind == "tool_use" for block in segment.blocks)
-        or any(later.role == "tool" for later in prefix.segments[last + 1 : last + 2])
-        or (segment.role == "system" and last >= prefix.head)
-        or any(s.has_image for s in prefix.segments[last + 1 :])
-    )
-    if not whole:
-        messages = format.messages(body)[: max(0, last + 1 - FIRST_MESSAGE)]
-        if segment.role not in ("user", "tool"):
-            messages.append({"role": "user", "content": [format.text_part(_PLACEHOLDER)]})
-        body = {**body, format.messages_field: messages}
-    return explicit(body) if prefix.rules.style == "breakpoints" else body

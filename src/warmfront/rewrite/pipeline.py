@@ -93,7 +93,8 @@ class Pipeline:
         # Reading the body again is cheap, as only what has changed is new to the memo. It also leaves no
         # stand-in fingerprints, and brings settings that follow from the content up to date.
         body = edit_body(format, request.body, request.outline, rewrite.edits)
-        return replace(request, body=body, outline=format.outline(body, self._memo, request.url))
+        outline = replace(format.outline(body, self._memo, request.url), model=request.outline.model)
+        return replace(request, body=body, outline=outline)
 
 
 def _add(result: Rewritten, rewrite: Rewrite) -> None:

@@ -70,14 +70,6 @@ class Format(ABC):
         """Where the same request gets its reply whole, as a ping must."""
         return url
 
-    def previous_reply(self, body: Json) -> str:
-        """The id of a stored reply that this request continues, where the API caches across that."""
-        return ""
-
-    def reply_id(self, response: Json) -> str:
-        """The id by which a later request's `previous_reply` could name this reply."""
-        return ""
-
     def stores_request(self, body: Json) -> bool:
         """Whether the provider keeps this request's messages, for a later one to continue."""
         return False

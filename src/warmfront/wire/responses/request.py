@@ -31,12 +31,6 @@ class Responses(Format):
     def recognises(self, body: Json) -> bool:
         return "input" in body or "instructions" in body
 
-    def previous_reply(self, body: Json) -> str:
-        return str(body.get("previous_response_id") or "")
-
-    def reply_id(self, response: Json) -> str:
-        return str(response.get("id") or "")
-
     def stores_request(self, body: Json) -> bool:
         return body.get("store") is not False
 
