@@ -12,6 +12,7 @@ import pytest
 
 from tests.proxy.support import (
     HEADERS,
+    MANUAL,
     Upstream,
     logged,
     post,
@@ -69,6 +70,21 @@ async def test_one_log_and_one_set_of_metrics_outlast_a_hangup_and_dead_workers(
         process.kill()
         await until(lambda: all(map(has_ended, replacements)))
     assert len(logged(log)) == 8
+
+
+def test_what_one_worker_has_learned_serves_the_other():
+    def reads(*options):
+        provider = FakeProvider()
+        with provider.serve() as upstream, started("proxy", "--upstream", upstream, *options) as (_, url):
+            for number in range(8):
+                post(
+                    f"{url}/v1/messages",
+                    request(system=f"{MANUAL}Customer {number}.\n", model="claude-sonnet-4-6"),
+                )
+        return [call.usage.read > 2000 for call in provider.calls]
+
+    alone = reads()
+    assert (reads("--workers", 2), alone[0], alone[-1]) == (alone, False, True)
 
 
 def test_every_worker_takes_the_printed_report_token():
