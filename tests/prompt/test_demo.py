@@ -31,7 +31,7 @@ def test_the_demo_shows_bills_a_tie_and_an_audit_the_same_every_time(monkeypatch
     assert "1. timestamp" in audit and "system, line 1" in audit
 
 
-@pytest.mark.parametrize("app", APPLICATIONS, ids=lambda app: app.name)
+@pytest.mark.parametrize("app", [app for app in APPLICATIONS if not app.trim], ids=lambda app: app.name)
 def test_both_sides_send_the_same_words_at_the_same_times(app):
     usual, wrapped = (
         [(call.time, strip(call.body, app.stable)) for call in drive(app, 2, Rulebook(), wrapped).calls]

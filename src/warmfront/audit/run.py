@@ -11,6 +11,7 @@ from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
 from warmfront.audit.survey import call_rows, survey
 from warmfront.audit.termination import unwinding_on_termination
+from warmfront.audit.trimming.findings import add_trimming
 from warmfront.audit.window import When, Window
 from warmfront.audit.workers import Workers, open_workers
 from warmfront.rules import Rulebook
@@ -42,7 +43,7 @@ def audit(
     rulebook = rules or Rulebook.from_environment()
     window = Window(since, until)
     with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
-        timeline = opened.timeline(workers.map(is_large=len(opened.chunks) > 1), progress)
+        timeline = opened.timeline(workers.map(opened.is_large), progress)
         parts = _parts(opened, window, rulebook, workers)
         is_large = timeline.sizes.total() >= _WORTH_WORKERS
         found = survey(parts, opened.bodies, rulebook, by, replay, workers.map(is_large and len(parts) > 1))
@@ -52,6 +53,7 @@ def audit(
         report.skipped = report.intake.skipped
         if replay:
             add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
+        add_trimming(report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route)
         add_advice(report, ordering_step(found.interleaving, found.explanations.route))
         if on_call:
             for row in call_rows(found, rulebook):

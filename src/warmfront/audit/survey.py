@@ -16,6 +16,7 @@ from warmfront.audit.interleaving import Interleaving
 from warmfront.audit.readings import Readings
 from warmfront.audit.replay.notes import ReplayNotes, SurveyedPart
 from warmfront.audit.report import CallRow, Report
+from warmfront.audit.trimming.survey import TrimSurvey
 from warmfront.audit.workers import Map, batches
 from warmfront.rules import Rulebook
 
@@ -43,6 +44,7 @@ class PartSurvey:
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     prediction: PredictionScore = field(default_factory=PredictionScore)
     interleaving: Interleaving = field(default_factory=Interleaving)
+    trimming: TrimSurvey = field(default_factory=TrimSurvey)
     notes: ReplayNotes = field(default_factory=ReplayNotes)  # these stay with their part
     forgotten: int = 0  # conversations that did not fit in memory
 
@@ -51,6 +53,7 @@ class PartSurvey:
         self.diagnosis.merge(other.diagnosis)
         self.prediction.merge(other.prediction)
         self.interleaving.merge(other.interleaving)
+        self.trimming.merge(other.trimming)
         self.forgotten += other.forgotten
 
 
@@ -61,6 +64,7 @@ class Survey(NamedTuple):
     explanations: Explanations
     parts: list[SurveyedPart]
     interleaving: Interleaving
+    trimming: TrimSurvey
 
 
 def survey(
@@ -87,7 +91,7 @@ def survey(
             f"Too many conversations were live at once: {whole.forgotten:,} were forgotten early, so losses "
             "may be understated. Audit the routes or accounts separately."
         )
-    return Survey(report, explanations, surveyed, whole.interleaving)
+    return Survey(report, explanations, surveyed, whole.interleaving, whole.trimming)
 
 
 def _survey_part(task: SurveyTask) -> PartSurvey:
@@ -99,6 +103,7 @@ def _survey_part(task: SurveyTask) -> PartSurvey:
             part.readings.add(record, found, cost)
             part.diagnosis.add(record, found)
             part.interleaving.add(record, found, task.rulebook)
+            part.trimming.add(record, found.call.route, cost)
             if task.for_replay:
                 part.notes.add(record, found)
     examiner.conversations.close()

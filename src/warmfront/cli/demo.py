@@ -50,7 +50,7 @@ def drive(app: Application, seed: int, rules: Rulebook, wrapped: bool) -> FakePr
     provider = FakeProvider(now=START, rules=rules)
     with httpx2.Client(transport=provider.transport(), headers=_HEADERS, trust_env=False) as plain:
         client = (
-            wrap(plain, stable=app.stable, clock=provider.clock, rules=rules, warn=False)
+            wrap(plain, stable=app.stable, trim=app.trim, clock=provider.clock, rules=rules, warn=False)
             if wrapped
             else plain
         )
@@ -99,7 +99,10 @@ def _print_bills(console: Console, rows: list[tuple[Application, Bills]]) -> Non
         )
     console.print(table)
     console.print("usual markers: on the last tool, the system prompt and the last message", style="dim")
-    console.print("warmfront: wrap(client) and nothing else; the webhook adds stable=[scaffold]", style="dim")
+    console.print(
+        "warmfront: wrap(client); the webhook adds stable=[scaffold], the coding agent trim=True", style="dim"
+    )
+    console.print("a trimmed agent may have to fetch something again; the demo's is not made to", style="dim")
 
 
 def _verdict(bills: Bills) -> Text:

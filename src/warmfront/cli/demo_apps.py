@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from random import Random
 from typing import NamedTuple
 
+from warmfront.cli.demo_agent import TOOLS, CodingSession
 from warmfront.wire import Json
 from warmfront.wire.outline import BYTES_PER_TOKEN
 
@@ -26,6 +27,7 @@ class Application(NamedTuple):
     traffic: Callable[[Random], Traffic]
     shape: str
     stable: tuple[str, ...] = ()
+    trim: bool = False
 
 
 def _text(rng: Random, tokens: int) -> str:
@@ -103,6 +105,14 @@ def _agent(rng: Random) -> Traffic:
             history += [_said("assistant", [call]), _said("user", [result])]
 
 
+def _coding_agent(rng: Random) -> Traffic:
+    system, session = _text(rng, 6_000), CodingSession(rng)
+    history = [session.opening]
+    for step in session.steps(tasks=7):
+        yield step.time, _request(system, history, TOOLS)
+        history += [step.reply, step.answer]
+
+
 def _faulty_bot(rng: Random) -> Traffic:
     policy = _text(rng, 6_000)
     for customer in range(6):
@@ -122,6 +132,7 @@ APPLICATIONS = (
     Application("retrieval chat", _retrieval, "new passages every turn"),
     Application("summaries", _summaries, "nothing ever comes back"),
     Application("tool agent", _agent, "appends, seconds apart"),
+    Application("coding agent", _coding_agent, "reads, edits, tests", trim=True),
 )
 FAULTY = Application("support bot", _faulty_bot, "the time heads its system prompt")
 

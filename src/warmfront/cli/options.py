@@ -67,6 +67,22 @@ class CallOptions:
     repair: Annotated[
         bool, _change("--repair", help="Keep tools in one order, and move lines that change to the end.")
     ] = False
+    trim: Annotated[
+        bool, _change("--trim", help="Replace an agent's old tool results by short notes, when that pays.")
+    ] = False
+    trim_keep_calls: Annotated[
+        int | None, _change(min=1, metavar="N", help="Never trim the newest N calls.", show_default="10")
+    ] = None
+    trim_keep_tools: Annotated[
+        list[str] | None,
+        _change("--trim-keep-tool", metavar="NAME", help="Never trim this tool's calls. Repeatable."),
+    ] = None
+    holdout: Annotated[
+        float | None,
+        _change(
+            min=0, max=1, metavar="SHARE", help="Leave this share of conversations untrimmed, to compare."
+        ),
+    ] = None
     keep_alive: Annotated[
         bool, _change("--keep-alive", help="Send tiny calls that keep a prompt cached, while that pays.")
     ] = False
@@ -108,8 +124,8 @@ class CallOptions:
         return Interceptor(written_by="proxy", **options | decided)
 
 
-_CHANGES_CALLS = ("repair", "keep_alive", "override", "stable")
-_NEEDS_STATE = ("repair",)
+_CHANGES_CALLS = ("repair", "trim", "keep_alive", "override", "stable")
+_NEEDS_STATE = ("repair", "trim")
 
 
 def _spellings(path: Path) -> list[str]:

@@ -38,7 +38,7 @@ class Prefill(HistoryItem, tag="prefill"):
     text: str
 
 
-class Sent(Struct, omit_defaults=True):
+class RequestTiming(Struct, omit_defaults=True):
     """A request that went out."""
 
     time: float
@@ -48,7 +48,7 @@ class Sent(Struct, omit_defaults=True):
 class ModelReply(HistoryItem, tag="reply"):
     messages: list[Json]  # as the provider wrote them
     calls: list[ToolUse] = field(default_factory=list)
-    sent: Sent | None = None
+    sent: RequestTiming | None = None
     usage: Json | None = None  # None once it no longer describes the entries before this one
     paused: bool = False  # the provider waits to be asked to go on
 
@@ -77,7 +77,7 @@ class ConversationState(Struct, kw_only=True):
     checked: bool = True  # the prompt has been looked at since the last reply
     tools: list[Json] = []  # frozen too; later changes are entries
     entries: list[Item] = []
-    sent: Sent | None = None  # the request that awaits its reply
+    sent: RequestTiming | None = None  # the request that awaits its reply
     survived: float = 0  # the longest pause, in seconds, after which the provider still read the prefix
     calibration: Calibration = field(default_factory=Calibration)
     compactions: int = 0

@@ -14,7 +14,7 @@ from warmfront.prompt import compaction, inputs, turns
 from warmfront.prompt.budget import TokenBudget, is_cold
 from warmfront.prompt.compaction import SummaryError
 from warmfront.prompt.economics import CompactionCosts
-from warmfront.prompt.history import ConversationState, ModelReply, Notice, Sent
+from warmfront.prompt.history import ConversationState, ModelReply, Notice, RequestTiming
 from warmfront.prompt.layers import Prompt, describe_change
 from warmfront.prompt.markers import MarkerSource
 from warmfront.prompt.rendering import Renderer, messages_of
@@ -77,7 +77,7 @@ class Requester:
             state.told, state.checked = system, True
         rendered = self._renderer.render(replace(state, options=state.options | inputs.read_options(options)))
         plan = self._marking.plan(rendered, now)
-        state.sent = Sent(now, self._marking.lifetime())
+        state.sent = RequestTiming(now, self._marking.lifetime())
         return plan
 
     def headers(self, plan: Plan) -> dict[str, str]:

@@ -18,7 +18,7 @@ _LEAST_REQUEST_MEMORY = 1_000_000
 
 _PATH = (str, os.PathLike, type(None))
 # Any text is true, so "false" from an environment variable would turn on pings or recording.
-_FLAGS = ("record", "fan_out", "warn", "repair", "keep_alive", "override", "observe_only")
+_FLAGS = ("record", "fan_out", "warn", "repair", "trim", "keep_alive", "override", "observe_only")
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys(_FLAGS, ("True or False", (int, type(None)))),
     "log": ("a path", _PATH),
@@ -49,6 +49,10 @@ class Options(TypedDict, total=False):
 
     stable: Sequence[str]
     repair: bool
+    trim: bool
+    trim_keep_calls: int
+    trim_keep_tools: Sequence[str]
+    holdout: float
     keep_alive: bool
     override: bool
     observe_only: bool

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warmfront.audit.report import Report
-from warmfront.audit.trimming.results import Difference, HoldoutComparison, Ingredient, TrimmingDone
+from warmfront.audit.trimming.results import HoldoutComparison, Ingredient, PerTurn, TrimmingDone
 from warmfront.audit.units import listed, percent, plural, tokens, usd
 
 _TOOLS_NAMED = 5
@@ -56,7 +56,7 @@ def measures(holdout: HoldoutComparison) -> list[HoldoutRow]:
     return rows
 
 
-def _row(name: str, measure: Difference, shown: Callable[[float], str]) -> HoldoutRow:
+def _row(name: str, measure: PerTurn, shown: Callable[[float], str]) -> HoldoutRow:
     interval = "too few" if measure.low is None else f"{measure.low:+.0%} to {measure.high:+.0%}"
     return HoldoutRow(
         name, shown(measure.trimmed), shown(measure.held_out), f"{measure.change:+.0%}", interval

@@ -32,7 +32,7 @@ class Composition(Struct, kw_only=True):
     ingredients: list[Ingredient]  # dearest first
 
 
-class Difference(Struct, kw_only=True):
+class PerTurn(Struct, kw_only=True):
     """One measure per user turn, in trimmed conversations and in those held out."""
 
     trimmed: float
@@ -47,8 +47,8 @@ class HoldoutComparison(Struct, kw_only=True):
 
     trimmed: int  # conversations
     held_out: int
-    usd_per_turn: Difference | None = None  # input and output
-    calls_per_turn: Difference | None = None
+    usd_per_turn: PerTurn | None = None  # input and output
+    calls_per_turn: PerTurn | None = None
     verdict: Literal["cheaper", "dearer", "no clear difference", "too few"] = "too few"
     summary: str = ""  # the same in words
 

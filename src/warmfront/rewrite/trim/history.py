@@ -48,7 +48,7 @@ class ToolStep:
 
 
 @dataclass(slots=True, eq=False)
-class Answer:
+class ReplySpan:
     """One reply of the model: the messages from `start` up to `end`."""
 
     start: int
@@ -64,7 +64,7 @@ class History:
 
     def __init__(self, keep_tools: Collection[str] = ()) -> None:
         self.length = 0  # messages read so far
-        self.replies: list[Answer] = []
+        self.replies: list[ReplySpan] = []
         self.whole: list[Passage] = []  # those not trimmed, in order
         self.has_notes = False  # the client's own messages are trimmed already
         self.has_compaction = False  # the provider ignores all before its own summary
@@ -97,7 +97,7 @@ class History:
                 return number
         return 0
 
-    def repeats(self, reply: Answer) -> list[Passage]:
+    def repeats(self, reply: ReplySpan) -> list[Passage]:
         """The results that had been trimmed when this reply asked for them again."""
         earlier = [call.earlier for call in reply.calls if call.earlier]
         return [result for result in earlier if 0 < result.trimmed_at <= reply.start]
@@ -108,7 +108,7 @@ class History:
 
     def _read_reply(self, transcript: Transcript, index: int) -> None:
         if not self.replies or self.replies[-1].end != index:
-            self.replies.append(Answer(index, index))
+            self.replies.append(ReplySpan(index, index))
             self._waiting.clear()  # some hosts number their calls anew in every reply
         reply = self.replies[-1]
         reply.end = index + 1
@@ -176,7 +176,7 @@ def in_use(history: History, transcript: Transcript, recent: int) -> set[Passage
     return used
 
 
-def _lines_written(reply: Answer, transcript: Transcript) -> set[int]:
+def _lines_written(reply: ReplySpan, transcript: Transcript) -> set[int]:
     if reply.lines is None:
         texts = []
         for index in range(reply.start, reply.end):

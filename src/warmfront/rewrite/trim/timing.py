@@ -10,13 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warmfront.rewrite.trim.history import Answer, History, Passage, in_use
+from warmfront.rewrite.trim.history import History, Passage, ReplySpan, in_use
 from warmfront.rewrite.trim.transcript import Transcript
 
 # Wasted reads count a little under their price, since a trim also risks a repeated call.
 _WORTH_OF_WASTE = 0.7
 _SAVED_SHARE = 0.88  # of a passage, after its note
-_RECENT_REPLIES = 10  # whose copies show what is in use
 _REFETCHED_AGE = 3  # a result that had to be fetched again stays this many times as long
 _LEAST_RELIEF = 0.1  # of the prompt: a smaller trim is not worth a miss, even near the window
 
@@ -38,7 +37,7 @@ class Selection(NamedTuple):
     """What one trim removes."""
 
     passages: list[Passage]
-    thinking: list[Answer]  # the replies that lose theirs
+    thinking: list[ReplySpan]  # the replies that lose theirs
     edge: int  # the first message of the newest calls
 
     @property
@@ -79,7 +78,7 @@ def choose(
     # Most turns end here, on sizes alone, with the best case for the cache assumed.
     if not crowded and not _best(old, cache, starts, cache.size_before, history):
         return None
-    used = in_use(history, transcript, _RECENT_REPLIES)
+    used = in_use(history, transcript, sum(reply.start >= old.edge for reply in history.replies))
     unused = old._replace(passages=[passage for passage in old.passages if passage not in used])
     if crowded:
         relief = unused if cache.size - unused.freed <= cache.room else old

@@ -1,0 +1,69 @@
+"""Adds all that is known about trimming to a report."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from warmfront.audit.report import Report, SimulatedBill
+from warmfront.audit.trimming.composition import CostByContent
+from warmfront.audit.trimming.simulation import TrimSimulation
+from warmfront.audit.trimming.survey import TrimSurvey
+from warmfront.audit.trimming.texts import ReadTexts, TextCalls
+from warmfront.rules import Rulebook
+
+# Reading a call's text again takes several times as long as the rest of its audit, so a large log is sampled.
+_MOST_SIMULATED, _MOST_WEIGHED = 2_500, 500
+
+
+def add_trimming(
+    report: Report,
+    survey: TrimSurvey,
+    read: ReadTexts,
+    rulebook: Rulebook,
+    reported_route: Callable[[str], str],
+) -> None:
+    """`reported_route` gives a route's name in the report. The other bills must be there already."""
+    report.trimming, report.holdout = survey.done(), survey.holdout.comparison()
+    routes = survey.long_routes - survey.trimmed_routes if report.bills else set()
+    contents, simulation, simulated = CostByContent(), TrimSimulation(rulebook), 0
+    for call in TextCalls(rulebook, read).of(survey.places, _MOST_SIMULATED if routes else _MOST_WEIGHED):
+        contents.add(call)
+        if call.route in routes:
+            simulation.add(call)
+            simulated += 1
+    report.composition = contents.composition(survey.input_usd)
+    if simulation.trimmed_anything:
+        by_name: defaultdict[str, set[str]] = defaultdict(set)
+        for route in routes:
+            by_name[reported_route(route)].add(route)
+        is_sample = sum(map(len, survey.places.values())) > _MOST_SIMULATED
+        _add_bill(report, simulation, by_name, f"From a sample of {simulated:,} calls. " if is_sample else "")
+
+
+def _add_bill(report: Report, simulation: TrimSimulation, routes: dict[str, set[str]], note: str) -> None:
+    """Each route's bill under warmfront's defaults, lowered by the share that trimming saved on it."""
+    bills = {bill.name: bill for bill in report.bills}
+    logged, everywhere = bills["as-logged"], simulation.bills()
+    baseline = bills.get("defaults", logged)
+    if logged.input_usd is None or not everywhere.whole_usd:
+        return
+    ratios = {}
+    for name, parts in routes.items():
+        sampled = simulation.bills(parts)
+        ratios[name] = (sampled if sampled.whole_usd else everywhere).ratio
+    by_route = {route: usd * ratios.get(route, 1.0) for route, usd in baseline.routes.items()}
+    bill = SimulatedBill(
+        name="trim",
+        label="warmfront with trim=True",
+        remedy="switch",
+        input_usd=sum(by_route.values()),
+        saved_usd=logged.input_usd - sum(by_route.values()),
+        hit_rate=everywhere.trimmed_read / everywhere.trimmed_tokens,
+        note=f"{note}It saves nothing if {everywhere.break_even:.0%} of calls have to fetch something again.",
+        routes=by_route,
+        since_resolved={
+            route: usd * ratios.get(route, 1.0) for route, usd in baseline.since_resolved.items()
+        },
+        break_even=everywhere.break_even,
+    )
+    fixes = [number for number, each in enumerate(report.bills) if each.name.startswith("fix:")]
+    report.bills.insert(min(fixes, default=len(report.bills)), bill)
