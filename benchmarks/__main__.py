@@ -1,4 +1,4 @@
-"""Measure each part in a sandboxed process of its own, print it, and rewrite docs/benchmarks.md."""
+"""Measure each part in a sandboxed process of its own, print it, and rewrite the pages of results."""
 
 import argparse
 import sys
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"all by default: {', '.join(PARTS)}")
     parser.add_argument("--full", action="store_true", help="add the largest inputs, such as a 7 GB log")
     parser.add_argument(
-        "--write", action="store_true", help="rewrite the page from each part's latest result"
+        "--write", action="store_true", help="rewrite the pages from each part's latest result"
     )
     options = parser.parse_args()
     if unknown := [name for name in options.parts if name not in PARTS]:
@@ -45,9 +45,9 @@ def main() -> None:
     if not options.write:
         return
     if missing := [name for name in PARTS if not (RESULTS / f"{name}.json").exists()]:
-        print(f"\nThe page is unchanged, as these parts have no result yet: {', '.join(missing)}")
+        print(f"\nThe pages are unchanged, as these parts have no result yet: {', '.join(missing)}")
         return
-    print(page.write({name: load(name) for name in PARTS}, sandbox.ROOT / "docs"))
+    print(page.write({name: load(name) for name in PARTS}))
 
 
 if __name__ == "__main__":

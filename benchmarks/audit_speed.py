@@ -1,9 +1,9 @@
 """`warmfront audit` on an exchange log of interleaved agent conversations, 37 KB a request. One log is
 healthy; in the faulty one a third of the conversations have a clock in the system prompt and people pause,
-so that every replay has work to do. The healthy calls also come in OpenAI's Chat format, and a fourth log
-has single turns under one system prompt. CPU time is that of the whole command, with its start-up and its
-worker processes, and is set against `json.loads` of each line of the same file. Peak memory is that of the
-largest process.
+so that every replay has work to do. The healthy calls also come in OpenAI's Chat format. The other logs have
+single turns, under one system prompt or spread over many (routes). CPU time is that of the whole command,
+with its start-up and its worker processes, and is set against `json.loads` of each line of the same file.
+Peak memory is that of the largest process.
 """
 
 import heapq
@@ -57,10 +57,12 @@ def _chat_agents() -> Calls:
         yield time, as_chat(strip(body)) | {"model": "gpt-4.1"}
 
 
-def _single_turns() -> Calls:
+def _single_turns(routes: int = 1, system_tokens: int = 2500) -> Calls:
+    """The routes take turns. Each has a system prompt that shares no line with another's."""
     rng = Random(0)
-    system = prose(rng, 2500)
+    lines = prose(rng, system_tokens).splitlines()
     for number in count():
+        system = "".join(f"{number % routes:04} {line}\n" for line in lines)
         time, messages = MIDNIGHT + number / 3, [user(prose(rng, 200))]
         yield time, plain(Turn(number, 0, time, system, [], messages, ""), system=[text(system, "")])
 
@@ -83,14 +85,17 @@ _LOGS = {
     "faulty": (MESSAGES, partial(_agents, faulty=True)),
     "OpenAI Chat": (CHAT, _chat_agents),
     "single turns": (MESSAGES, _single_turns),
+    "ten routes": (MESSAGES, partial(_single_turns, 10, 2750)),
+    "10,000 routes": (MESSAGES, partial(_single_turns, 10_000, 2750)),
 }
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
     path = scratch / "audit.jsonl"
-    cases = [(200, "healthy"), *[(2_000, name) for name in _LOGS], (20_000, "healthy")]
+    cases = [(1_000, "healthy"), (10_000, "healthy"), (1_000, "faulty"), (1_000, "OpenAI Chat")]
+    cases += [(20_000, "single turns"), (20_000, "ten routes"), (20_000, "10,000 routes")]
     if full:
-        cases += [*[(20_000, name) for name in _LOGS if name != "healthy"], (200_000, "healthy")]
+        cases += [(20_000, "faulty"), (20_000, "OpenAI Chat"), (200_000, "healthy")]
     for requests, kind in cases:
         url, calls = _LOGS[kind]
         _write(path, requests, url, calls())

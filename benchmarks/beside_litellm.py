@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import proxy_load
+from benchmarks import proxy_load, servers
 from benchmarks.figures import Figure
 from benchmarks.sandbox import GATEWAY
 from tests.live.server import serving
@@ -31,7 +31,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         command = [GATEWAY / "litellm", "--config", config, "--host", "127.0.0.1", "--telemetry", "False"]
         with (
             serving(command, "/health/liveliness", scratch / "litellm.log", seconds=300) as litellm,
-            proxy_load.proxy(upstream) as warmfront,
+            servers.proxy(upstream) as warmfront,
         ):
             for url, _ in (litellm, warmfront):  # both load things on first use
                 proxy_load.send(url, (proxy_load.conversation(0, number % 4 == 0) for number in range(16)))

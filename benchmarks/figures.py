@@ -11,7 +11,7 @@ from msgspec import Struct
 
 
 class Figure(Struct, frozen=True):
-    """One cell of a table in docs/benchmarks.md. Rows and columns keep the order in which they first come."""
+    """One cell of a table in RESULTS.md. Rows and columns keep the order in which they first come."""
 
     row: str  # "2,000 messages"
     column: str  # "CPU ms"; the unit belongs here

@@ -3,9 +3,11 @@
 import asyncio
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 import anthropic
+import hearth
 import httpx
 import httpx2
 import litellm
@@ -51,6 +53,9 @@ class Frameworks:
         http = httpx2.AsyncClient(transport=httpx2.MockTransport(self._catcher(httpx2)))
         self._claude = anthropic.AsyncAnthropic(api_key=_KEY, base_url=_BASE, http_client=http)
         self._gpt = openai.AsyncOpenAI(api_key=_KEY, base_url=_BASE, http_client=http)
+        client = {"api_key": _KEY, "base_url": _BASE, "http_client": self._http}
+        self._hearth_claude = hearth.wrap(anthropic.Anthropic(**client))
+        self._hearth_gpt = hearth.wrap(openai.OpenAI(**client))
         self._agent = cache(self._make_agent)
         self._model = cache(self._make_model)
         litellm.enable_anthropic_prompt_caching = True
@@ -86,6 +91,18 @@ class Frameworks:
     def litellm(self, body: Json) -> Json:
         request = as_chat(body) | {"model": f"anthropic/{body['model']}"}
         litellm.completion(**request, api_key=_KEY, api_base=_BASE, client=self._litellm)
+        return self._sent.pop()
+
+    def call_hearth(self, body: Json) -> None:
+        """Sends Chat Completions where the request names a GPT model."""
+        if body["model"].startswith("gpt"):
+            self._hearth_gpt.chat.completions.create(**as_chat(body))
+        else:
+            self._hearth_claude.messages.create(**body)
+
+    def hearth(self, body: Json) -> Json:
+        with suppress(KeyError):  # once the reply has come, it fails to find the model's price
+            self.call_hearth(body)
         return self._sent.pop()
 
     def _make_model(self, name: str) -> Model:

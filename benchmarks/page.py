@@ -1,4 +1,4 @@
-"""Writes docs/benchmarks.md and its chart."""
+"""Writes benchmarks/RESULTS.md, and its summary in docs/benchmarks.md with a chart."""
 
 import os
 import platform
@@ -10,23 +10,22 @@ from textwrap import fill
 
 import psutil
 
-from benchmarks import tables
+from benchmarks import summary, tables, targets
 from benchmarks.chart import bill_chart
 from benchmarks.parts import PARTS, Result
 from benchmarks.sandbox import ROOT, has_namespaces
-from benchmarks.targets import targets
-from benchmarks.traffic import MODEL
+from benchmarks.verdicts import BOUND_CLAUDE, CLAUDE
 
-_CHART = "benchmarks-bill.svg"
 _OPENING = """\
-# Benchmarks
+# Benchmark results
 
-`make bench` measures everything here and rewrites this page. Bills are simulated by the providers' documented
-rules; no hosted model was called. Only the section on time to first token uses a real cache.
+`make bench` measures everything here and rewrites this page. [Benchmarks](../docs/benchmarks.md) is its
+summary. Bills are simulated by the providers' documented rules; no hosted model was called. Only the section
+on time to first token uses a real cache.
 
-![The simulated bill for each shape of traffic]({chart})
+## Targets
 
-## Targets for speed and memory
+Each is judged by the worst figure that it covers. Ratios are of CPU time.
 
 {targets}"""
 _METHOD = """\
@@ -71,10 +70,10 @@ def _peers() -> str:
     return ", ".join(f"{name}{extra} {version}" for name, extra, version in found)
 
 
-def write(results: Mapping[str, Result], docs: Path) -> str:
+def write(results: Mapping[str, Result]) -> str:
     """Returns the table of targets."""
-    met = tables.render(targets(results))
-    sections = [_OPENING.format(chart=_CHART, targets=met)]
+    met = tables.render(targets.judged([*targets.MAIN, *targets.FURTHER], results))
+    sections = [_OPENING.format(targets=met)]
     for name, result in results.items():
         sections.append(f"## {PARTS[name].title}\n\n{result.method}\n\n{tables.render(result.figures)}")
     days = sorted({f"{datetime.fromtimestamp(result.finished, UTC):%Y-%m-%d}" for result in results.values()})
@@ -90,6 +89,9 @@ def write(results: Mapping[str, Result], docs: Path) -> str:
             parts=fill(f"The parts are `{'`, `'.join(PARTS)}`.", 110),
         )
     )
-    (docs / _CHART).write_text(bill_chart(MODEL, tables.tables(results["bill"].figures)[MODEL]))
-    (docs / "benchmarks.md").write_text("\n\n".join(sections))
-    return f"\n## Targets\n\n{met}\n\nRewrote docs/benchmarks.md."
+    bills = tables.tables(results["bill"].figures)
+    panels = {CLAUDE: bills[CLAUDE], f"{BOUND_CLAUDE} (bound thinking)": bills[BOUND_CLAUDE]}
+    (ROOT / "benchmarks" / "RESULTS.md").write_text("\n\n".join(sections))
+    (ROOT / "docs" / summary.CHART).write_text(bill_chart(panels))
+    (ROOT / "docs" / "benchmarks.md").write_text(summary.summary(results, hardware()))
+    return f"\n## Targets\n\n{met}\n\nRewrote benchmarks/RESULTS.md and docs/benchmarks.md."

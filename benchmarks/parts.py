@@ -1,4 +1,4 @@
-"""The parts of the benchmark, in the order of docs/benchmarks.md.
+"""The parts of the benchmark, in the order of RESULTS.md.
 
 `python -m benchmarks.parts NAME FILE [--full]` measures one in this process and saves the result.
 """
@@ -26,11 +26,12 @@ PARTS = {
     "bill": Part("The bill", needs_peers=True),
     "bulk": Part("Bulk work"),
     "trimming": Part("Trimming history"),
-    "causes": Part("Diagnosis, beside promptcachelint", needs_peers=True),
+    "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True),
     "first_token": Part("Time to first token on a real cache"),
     "engine_speed": Part("Engine"),
     "beside_cachelens": Part("`wrap`, beside cachelens", needs_peers=True),
     "wrap_overhead": Part("`wrap`, for each SDK"),
+    "options_speed": Part("Each option, through each interface"),
     "conversation_speed": Part("Conversation"),
     "beside_litellm": Part("The proxy, beside LiteLLM's"),
     "proxy_load": Part("The proxy under load"),

@@ -1,6 +1,6 @@
 """Marker policies that rest on what the developer knows, written without warmfront's help."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from benchmarks.prose import as_chat
 from benchmarks.traffic import Call, Spot
@@ -34,6 +34,21 @@ def _marked(body: Json, marks: Iterable[tuple[Spot, Json]]) -> Json:
 
 def _control(long: bool) -> Json:
     return {"cache_control": {"type": "ephemeral", "ttl": "1h" if long else "5m"}}
+
+
+def marked_at(body: Json, lasts_an_hour: Mapping[Spot, bool]) -> Json:
+    return _marked(body, [(spot, _control(long)) for spot, long in lasts_an_hour.items()])
+
+
+def stable_prefixes(calls: Iterable[Call]) -> list[str]:
+    """The prefixes that Hermes is told of, where they end inside a text."""
+    found = {}
+    for call in calls:
+        if call.shared and (spot := call.shared[0]).offset:
+            body = call.body
+            text = body["system"] if spot.message is None else body["messages"][spot.message]["content"]
+            found[text[: spot.offset]] = None
+    return list(found)
 
 
 def by_hand(call: Call, long: int) -> Json:

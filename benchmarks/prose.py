@@ -1,6 +1,7 @@
 """Seeded filler: text, tools and messages in the Anthropic Messages format."""
 
 import json
+from collections.abc import Iterator
 from random import Random
 
 from warmfront.wire.outline import BYTES_PER_TOKEN, Json
@@ -50,6 +51,15 @@ def tool_round(rng: Random, tools: list[Json], tokens: int, calls: int = 1) -> l
         {"type": "tool_result", "tool_use_id": id_, "content": prose(rng, tokens // calls)} for id_ in ids
     ]
     return [{"role": "assistant", "content": uses}, {"role": "user", "content": results}]
+
+
+def questions(count: int, documents: int) -> Iterator[Json]:
+    """Requests that go round the documents, with one question each."""
+    rng = Random(0)
+    texts = [prose(rng, 2000) for _ in range(documents)]
+    for number in range(count):
+        system, messages = texts[number % documents], [user(f"Question {number}")]
+        yield {"model": "claude-sonnet-5-5", "max_tokens": 50, "system": system, "messages": messages}
 
 
 def as_chat(body: Json) -> Json:

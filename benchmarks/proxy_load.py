@@ -2,17 +2,16 @@
 loopback, and only the proxy's own CPU time and resident memory are counted. The requests are agent
 conversations with ten tools: each joins at about the stated size, none of it seen before, and grows by one
 tool call for 20 turns. A streamed reply is 55 events, sent a millisecond or more apart.
+
+Workers are compared under 32 callers and a canned reply. Those run on the same cores as the proxy, so the
+last column says what the workers would reach if each had a core to itself.
 """
 
 import asyncio
 import itertools
 import os
 import random
-import re
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,17 +23,19 @@ import psutil
 from aiohttp import web
 
 from benchmarks.figures import Figure
+from benchmarks.servers import KEY, cpu_seconds, proxy
+from warmfront import Engine
 from warmfront.proxy.listener import allow_many_connections, listening
 from warmfront.testing import FakeProvider
 
 MODEL = "claude-sonnet-5-5"
 HEADERS = {
-    "x-api-key": "sk-dummy-" + "0" * 32,
+    "x-api-key": KEY,
     "anthropic-version": "2023-06-01",
     "content-type": "application/json",
 }
 SIZES = {"20 KB": 20_000, "200 KB": 200_000, "1 MB": 1_000_000, "5 MB": 5_000_000}
-CALLERS, TURNS, OPEN_STREAMS = 8, 20, 1000
+CALLERS, BUSY_CALLERS, TURNS, OPEN_STREAMS = 8, 32, 20, 1000
 _WORDS = "the order cache returns a value when each request has read its file and test line".split()  # noqa: SIM905
 _conversations = itertools.count()
 
@@ -83,24 +84,7 @@ def upstream() -> Iterator[str]:
         yield url
 
 
-@contextmanager
-def proxy(upstream_url: str, *options: str) -> Iterator[tuple[str, int]]:
-    with tempfile.TemporaryDirectory() as home:
-        command = [sys.executable, "-m", "warmfront", "proxy", "--port", "0", "--upstream", upstream_url]
-        environment = os.environ | {"HOME": home, "XDG_DATA_HOME": home}
-        with subprocess.Popen(
-            [*command, *options], stdout=subprocess.PIPE, text=True, env=environment
-        ) as process:
-            try:
-                found = process.stdout and re.search(r"http://\S+", process.stdout.readline())
-                if not found:
-                    raise RuntimeError("the proxy did not start")
-                yield found[0], process.pid
-            finally:
-                process.terminate()
-
-
-def send(url: str, conversations: Iterable[Iterable[bytes]]) -> None:
+async def _send(url: str, conversations: Iterable[Iterable[bytes]], callers: int) -> None:
     waiting = iter(conversations)
 
     async def caller(session: aiohttp.ClientSession) -> None:
@@ -109,16 +93,12 @@ def send(url: str, conversations: Iterable[Iterable[bytes]]) -> None:
                 if b"word" not in (text := await reply.read()) or reply.status != 200:
                     raise RuntimeError(f"{url} answered {reply.status}: {text[:300]!r}")
 
-    async def all_callers() -> None:
-        async with aiohttp.ClientSession(headers=HEADERS) as session:
-            await asyncio.gather(*(caller(session) for _ in range(CALLERS)))
-
-    asyncio.run(all_callers())
+    async with aiohttp.ClientSession(headers=HEADERS) as session:
+        await asyncio.gather(*(caller(session) for _ in range(callers)))
 
 
-def _cpu(pid: int) -> float:
-    process = psutil.Process(pid)
-    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
+def send(url: str, conversations: Iterable[Iterable[bytes]]) -> None:
+    asyncio.run(_send(url, conversations, CALLERS))
 
 
 def _megabytes(pid: int) -> float:
@@ -129,9 +109,9 @@ def cpu_per_request(url: str, pid: int, size_bytes: int, stream: bool, requests:
     """CPU seconds of the process `pid` and its children, after one short conversation to warm up."""
     send(url, [conversation(size_bytes, stream, turns=2)])
     count = max(1, requests // TURNS)
-    before = _cpu(pid)
+    before = cpu_seconds(pid)
     send(url, (conversation(size_bytes, stream) for _ in range(count)))
-    return (_cpu(pid) - before) / (count * TURNS)
+    return (cpu_seconds(pid) - before) / (count * TURNS)
 
 
 def start_up(upstream_url: str) -> tuple[float, float]:
@@ -139,7 +119,7 @@ def start_up(upstream_url: str) -> tuple[float, float]:
     started = time.perf_counter()
     with proxy(upstream_url) as (url, pid):
         send(url, [conversation(20_000, False, turns=1)])
-        return time.perf_counter() - started, _cpu(pid)
+        return time.perf_counter() - started, cpu_seconds(pid)
 
 
 async def memory_with_open_streams(size: int) -> float:
@@ -175,16 +155,35 @@ async def memory_with_open_streams(size: int) -> float:
             return peak
 
 
-def calls_a_second(upstream_url: str, workers: int, conversations: int) -> tuple[float, float]:
+async def calls_a_second(workers: int, conversations: int) -> tuple[float, float]:
     """As measured, with the callers and the provider on the same cores; and if each process had its own."""
-    with proxy(upstream_url, "--workers", str(workers)) as (url, pid):
-        send(url, (conversation(0, False) for _ in range(16)))
-        processes = [psutil.Process(pid), *psutil.Process(pid).children()]
-        before, started = [sum(each.cpu_times()[:2]) for each in processes], time.perf_counter()
-        send(url, (conversation(SIZES["20 KB"], False) for _ in range(conversations)))
-        seconds = time.perf_counter() - started
-        busiest = max(sum(each.cpu_times()[:2]) - used for each, used in zip(processes, before, strict=True))
-    return conversations * TURNS / seconds, conversations * TURNS / busiest
+    provider, engine = FakeProvider(reply="word"), Engine()
+    for body in conversation(SIZES["20 KB"], False):
+        reply = provider.send("/v1/messages", engine.plan("/v1/messages", msgspec.json.decode(body)).body)
+    canned = msgspec.json.encode(reply)
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        await request.read()
+        return web.Response(body=canned, content_type="application/json")
+
+    prepared = [list(conversation(SIZES["20 KB"], False)) for _ in range(conversations)]
+    async with listening(answer, "127.0.0.1", 0, grace=1) as upstream_url:
+        with proxy(upstream_url, "--workers", workers) as (url, pid):
+            await _send(url, (conversation(0, False) for _ in range(BUSY_CALLERS)), BUSY_CALLERS)
+            processes = [psutil.Process(pid), *psutil.Process(pid).children()]
+            before, started = [sum(each.cpu_times()[:2]) for each in processes], time.perf_counter()
+            await _send(url, prepared, BUSY_CALLERS)
+            seconds = time.perf_counter() - started
+            used = [sum(each.cpu_times()[:2]) - spent for each, spent in zip(processes, before, strict=True)]
+    return conversations * TURNS / seconds, conversations * TURNS / max(used)
+
+
+def _workers(conversations: int) -> Iterator[Figure]:
+    one, two = (asyncio.run(calls_a_second(workers, conversations)) for workers in (1, 2))
+    ratios = [more / fewer for fewer, more in zip(one, two, strict=True)]
+    for row, (measured, possible) in {"One": one, "Two": two, "Two over one": ratios}.items():
+        yield Figure(row, "Calls a second", measured, "Workers")
+        yield Figure(row, "Calls a CPU second of the busiest process", possible, "Workers")
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
@@ -205,17 +204,14 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         yield Figure("Start to the first reply", "wall s", statistics.median(walls), "start-up")
         yield Figure("Start to the first reply", "CPU s", statistics.median(cpus), "start-up")
 
-        for workers, row in ((1, "One worker"), (2, "Two workers")):
-            measured, possible = calls_a_second(upstream_url, workers, 240 if full else 48)
-            yield Figure(row, "calls a second", measured, "workers")
-            yield Figure(row, "calls a CPU second of the busiest process", possible, "workers")
-
         for name in ("20 KB", "200 KB"):
             peak = asyncio.run(memory_with_open_streams(SIZES[name]))
             yield Figure(f"{OPEN_STREAMS:,} streams opened at once, {name} each", "MB", peak, "memory")
         with proxy(upstream_url) as (url, pid):
             sent = 0
-            for total in (1000, 10_000, 25_000, 50_000, 75_000, 100_000) if full else (1000, 5000):
+            for total in (1000, 10_000, 25_000, 50_000, 75_000, 100_000) if full else (1000, 4000):
                 send(url, (conversation(20_000, n % 2 == 1) for n in range((total - sent) // TURNS)))
                 sent = total
                 yield Figure(f"After {total:,} requests of 20 KB", "MB", _megabytes(pid), "memory")
+
+    yield from _workers(960 if full else 192)

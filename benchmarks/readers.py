@@ -1,14 +1,18 @@
-"""Each log reader alone, on made-up agent conversations of 30 turns: reading, fingerprinting, dropping
-repeats and putting the calls in time order, in one process, without diagnosis. CPU leaves out the
-interpreter's start-up; peak memory includes it. The last row is the whole command, start-up included.
+"""Each log reader, on made-up agent conversations of 30 turns, in a small log and one ten times as large.
+"Reading" is the library in one process, without its start-up: it reads, fingerprints, drops repeats and puts
+the calls in time order. "The command" is the whole of `warmfront audit --no-replay` on the larger log, with
+its start-up. Logs that hold no prompt text have many more calls in a megabyte.
 """
 
 import gzip
-import shutil
+import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
+
+import yaml
 
 from benchmarks.figures import Figure, run
 from tests.readers import samples
@@ -19,14 +23,33 @@ from warmfront.journal import Journal
 from warmfront.wire import FORMATS, SegmentMemo
 
 _KINDS = {
-    "Codex": samples.codex, "pi": samples.pi,
-    "Exchange log": samples.exchange, "Exchange log, streams": samples.streamed,
-    "Bare bodies": samples.bodies, "LiteLLM": samples.litellm, "Bedrock": samples.bedrock,
-    "OpenTelemetry": samples.otel, "Langfuse": samples.langfuse, "HAR": samples.har,
-    "Batch files": samples.batch, "claude-trace": samples.claude_trace, "OpenHands": samples.openhands,
-    "Inspect": samples.inspect, "mini-swe-agent": samples.mini_swe_agent, "opencode": samples.opencode,
-    "Cline": samples.cline, "Gemini CLI": samples.gemini_cli, "claude -p": samples.claude_stream,
-}  # fmt: skip
+    "Exchange log": samples.exchange,
+    "Exchange log, streams": samples.streamed,
+    "Bare bodies": samples.bodies,
+    "Claude Code": samples.claude_code,
+    "`claude -p`": samples.claude_stream,
+    "Codex": samples.codex,
+    "pi": samples.pi,
+    "Gemini CLI": samples.gemini_cli,
+    "opencode": samples.opencode,
+    "Cline": samples.cline,
+    "mini-swe-agent": samples.mini_swe_agent,
+    "OpenHands": samples.openhands,
+    "Inspect": samples.inspect,
+    "HAR": samples.har,
+    "claude-trace": samples.claude_trace,
+    "LiteLLM": samples.litellm,
+    "Bedrock": samples.bedrock,
+    "OpenTelemetry": samples.otel,
+    "Langfuse": samples.langfuse,
+    "Batch files": samples.batch,
+}
+_CONSOLE_COLUMNS = (
+    "usage_date_utc,model_version,api_key,workspace,usage_type,context_window,usage_input_tokens_no_cache,"
+    "usage_input_tokens_cache_write_5m,usage_input_tokens_cache_write_1h,usage_input_tokens_cache_read,"
+    "usage_output_tokens"
+)
+_KOREAN = "선착장에서 표를 팔고 마지막 배 시간을 알려 주세요"
 _READ = """
 import sys, time
 from warmfront.audit.readers import open_logs
@@ -63,26 +86,33 @@ def write_transcripts(folder: Path, megabytes: float) -> int:
     return size
 
 
-def _write_own_log(path: Path, sessions: int) -> int:
+def _write_own_log(path: Path, megabytes: float) -> int:
+    path.unlink(missing_ok=True)
     journal, format, memo = Journal(path), FORMATS["anthropic"], SegmentMemo()
-    for number in range(sessions):
+    for number in takewhile(lambda done: not done or path.stat().st_size < megabytes * 1e6, count()):
         for call in _session(number):
             outline = format.outline(call.request, memo)
-            entry = CallRecord(
-                time=call.time, url=samples.URL, format=format.name, model=samples.MODEL, status=200,
-                usage=format.usage(call.reply), outline=outline, sent=outline,
-            )  # fmt: skip
-            journal.write(entry, secret=b"benchmark")
+            record = CallRecord(
+                time=call.time,
+                url=samples.URL,
+                format=format.name,
+                model=samples.MODEL,
+                status=200,
+                usage=format.usage(call.reply),
+                outline=outline,
+                sent=outline,
+            )
+            journal.write(record, secret=b"benchmark")
     journal.close()
     return path.stat().st_size
 
 
-def _write_wrapped_log(path: Path, sessions: int) -> int:
-    """As `wrap` writes it, with its markers, for agents of 100 calls."""
-    path.unlink()
+def _write_wrapped_log(path: Path, megabytes: float) -> int:
+    """With its markers, for agents of 100 calls."""
+    path.unlink(missing_ok=True)
     now = float(samples.START)
     interceptor = Interceptor(log=path, warn=False, clock=lambda: now)
-    for number in range(sessions):
+    for number in takewhile(lambda done: not done or path.stat().st_size < megabytes * 1e6, count()):
         for call in samples.conversation(100, f"session-{number}", samples.START + 3000 * number, 300, 30):
             now, request = call.time, strip(call.request)
             interceptor.begin(samples.URL, request, {"x-api-key": "benchmark" * 4}).answered(call.reply)
@@ -90,36 +120,52 @@ def _write_wrapped_log(path: Path, sessions: int) -> int:
     return path.stat().st_size
 
 
-def _reading(row: str, path: Path, size: int) -> Iterator[Figure]:
-    done = run([sys.executable, "-c", _READ, path])
-    calls, cpu = done.output.split()
-    yield Figure(row, "MB", round(size / 1e6))
-    yield Figure(row, "Calls", int(calls))
-    yield Figure(row, "MB per CPU second", round(size / 1e6 / float(cpu)))
-    yield Figure(row, "Peak MB", round(done.peak_mb))
+def _write_compressed_korean(path: Path, megabytes: float) -> int:
+    size = write_log(path, samples.exchange, megabytes, line=_KOREAN)
+    path.write_bytes(gzip.compress(path.read_bytes(), 1))
+    return size
+
+
+def _write_cassette(path: Path, megabytes: float) -> int:
+    calls = (call for number in count() for call in _session(number))
+    with path.open("w") as file:
+        file.write("version: 1\ninteractions:\n")
+        for interaction in takewhile(lambda _: file.tell() < megabytes * 1e6, samples.vcr(calls)):
+            yaml.dump([interaction], file, getattr(yaml, "CSafeDumper", yaml.SafeDumper))
+        return file.tell()
+
+
+def _write_console_export(path: Path, megabytes: float) -> int:
+    with path.open("w") as file:
+        print(_CONSOLE_COLUMNS, file=file)
+        for number in takewhile(lambda _: file.tell() < megabytes * 1e6, count()):
+            day, key = f"2026-11-{number % 30 + 1:02}", f"key-{number // 30}"
+            print(f"{day},{samples.MODEL},{key},Main,standard,≤ 200k,{number},2000,0,40000,500", file=file)
+        return file.tell()
+
+
+def _figures(row: str, path: Path, write: Callable[..., int], megabytes: float) -> Iterator[Figure]:
+    for column, wanted in (("small", megabytes / 10), ("large", megabytes)):
+        size = write(path, megabytes=wanted)
+        reading = run([sys.executable, "-c", _READ, path])
+        calls, seconds = map(float, reading.output.split())
+        yield Figure(row, f"Reading, {column}: MB a CPU second", size / 1e6 / seconds)
+    command = run([sys.executable, "-m", "warmfront", "audit", "--no-replay", "--json", path])
+    if not calls or json.loads(command.output)["requests"] != calls:
+        raise RuntimeError(f"{row}: the audit did not count the {calls:.0f} calls that were read")
+    yield Figure(row, "Large: MB", size / 1e6)
+    yield Figure(row, "Large: calls", round(calls))
+    yield Figure(row, "Reading: peak MB", round(reading.peak_mb))
+    yield Figure(row, "The command: CPU s", command.cpu)
+    path.unlink()
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
-    path = scratch / "log.jsonl"
-    yield from _reading("warmfront's log, which holds no text", path, _write_own_log(path, 300))
-    yield from _reading("warmfront's log of wrapped agents", path, _write_wrapped_log(path, 60))
+    path, scale = scratch / "log.jsonl", 10 if full else 1
+    yield from _figures("warmfront's log", path, _write_own_log, 6 * scale)
+    yield from _figures("warmfront's log, as `wrap` writes it", path, _write_wrapped_log, 6 * scale)
     for name, kind in _KINDS.items():
-        yield from _reading(name, path, write_log(path, kind, 15))
-    size = write_log(path, samples.exchange, 30, line="선착장에서 표를 팔고 마지막 배 시간을 알려 주세요")
-    yield from _reading("Exchange log, Korean", path, size)
-    path.write_bytes(gzip.compress(path.read_bytes(), 1))
-    yield from _reading("Exchange log, Korean, gzip", path, size)
-    for name, megabytes in (("small", 1), ("ten times", 300), *[("huge", 7_000)] * full):
-        yield from _reading(f"Exchange log, {name}", path, write_log(path, samples.exchange, megabytes))
-    path.unlink()
-
-    folder = scratch / "claude"
-    for name, megabytes in (("Claude Code", 30), ("Claude Code, ten times", 300)):
-        size = write_transcripts(folder, megabytes)
-        yield from _reading(name, folder, size)
-    done = run([sys.executable, "-m", "warmfront", "audit", "--no-replay", "--json", folder])
-    row = "Claude Code, the whole `audit --no-replay`"
-    yield Figure(row, "MB", round(size / 1e6))
-    yield Figure(row, "MB per CPU second", round(size / 1e6 / done.cpu))
-    yield Figure(row, "Peak MB", round(done.peak_mb))
-    shutil.rmtree(folder)
+        yield from _figures(name, path, partial(write_log, kind=kind), 10 * scale)
+    yield from _figures("Exchange log, Korean, gzip", path, _write_compressed_korean, 10 * scale)
+    yield from _figures("VCR cassette", scratch / "log.yaml", _write_cassette, 10 * scale)
+    yield from _figures("Anthropic Console (CSV)", scratch / "log.csv", _write_console_export, scale)

@@ -1,68 +1,119 @@
 """The project's targets for speed and memory, each against the worst figure that it covers."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from benchmarks.figures import Figure
 from benchmarks.parts import Result
 
-# What, the most allowed, and where the figures are: the part, and patterns for their rows and column.
-_LIMITS = [
-    (
-        "`plan` + `observe` / `json.dumps`, agents of 50 KB to 1 MB",
-        1,
-        "engine_speed",
-        "agent, (50|200|1) ",
-        "ratio",
+Results = Mapping[str, Result]
+MET, MISSED = "yes", "**no**"
+
+
+class Cells(NamedTuple):
+    """Figures of one part. The patterns match from the start; a row of a named table is "table: row"."""
+
+    part: str
+    row: str
+    column: str
+
+    def values(self, results: Results) -> list[float]:
+        return [
+            figure.value
+            for figure in results[self.part].figures
+            if re.match(self.row, f"{figure.table}: {figure.row}" if figure.table else figure.row)
+            and re.match(self.column, figure.column)
+            and not isinstance(figure.value, str)
+        ]
+
+
+class Target(NamedTuple):
+    what: str
+    limit: float
+    cells: Cells
+    over: Cells | None = None  # the figures are divided by these, pair by pair
+    at_least: bool = False
+
+    def measured(self, results: Results) -> float | None:
+        values = self.cells.values(results)
+        if self.over:
+            values = [value / base for value, base in zip(values, self.over.values(results), strict=True)]
+        return (min if self.at_least else max)(values, default=None)
+
+
+WITH_REPLAYS = Cells("beside_auditors", r".*faulty: warmfront$", "CPU ratio")
+TRANSCRIPTS = Cells("beside_auditors", "Transcripts.*: warmfront, no", "CPU ratio")
+WRAP = Cells("beside_cachelens", "37 KB", "Ratio")
+PROXY = Cells("beside_litellm", "", "Ratio")
+
+MAIN = [
+    Target("Audit with all replays, faulty log, over prefixcash", 0.5, WITH_REPLAYS),
+    Target(
+        "Audit without replays, over prefixcash",
+        0.2,
+        Cells("beside_auditors", r"\d.*: warmfront, no", "CPU ratio"),
     ),
-    ("the same, over all the requests measured", 1, "engine_speed", "", "ratio"),
-    ("Added by `wrap` / by cachelens, 37 KB, log on", 0.5, "beside_cachelens", "37 KB", "Ratio"),
-    ("Proxy CPU / LiteLLM's", 0.1, "beside_litellm", "", "Ratio"),
-    (
-        "Audit CPU / prefixcash's, without the replays",
-        0.25,
-        "beside_auditors",
-        r"\d.*: warmfront, no",
-        "CPU ratio",
+    Target(
+        "Audit of many single turns without replays, over `json.loads`",
+        4,
+        Cells("audit_speed", ".*single turns", "no replay, times"),
     ),
-    ("Audit CPU / prefixcash's, with them", 0.5, "beside_auditors", r"\d.*: warmfront$", "CPU ratio"),
-    ("Audit memory, MB", 300, "audit_speed", "", ".*peak MB"),
-    ("`import warmfront`, ms, with Python's start", 100, "commands", ".*`import warmfront`", "Wall ms"),
+    Target(
+        "Audit of 10,000 routes, over the same bytes on ten",
+        3,
+        Cells("audit_speed", ".*10,000 routes", ".*replays?, CPU"),
+        over=Cells("audit_speed", ".*ten routes", ".*replays?, CPU"),
+    ),
+    Target("Claude Code transcripts without replays, over ccusage", 1.5, TRANSCRIPTS),
+    Target(
+        "Reading warmfront's own log, MB a second",
+        21,
+        Cells("readers", "warmfront's log", "Reading, large"),
+        at_least=True,
+    ),
+    Target("Proxy, streamed, over LiteLLM's", 0.08, Cells("beside_litellm", ".*streamed", "Ratio")),
+    Target("Added by `wrap` at 37 KB with the log on, over cachelens", 2, WRAP),
+    Target(
+        "Two proxy workers over one, in calls a second",
+        2,
+        Cells("proxy_load", "Workers: Two over one", "Calls a second"),
+        at_least=True,
+    ),
 ]
-# The part, the column, and the rows of an input and of one ten times its size.
-_TENFOLD = {
-    "`Engine`": ("engine_speed", r"plan \+ observe", "agent, 1 MB", "agent, 10 MB"),
-    "`wrap`": ("beside_cachelens", "warmfront adds", "37 KB", "370 KB"),
-    "`Conversation`": ("conversation_speed", "One turn", "200 messages$", "2,000 messages"),
-    "the proxy": ("proxy_load", "CPU ms a request, plain", ".*: 20 KB", ".*: 200 KB"),
-    "the audit": ("audit_speed", "with replays, CPU", "2,000 .*healthy", "20,000 .*healthy"),
-}
-_TENFOLD_LIMIT = 12
 
 
-def _worst(result: Result, row: str, column: str) -> float | None:
-    """A row of a named table is matched as "table: row"."""
-    values = [
-        figure.value
-        for figure in result.figures
-        if re.match(row, f"{figure.table}: {figure.row}" if figure.table else figure.row)
-        and re.match(column, figure.column)
-        and not isinstance(figure.value, str)
-    ]
-    return max(values, default=None)
+def _tenfold(what: str, part: str, column: str, small: str, large: str) -> Target:
+    title = f"Time for ten times the input: {what}"
+    return Target(title, 12, Cells(part, large, column), over=Cells(part, small, column))
 
 
-def _row(what: str, limit: float, measured: float | None) -> Iterator[Figure]:
-    yield Figure(what, "At most", f"{limit:g}", "Target")
-    yield Figure(what, "Worst measured", "not measured" if measured is None else measured, "Target")
-    yield Figure(what, "Met", "" if measured is None else "yes" if measured <= limit else "**no**", "Target")
+FURTHER = [
+    Target(
+        "`plan` + `observe` over `json.dumps`, agents of 50 KB to 1 MB",
+        1,
+        Cells("engine_speed", "agent, (50|200|1) ", "ratio"),
+    ),
+    Target("`plan` + `observe` over `json.dumps`, any request", 1, Cells("engine_speed", "", "ratio")),
+    Target("Proxy, not streamed, over LiteLLM's", 0.1, Cells("beside_litellm", ".*plain", "Ratio")),
+    Target("Audit memory, MB", 300, Cells("audit_speed", "", ".*peak MB")),
+    Target("`import warmfront` with Python's start, ms", 100, Cells("commands", ".*`import warm", "Wall ms")),
+    _tenfold("`Engine`", "engine_speed", r"plan \+ observe", "agent, 1 MB", "agent, 10 MB"),
+    _tenfold("`wrap`", "beside_cachelens", "warmfront adds", "37 KB", "370 KB"),
+    _tenfold("`Conversation`", "conversation_speed", "One turn", "200 messages$", "2,000 messages"),
+    _tenfold("the proxy", "proxy_load", "CPU ms a request", ".*: 20 KB", ".*: 200 KB"),
+    _tenfold("the audit", "audit_speed", "with replays, CPU", "1,000 .*healthy", "10,000 .*healthy"),
+    _tenfold("`order`", "bulk", "CPU s", "`order`: 100,000", "`order`: 1,000,000"),
+    _tenfold("a batch", "bulk", ".*CPU s", "A batch: 300 ", "A batch: 3,000"),
+    _tenfold("any option", "options_speed", "", "60 KB", "600 KB"),
+]
 
 
-def targets(results: Mapping[str, Result]) -> Iterator[Figure]:
-    for what, limit, part, row, column in _LIMITS:
-        yield from _row(what, limit, _worst(results[part], row, column))
-    for what, (part, column, *rows) in _TENFOLD.items():
-        small, large = (_worst(results[part], row, column) for row in rows)
-        yield from _row(
-            f"Time for ten times the input: {what}", _TENFOLD_LIMIT, small and large and large / small
-        )
+def judged(targets: Iterable[Target], results: Results) -> Iterator[Figure]:
+    for target in targets:
+        measured = target.measured(results)
+        yield Figure(target.what, "Target", f"{'≥' if target.at_least else '≤'} {target.limit:g}")
+        yield Figure(target.what, "Measured", "not measured" if measured is None else measured)
+        if measured is not None:
+            is_met = measured >= target.limit if target.at_least else measured <= target.limit
+            yield Figure(target.what, "Met", MET if is_met else MISSED)

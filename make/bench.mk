@@ -18,10 +18,11 @@ $(PEERS)/.installed: benchmarks/peers.txt pyproject.toml | $(BIN)/uv
 .bench/node/node_modules/ccusage:
 	npm install --silent --ignore-scripts --prefix .bench/node ccusage@20.0.24
 
-# Without npm or micromamba, the page says that ccusage or llama.cpp was not measured.
+# Without npm or micromamba, ccusage, llama.cpp or Valkey is left out.
 bench bench-full: .venv/.dev $(PEERS)/.installed .bench/gateway/.installed
 	@if command -v npm >/dev/null; then $(MAKE) -s .bench/node/node_modules/ccusage; fi
 	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) -s $(LIVE); fi
+	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) -s redis-server >/dev/null; fi
 	$(BIN)/python -m benchmarks --write $(if $(filter bench-full,$@),--full) $(PARTS)
 
 test-frameworks: $(PEERS)/.installed

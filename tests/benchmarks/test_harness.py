@@ -6,17 +6,18 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import policies, traffic
+from benchmarks import policies, targets, traffic, unseen_traffic
 from benchmarks.chart import bill_chart
 from benchmarks.figures import Figure, run
 from benchmarks.parts import PARTS, Result
 from benchmarks.prose import as_chat
+from benchmarks.summary import standings
 from benchmarks.tables import tables
-from benchmarks.targets import targets
 from warmfront.testing import FakeProvider
 from warmfront.wire import FORMATS, SegmentMemo
 
 CHAT = "https://api.openai.com/v1/chat/completions"
+SHAPES = traffic.SHAPES | unseen_traffic.SHAPES
 
 
 def texts(name, body):
@@ -24,10 +25,10 @@ def texts(name, body):
     return ["".join(part.get("text", "") for part in FORMATS[name].parts(body, index)) for index in segments]
 
 
-@pytest.mark.parametrize("shape", traffic.SHAPES)
+@pytest.mark.parametrize("shape", SHAPES)
 def test_baselines_are_accepted_and_keep_the_words(shape):
     provider = FakeProvider()
-    for call in Random(0).sample(traffic.calls(shape), 8):
+    for call in Random(0).sample(traffic.calls(shape, 0, SHAPES), 8):
         hourly = policies.for_an_hour(policies.by_hand(call, 0))
         assert hourly == policies.by_hand(call, 4)
         for body in (policies.hermes(call), policies.by_hand(call, 1), hourly):
@@ -44,18 +45,56 @@ def test_traffic_depends_on_the_seed_alone():
     assert first == again != other
 
 
-def test_a_target_is_judged_by_its_worst_figure_and_never_met_by_a_missing_one():
-    results = {name: Result("", [], 0, 0, 0) for name in PARTS}
-    results["beside_litellm"].figures += [Figure("plain", "Ratio", 0.05), Figure("streamed", "Ratio", 0.2)]
-    rows = tables(targets(results))["Target"]
+def judged(**figures):
+    results = {name: Result("", figures.get(name, []), 0, 0, 0) for name in PARTS}
+    return tables(targets.judged([*targets.MAIN, *targets.FURTHER], results))[""]
 
-    assert rows.pop("Proxy CPU / LiteLLM's") == {"At most": "0.1", "Worst measured": 0.2, "Met": "**no**"}
-    assert {row["Worst measured"] for row in rows.values()} == {"not measured"}
+
+def test_a_target_is_judged_by_its_worst_figure_and_never_met_by_a_missing_one():
+    rows = judged(
+        beside_litellm=[Figure("20 KB, streamed", "Ratio", 0.05), Figure("1 MB, streamed", "Ratio", 0.2)],
+        readers=[Figure("warmfront's log", "Reading, large", speed) for speed in (30, 20)],
+    )
+
+    assert rows.pop("Proxy, streamed, over LiteLLM's") == {
+        "Target": "≤ 0.08",
+        "Measured": 0.2,
+        "Met": "**no**",
+    }
+    assert rows.pop("Reading warmfront's own log, MB a second") == {
+        "Target": "≥ 21",
+        "Measured": 20,
+        "Met": "**no**",
+    }
+    assert {(row["Measured"], row.get("Met")) for row in rows.values()} == {("not measured", None)}
+
+
+def test_a_ratio_is_taken_between_like_figures():
+    seconds = {"1 MB, ten routes": (2, 10), "1 MB, 10,000 routes": (5, 20)}
+    columns = ("no replay, CPU s", "with replays, CPU s")
+    figures = [
+        Figure(row, *cell) for row, spent in seconds.items() for cell in zip(columns, spent, strict=True)
+    ]
+
+    row = judged(audit_speed=figures)["Audit of 10,000 routes, over the same bytes on ten"]
+    assert row == {"Target": "≤ 3", "Measured": 2.5, "Met": "yes"}
+
+
+def test_the_summary_counts_against_the_best_peer_and_names_each_loss():
+    ours = {"won": 20, "tied": 40.5, "lost": 60}
+    table = {shape: {"A": 90, "B": 40, "By hand": 1, "warmfront": bill} for shape, bill in ours.items()}
+
+    assert tables(standings("model", table))[""]["model"] == {
+        "Wins": "1: 50% less",
+        "Ties": "1",
+        "Losses": "**1**: lost +50%",
+    }
 
 
 def test_the_charts_bars_follow_the_figures():
-    row = {"LangChain": 90, "pydantic-ai": 80, "LiteLLM": 85, "Hermes": 40, "By hand": 20, "warmfront": 10}
-    chart = ElementTree.fromstring(bill_chart("model", {"a < b": row}))
+    packages = {"LangChain": 90, "pydantic-ai": 80, "LiteLLM": 85, "Frameworks, 1h": 99, "hearth-ai": 81}
+    row = packages | {"Hermes": 40, "By hand": 20, "warmfront": 10}
+    chart = ElementTree.fromstring(bill_chart({"model": {"a < b": row}}))
     widths = [float(shape.get("width")) for shape in chart if shape.tag.endswith("rect")][-4:]
     assert [width / widths[-1] for width in widths] == pytest.approx([8, 4, 2, 1], rel=0.01)
 
