@@ -17,7 +17,6 @@ from random import Random
 
 import anthropic
 from msgspec.json import encode
-from warmfront.cli.demo_agent import TOOLS, CodingSession
 
 import warmfront
 from benchmarks import servers
@@ -25,6 +24,7 @@ from benchmarks.figures import Figure, run
 from benchmarks.prose import prose
 from benchmarks.traffic import START, URL
 from tests.repair.redis_server import INSTALLED, RedisServer
+from warmfront.cli.demo_agent import TOOLS, CodingSession
 from warmfront.journal.state import open_state
 from warmfront.testing import FakeProvider
 from warmfront.wire import Json
