@@ -24,6 +24,7 @@ class Part(NamedTuple):
 
 PARTS = {
     "bill": Part("The bill", needs_peers=True),
+    "deployments": Part("Deployments"),
     "bulk": Part("Bulk work"),
     "trimming": Part("Trimming history"),
     "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True),

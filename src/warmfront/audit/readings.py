@@ -7,6 +7,7 @@ from warmfront.audit.diagnosis.causes import Bodies, Explanations
 from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.groups import SpendGroups, by_spend
 from warmfront.audit.meter import RouteMeter
+from warmfront.audit.policy.staleness import PolicyFit
 from warmfront.audit.report import Finding, Report, Route
 from warmfront.audit.series.calls import ChartedCall, MissExplainer
 from warmfront.audit.series.periods import Periods
@@ -22,11 +23,13 @@ class Readings:
         self._routes: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)
         self._groups = SpendGroups(by) if by else None
         self._periods, self._strips = Periods(), Strips()
+        self._policy_fit = PolicyFit()
         self._span: list[float] = []  # the times of the first and the last call, once there is one
 
     def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
         """Calls must come in the order of their times."""
         self._routes[found.call.route].add(record, found, cost)
+        self._policy_fit.add(found.call.route, record.figures)
         if self._groups:
             self._groups.add(record, found, cost)
         if record.time is not None:
@@ -45,6 +48,7 @@ class Readings:
             self._groups.merge(other._groups)
         if times := self._span + other._span:
             self._span = [min(times), max(times)]
+        self._policy_fit.merge(other._policy_fit)
         self._periods.merge(other._periods)
         self._strips.merge(other._strips)
 
@@ -70,6 +74,7 @@ class Readings:
         report.strips, report.periods = self._strips.read(explainer), self._periods.read(explainer)
         explainer.quote(bodies)
         report.notes[:0] = [*notes_on_figures(report, whole), *notes_on_causes(report, whole, explanations)]
+        report.notes[:0] = self._policy_fit.notes()
 
     def _read_routes(self, findings: list[Finding], explanations: Explanations) -> list[Route]:
         meters: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)

@@ -1,11 +1,16 @@
 """The audit as one call."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.advising import add_advice
 from warmfront.audit.advising.ordering import ordering_step
 from warmfront.audit.parts import divide, is_worth_dividing, whole
+from warmfront.audit.policy.calls import MarkableCall, markable_calls
+from warmfront.audit.policy.staleness import check_policy
+from warmfront.audit.policy.writer import policy_for
 from warmfront.audit.readers import Inputs, Logs, open_logs
 from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
@@ -14,6 +19,7 @@ from warmfront.audit.termination import unwinding_on_termination
 from warmfront.audit.trimming.findings import add_trimming
 from warmfront.audit.window import When, Window
 from warmfront.audit.workers import Workers, open_workers
+from warmfront.planner.policy_file import policy_text, read_policy
 from warmfront.rules import Rulebook
 
 _WORTH_WORKERS = 4_000  # calls
@@ -28,6 +34,8 @@ def audit(
     by: str | None = None,
     replay: bool = True,
     rules: Rulebook | None = None,
+    policy: str | os.PathLike[str] | None = None,
+    write_policy: str | os.PathLike[str] | None = None,
     scheduler: str | None = None,
     progress: Callable[[int, int], object] | None = None,
     on_call: Callable[[CallRow], object] | None = None,
@@ -38,10 +46,12 @@ def audit(
     the work. `progress` gets the bytes read and their total, and `on_call` a row for each call.
     `since` and `until` take a date, a time, epoch seconds or a text such as "7d". `by` groups the spend by
     "route", "model", "day", "conversation" or the name of a tag.
+    `write_policy` is the file to write a policy to, and `policy` one to check against these logs.
     Raises `UnreadableLog` where there is nothing to audit.
     """
     rulebook = rules or Rulebook.from_environment()
     window = Window(since, until)
+    to_check = None if policy is None else read_policy(policy)
     with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
         timeline = opened.timeline(workers.map(opened.is_large), progress)
         parts = _parts(opened, window, rulebook, workers)
@@ -55,6 +65,19 @@ def audit(
             add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
         add_trimming(report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route)
         add_advice(report, ordering_step(found.interleaving, found.explanations.route))
+
+        def markable() -> Iterator[MarkableCall]:
+            return markable_calls(window.select(timeline), rulebook)
+
+        if to_check:
+            report.notes[:0] = check_policy(to_check, markable())
+        if write_policy is not None:
+            written = policy_for(markable, opened.bodies, rulebook)
+            Path(write_policy).write_text(policy_text(written), encoding="utf-8")
+            saving = written.expected.saving
+            report.notes.insert(
+                0, f"With a new process for every call, the policy saves {saving} (simulated)."
+            )
         if on_call:
             for row in call_rows(found, rulebook):
                 on_call(row)

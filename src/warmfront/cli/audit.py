@@ -92,6 +92,15 @@ def command(
     export: Annotated[
         Path | None, _option(_OUTPUT, "--export FILE", "Also write one row per call, as .csv or .parquet.")
     ] = None,
+    write_policy: Annotated[
+        Path | None,
+        _option(
+            _OUTPUT, "--write-policy FILE", "Also write a policy, so that new processes start out right."
+        ),
+    ] = None,
+    policy: Annotated[
+        Path | None, _option(_INPUT, "--policy FILE", "Say whether this policy still matches the prompts.")
+    ] = None,
     no_replay: Annotated[
         bool, _option(_OUTPUT, "--no-replay", "Do not simulate what each fix would save. Faster.")
     ] = False,
@@ -121,22 +130,27 @@ def command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     selection = {"since": since, "until": until, "by": by}
-    options = {"model": model, "replay": not no_replay, "scheduler": scheduler}
+    options = {"model": model, "replay": not no_replay, "scheduler": scheduler, "policy": policy}
     try:
         earlier = gates.read_baseline(baseline) if baseline else None
-        report = _run(paths or _default_paths(), rules, html, export, **selection, **options)
+        report = _run(paths or _default_paths(), rules, html, export, write_policy, **selection, **options)
     except (ValueError, OSError) as error:
         for line in str(error).split("\n"):
             _complain(line)
         raise typer.Exit(UNUSABLE) from None
     _show(report, as_json, everything)
-    for written in filter(None, (html, export)):
+    for written in filter(None, (html, export, write_policy)):
         print(printable(f"Wrote {written}"), file=sys.stderr)
     raise typer.Exit(_check(report, fail_under, fail_on or [], earlier))
 
 
 def _run(
-    logs: list[str], rules: Path | None, html: Path | None, export: Path | None, **options: Any
+    logs: list[str],
+    rules: Path | None,
+    html: Path | None,
+    export: Path | None,
+    new_policy: Path | None,
+    **options: Any,
 ) -> Report:
     # An audit and its imports make millions of objects and hardly any cycles, even at the exit.
     gc.set_threshold(200_000)
@@ -146,9 +160,11 @@ def _run(
     from warmfront.rules import Rulebook
 
     rulebook = Rulebook.from_file(rules) if rules else Rulebook.from_environment()
-    # Both files are opened first, so that a long run cannot end at a path that cannot be written.
+    # The files are opened first, so that a long run cannot end at a path that cannot be written.
     with unwinding_on_termination(), ExitStack() as stack:
         page = stack.enter_context(private_draft(html, logs)) if html else None
+        if new_policy:
+            options["write_policy"] = stack.enter_context(private_draft(new_policy, logs))
         on_call = None
         if export:
             write = data.exporter(str(export))

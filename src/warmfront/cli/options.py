@@ -93,6 +93,9 @@ class CallOptions:
             metavar="FILE", help="A text that prompts start with, to cache from the first call. Repeatable."
         ),
     ] = None
+    policy: Annotated[
+        Path | None, _change(metavar="FILE", help="Start from a policy, as `audit --write-policy` writes it.")
+    ] = None
     fan_out: Annotated[
         bool, _change(help="Hold parallel calls until the first has cached what they share.")
     ] = True
@@ -124,7 +127,7 @@ class CallOptions:
         return Interceptor(written_by="proxy", **options | decided)
 
 
-_CHANGES_CALLS = ("repair", "trim", "keep_alive", "override", "stable")
+_CHANGES_CALLS = ("repair", "trim", "keep_alive", "override", "stable", "policy")
 _NEEDS_STATE = ("repair", "trim")
 
 

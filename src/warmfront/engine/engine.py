@@ -1,6 +1,7 @@
 """The engine: requests in, plans out. It does no I/O of its own."""
 
 import logging
+import os
 import re
 import time
 from collections.abc import Iterable
@@ -15,6 +16,8 @@ from warmfront.engine.pings import ping_plan
 from warmfront.engine.plan import Plan
 from warmfront.engine.shared_planner import SharedPlanner
 from warmfront.planner.planner import DEFAULT_MEMORY, Planner
+from warmfront.planner.policy import Policy
+from warmfront.planner.policy_file import read_policy
 from warmfront.planner.routes import Routes
 from warmfront.rewrite.declared import checked_prefixes
 from warmfront.rewrite.pipeline import Pipeline, RewriteOptions
@@ -54,6 +57,7 @@ class Engine:
         trim_keep_calls: int = DEFAULT_KEEP_CALLS,
         trim_keep_tools: Iterable[str] = (),
         holdout: float = 0.0,
+        policy: str | os.PathLike[str] | Policy | None = None,
         provider: str | None = None,
         rules: Rulebook | None = None,
         state: StateStore | None = None,
@@ -76,7 +80,9 @@ class Engine:
         self._credits = FallbackCredits(self._state)
         self._planner = SharedPlanner(Planner(self.keep_alive, memory * 3 // 4), state, self._lock)
         stages = RewriteOptions(
-            repair=repair, trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout)
+            repair=repair,
+            trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout),
+            policy=policy if policy is None or isinstance(policy, Policy) else read_policy(policy),
         )
         pipeline = Pipeline(stages, self._state, self._memo, self.rules)
         self._drafter = Drafter(pipeline, self._planner, self._memo, override)

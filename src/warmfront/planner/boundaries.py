@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from warmfront.cache import Prefix
 from warmfront.planner.tuning import TUNING
-from warmfront.wire.outline import TOOLS
+from warmfront.wire.outline import TOOLS, Block
 
 Kind = Literal["tools", "system", "declared", "fork", "last turn", "message", "block", "lines", "tail"]
 
@@ -42,6 +42,8 @@ class Hints(Struct, frozen=True, gc=False):
     override: bool = False  # the caller's markers are dropped, and its opt-out from caching with them
     # The share of the conversation that a cold cache would really rewrite, since it is trimmed first.
     rewrite_share: float = 1.0
+    # What a policy would mark, as (position, lifetime in seconds). The planner starts from there.
+    policy: tuple[tuple[int, int], ...] | None = None
 
 
 NO_HINTS = Hints()
@@ -76,9 +78,8 @@ def usual_boundaries(prefix: Prefix, hints: Hints, shared: int) -> dict[int, Kin
     found: dict[int, Kind] = {}
     if last > prefix.head and shared < prefix.segment_end(last - 1):
         found[prefix.markable_before(prefix.segment_end(last - 1))] = "message"
-        turn = previous_turn(prefix, last)
-        if turn > shared:
-            found[prefix.markable_before(turn)] = "last turn"
+        unseen = [position for position in previous_ends(prefix, last) if position > shared]
+        found.update(dict.fromkeys(unseen, "last turn"))
     if last >= prefix.head:
         found.update(dict.fromkeys(outer_block_ends(prefix, last), "block"))
     found[tail] = "tail"
@@ -115,11 +116,33 @@ def previous_turn(prefix: Prefix, last: int) -> int:
     return 0
 
 
+def previous_ends(prefix: Prefix, last: int) -> list[int]:
+    """Where another process may have marked the request before this one, if it needs a marker to be found."""
+    turn = previous_turn(prefix, last)
+    ends = [turn] if turn else []
+    index = prefix.segment_at(turn)
+    if prefix.rules.style == "breakpoints" and index > prefix.head:  # these markers do not look back
+        ends.append(prefix.segment_end(index - 1))
+    return [prefix.markable_before(end) for end in ends]
+
+
+def lines_before_closing(text: Block, count: int) -> int:
+    """How many lines of a text come before its closing ones, of which there are `count` at most. Or 0."""
+    ends = text.line_ends
+    if len(ends) < count + TUNING.fewest_lines_to_split:
+        return 0
+    # Questions differ in length, but a blank line between the document and the question stays in place.
+    for lines in range(len(ends), len(ends) - count, -1):
+        if ends[lines - 1] - ends[lines - 2] <= len("\r\n"):
+            return lines
+    return len(ends) + 1 - count
+
+
 def before_closing_lines(prefix: Prefix, count: int) -> int:
-    """The line end that leaves `count` lines of the prompt's last text, or 0."""
+    """The position ahead of the closing lines of the prompt's last text, or 0."""
     index, block, _ = prefix.locate(prefix.end)
     if block < 0:
         return 0
     text = prefix.segments[index].blocks[block]
-    long_enough = len(text.line_ends) >= count + TUNING.fewest_lines_to_split
-    return prefix.end - count if long_enough and prefix.takes_marker(index, text) else 0
+    lines = lines_before_closing(text, count) if prefix.takes_marker(index, text) else 0
+    return prefix.end - (len(text.line_ends) + 1 - lines) if lines else 0

@@ -144,7 +144,7 @@ class Planner:
         prefix, own, hints = decision.prefix, decision.own, decision.hints
         places = lookups(prefix, decision.route)
         seen = SeenRequest(prefix, decision.time, decision.route, places, self._knowledge, decision.lessons)
-        seen.list_boundaries(hints, own.marks[-1][0] if own.marks and not own.implicit else 0, {})
+        seen.list_boundaries(hints, own.marks[-1][0] if own.marks and not own.implicit else 0)
         decision.boundaries, decision.turn_key = seen.boundaries, places.turn
         return seen
 

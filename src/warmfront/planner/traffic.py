@@ -85,8 +85,8 @@ class SeenRequest:
         """Whether its route has had too few requests to have learned much of its own."""
         return all(table.started <= TUNING.pooled_prefixes for table in self._route.tables.values())
 
-    def list_boundaries(self, hints: Hints, last_own_marker: int, priors: dict[str, Prior]) -> None:
-        """Choose the boundaries to weigh, and count each as waiting. `priors` are a policy's, by kind."""
+    def list_boundaries(self, hints: Hints, last_own_marker: int) -> None:
+        """Choose the boundaries to weigh, and count each as waiting."""
         forks = self._note_forks(hints.may_split)
         offered = usual_boundaries(self.prefix, hints, self.overlap.shared)
         if hints.may_split and not hints.limit and self._route.closing_lines:
@@ -99,12 +99,12 @@ class SeenRequest:
         variant = self._variant(arrival, hubs)
         doubted_from = self._deliberate_stop(last_own_marker)
         for position in sorted(known | set(offered)):
-            kind = offered.get(position)
+            kind, prior = offered.get(position), self._prior(position, hints)
             if kind is not None and position > self.overlap.shared:
                 doubtful = kind == "lines" or position > doubted_from
-                self._add_new(position, kind, ReuseClass(kind, arrival, doubtful, variant), priors)
+                self._add_new(position, kind, ReuseClass(kind, arrival, doubtful, variant), prior)
             else:
-                self._add_known(position, kind, priors)
+                self._add_known(position, kind, prior)
 
     def remember(self, entries: list[Entry]) -> None:
         """Keep what later requests will look for. `entries` are those that this one reads or writes."""
@@ -214,24 +214,31 @@ class SeenRequest:
         last_exchange = max(prefix.head, len(prefix.segments) - 3)
         return last_own_marker if prefix.segment_at(last_own_marker) >= last_exchange else prefix.end
 
-    def _add_new(self, position: int, kind: Kind, reuse_class: ReuseClass, priors: dict[str, Prior]) -> None:
-        prior = TUNING.doubtful if reuse_class.doubtful else priors.get(kind, TUNING.usual)
+    def _prior(self, position: int, hints: Hints) -> Prior:
+        if hints.policy is None:
+            return TUNING.usual
+        lifetimes = [seconds for end, seconds in hints.policy if position <= end]
+        if not lifetimes:
+            return TUNING.doubtful
+        return TUNING.slow if max(lifetimes) > self._route.lifetime else TUNING.usual
+
+    def _add_new(self, position: int, kind: Kind, reuse_class: ReuseClass, prior: Prior) -> None:
         classes = [replace(reuse_class, variant=None), reuse_class]
         sighting = Sighting(position, kind, self.time, self._expect(position, classes))
-        next_use = self._evidence(prior, classes)
-        later_prior = TUNING.slow if prior == TUNING.slow else TUNING.usual
-        self._add(sighting, next_use, self._evidence(later_prior, [ReuseClass(family(kind))]))
+        next_use = self._evidence(TUNING.doubtful if reuse_class.doubtful else prior, classes)
+        self._add(sighting, next_use, self._evidence(_once_returned(prior), [ReuseClass(family(kind))]))
 
-    def _add_known(self, position: int, offered: Kind | None, priors: dict[str, Prior]) -> None:
+    def _add_known(self, position: int, offered: Kind | None, prior: Prior) -> None:
         sighting = self._sighting(position, offered or "fork")
         if offered in HEAD_KINDS:
             sighting = replace(sighting, kind=offered)
         is_hub = sighting.forks >= TUNING.hub_forks and sighting.kind not in HEAD_KINDS
         classes = [ReuseClass("shared" if is_hub else family(sighting.kind))]
         sighting = replace(sighting, pending=self._expect(position, classes))
-        prior = TUNING.slow if priors.get(sighting.kind) == TUNING.slow else TUNING.usual
         is_shared = any(found.forks for at, found in self._passed.items() if at >= position)
-        evidence = replace(self._evidence(prior, classes), own_gaps=sighting.gaps if is_shared else None)
+        evidence = replace(
+            self._evidence(_once_returned(prior), classes), own_gaps=sighting.gaps if is_shared else None
+        )
         self._add(sighting, evidence, evidence)
 
     def _add(self, sighting: Sighting, next_use: Evidence, later_uses: Evidence) -> None:
@@ -251,6 +258,10 @@ class SeenRequest:
     def _evidence(self, prior: Prior, classes: list[ReuseClass]) -> Evidence:
         tables = [self._cache.tables.get(classes[0]), *map(self._route.tables.get, classes)]
         return Evidence(prior, tuple(table for table in tables if table))
+
+
+def _once_returned(prior: Prior) -> Prior:
+    return TUNING.usual if prior == TUNING.doubtful else prior
 
 
 def _has_own_rhythm(sighting: Sighting) -> bool:

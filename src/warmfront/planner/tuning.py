@@ -24,10 +24,10 @@ class Tuning(NamedTuple):
     # Most prefixes return within minutes and few of the rest do, which makes the usual markers cheapest.
     usual: Prior = Prior(0.85)
     late_chances: tuple[float, ...] = (0.12, 0.05, 0.03, 0.04, 0.04, 0.03, 0.03)
-    # For text past a caller's last marker, which they left out for a reason, and for a guessed split.
+    # For text past the last marker of a caller or a policy, which had a reason, and for a guessed split.
     doubtful: Prior = Prior(0.12, 0.25)
     # For what a policy file gives the long lifetime: high enough to buy it, and then to be corrected.
-    slow: Prior = Prior(0.5, 10.0)
+    slow: Prior = Prior(0.5, 6.0)
     # How many prefixes an assumption counts for. A wrong stop costs about five times a wrong write.
     prior_weight_soon: float = 1.0
     prior_weight_late: float = 2.0

@@ -5,7 +5,9 @@ from msgspec.structs import replace
 
 from warmfront.cache import Prefix
 from warmfront.planner.boundaries import Hints
+from warmfront.planner.policy import MarkerRule, Policy, wanted_marks
 from warmfront.rewrite.declared import DeclaredPrefixes
+from warmfront.rewrite.policy import PolicyRules
 from warmfront.rewrite.refused_thinking import RefusedThinking
 from warmfront.rewrite.repair import Repairs
 from warmfront.rewrite.stage import Rewrite, Stage, StageInput
@@ -24,6 +26,7 @@ class RewriteOptions(Struct, frozen=True, kw_only=True):
 
     repair: bool = False
     trim: TrimOptions | None = None
+    policy: Policy | None = None
 
 
 class Rewritten(Struct, kw_only=True):
@@ -37,15 +40,16 @@ class Rewritten(Struct, kw_only=True):
     shared_ends: dict[BlockPlace, bytes] = {}  # with each block's digest, since a later stage may renumber it
     transient_blocks: int = 0
     rewrite_share: float = 1.0
+    markers: tuple[MarkerRule, ...] | None = None
 
     def hints(self, prefix: Prefix) -> Hints:
         """What the planner should know. `prefix` is made of this outline."""
         places = [_found_again(self.outline, place, digest) for place, digest in self.shared_ends.items()]
         system = self.outline.segments[SYSTEM].blocks
+        declared = tuple(prefix.block_end(*place) for place in places if place and _is_cached(prefix, place))
         return Hints(
-            declared=tuple(
-                [prefix.block_end(*place) for place in places if place and _is_cached(prefix, place)]
-            ),
+            declared=declared,
+            policy=None if self.markers is None else wanted_marks(self.markers, prefix, declared),
             limit=start_of_last(prefix, self.transient_blocks),
             # Anthropic asks that a system prompt with Claude Code's billing line keep its blocks.
             may_split=not (system and system[0].kind == "attribution"),
@@ -67,6 +71,8 @@ class Pipeline:
         self._refused_thinking = RefusedThinking(state)
         self._before_declared: list[Stage] = [Repairs(state)] if options.repair else []
         self._after_declared: list[Stage] = []
+        if options.policy:
+            self._after_declared.append(PolicyRules(options.policy))
         if options.trim:
             self._after_declared.append(Trimming(options.trim, state, rules or Rulebook()))
 
@@ -103,6 +109,7 @@ def _add(result: Rewritten, rewrite: Rewrite) -> None:
     result.figures |= rewrite.figures
     result.transient_blocks = max(result.transient_blocks, rewrite.transient_blocks)
     result.rewrite_share *= rewrite.rewrite_share
+    result.markers = result.markers if rewrite.markers is None else rewrite.markers
     for place in rewrite.shared_ends:
         result.shared_ends[place] = result.outline.segments[place.segment].blocks[place.block].digest
 

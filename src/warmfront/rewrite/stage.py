@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from warmfront.planner.planner import WarmPart
+from warmfront.planner.policy import MarkerRule
 from warmfront.rules import Rules
 from warmfront.wire import Format, Json, Outline
 from warmfront.wire.edits import BlockPlace, Edit
@@ -49,6 +50,7 @@ class Rewrite(Struct, frozen=True, kw_only=True):
     shared_ends: tuple[BlockPlace, ...] = ()  # in the edited request: ends that later ones will share
     transient_blocks: int = 0  # how many of the edited request's last blocks will not be sent again
     rewrite_share: float = 1.0  # how much of the conversation a cold cache would really write again
+    markers: tuple[MarkerRule, ...] | None = None  # that the planner should start from
 
 
 UNCHANGED = Rewrite()

@@ -16,6 +16,7 @@ from warmfront.bulk import mark_batch
 from warmfront.engine import Engine, Plan
 from warmfront.journal import Journal
 from warmfront.journal.state import open_state
+from warmfront.planner.policy_file import read_policy
 from warmfront.rules import Rulebook
 from warmfront.runtime.attempt import AsyncSender, Sender
 from warmfront.runtime.books import Books
@@ -98,6 +99,9 @@ class Interceptor:
         self._max_wait = max_wait if fan_out else 0.0
         self._request_memory = request_memory
         self._route = None if route is None else checked_label(route)
+        if engine_options.get("policy") is not None:
+            # Read once, so that a forked child splits as its parent does, whatever becomes of the file.
+            engine_options["policy"] = read_policy(engine_options["policy"])
         self._engine_options = engine_options
         self._clues = {"written_by": str(written_by), "options": ",".join(switches_on(given))}
         self._keeps_requests = record or (bool(self.listeners) and written_by == "wrap")

@@ -22,6 +22,7 @@ _FLAGS = ("record", "fan_out", "warn", "repair", "trim", "keep_alive", "override
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys(_FLAGS, ("True or False", (int, type(None)))),
     "log": ("a path", _PATH),
+    "policy": ("a policy file's path", _PATH),
     "scope": ("a string", (str,)),
     "state": ("a path, a redis:// URL or a store", (*_PATH, StateStore)),
     "max_wait": ("a number of seconds", (int, float, type(None))),
@@ -56,6 +57,7 @@ class Options(TypedDict, total=False):
     keep_alive: bool
     override: bool
     observe_only: bool
+    policy: PathLike | None
     provider: str | None
     rules: Rulebook | PathLike | None
     memory: int

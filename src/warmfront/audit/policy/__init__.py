@@ -1,0 +1,1 @@
+"""Writes a policy from a log, and tells when one no longer fits."""

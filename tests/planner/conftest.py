@@ -1,0 +1,3 @@
+from tests.repair.redis_server import redis_server
+
+__all__ = ["redis_server"]

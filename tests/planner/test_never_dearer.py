@@ -1,0 +1,102 @@
+"""However it is deployed, the planner costs no more than the usual markers, and pings no more than none."""
+
+from functools import partial
+from random import Random
+
+import pytest
+
+from benchmarks.deployments import fleet_bill, usual_bill
+from tests.engine.support import START, Rig, claude, text
+from warmfront import Engine
+from warmfront.state.store import MemoryStore
+
+
+def random_traffic(seed):
+    """People who bring a document or none, and go on or ask again, at a pace that the seed picks."""
+    random = Random(seed)
+    model = random.choice(["claude-sonnet-4-6", "claude-sonnet-5-5"])
+    arrival, pause = random.choice([0.5, 20, 400]), random.choice([20, 200, 600, 2_500])
+    stay, repeats = random.choice([0, 0.4, 0.8]), random.random() < 0.3
+    head, opening = random.choice([(200, 1_500), (1_500, 100), (1_200, 1_200)])
+    own_system = random.random() < 0.25
+    calls, start = [], START
+    while len(calls) < 150:
+        start += random.expovariate(1 / arrival)
+        time, history = start, [text(opening, (seed, start))]
+        system = text(head, start if own_system else seed)
+        for turn in range(8):
+            calls.append((time, claude(system, *history, model=model)))
+            if random.random() >= stay:
+                break
+            time += pause * random.lognormvariate(0, 0.5)
+            history = history if repeats else [*history, text(100, (start, turn)), text(60, (turn, start))]
+    return sorted(calls, key=lambda call: call[0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_deployment_costs_more_than_the_usual_markers(seed):
+    calls = random_traffic(seed)
+    usual, alone = usual_bill(calls), fleet_bill(calls, Engine, 1)
+    assert alone <= 1.03 * usual
+    assert fleet_bill(calls, Engine, 2 + seed) <= 1.03 * usual
+    assert fleet_bill(calls, partial(Engine, state=MemoryStore()), None) == pytest.approx(alone, rel=0.02)
+    # The first pings are sent on trust, which weighs in a run as short as this.
+    assert fleet_bill(calls, partial(Engine, keep_alive=True), 1) <= 1.02 * alone + usual_bill(calls[:1]) / 2
+
+
+def test_a_second_pass_reads_all_of_the_first():
+    rig, prompts = Rig(), [text(1_500, number) for number in range(60)]
+    _, second = ([rig.send(claude("Grade.", prompt), after=4) for prompt in prompts] for _ in range(2))
+    assert all(usage.read == usage.input for usage in second)
+
+
+@pytest.mark.parametrize("passes", [2, 3, 4])
+def test_slow_passes_that_end_do_not_leave_a_whole_pass_paid_for_an_hour(passes):
+    prompts = [claude("Grade.", text(1_500, number)) for number in range(60)]
+    calls = [(START + 8 * number, body) for number, body in enumerate(prompts * passes)]
+    assert fleet_bill(calls, Engine, 1) <= 1.03 * usual_bill(calls)
+
+
+def test_a_conversation_is_still_written_when_the_hour_is_wanted_but_cannot_be_afforded():
+    rig = Rig()
+    for name in range(6):  # each returns late once, is paid for an hour, and ends
+        rig.send(claude(text(6_000, name), "Hi"), route="chat")
+        rig.send(claude(text(6_000, name), "Hi", "Hello.", "Bye"), after=900, route="chat")
+    history = ["Hi"]
+    for turn in range(5):
+        usage = rig.send(claude(text(6_000, "last"), *history), route="chat")
+        history += [text(100, turn), "Go on."]
+    assert usage.hit_rate > 0.95
+
+
+def test_a_conversation_that_goes_on_without_its_prefix_is_evidence_at_once():
+    rig, history = Rig(), ["Hi"]
+    for turn in range(14):
+        usage = rig.send(claude(f"Time: {turn}\n{text(2_000, 'system')}", *history), after=5)
+        history += [text(100, turn), text(30, (turn, ""))]
+    assert usage.write == 0
+
+
+def test_every_worker_picks_the_same_small_sample_to_write():
+    bodies = [claude("Summarise.", text(1_100, number)) for number in range(450)]
+
+    def sample(order):
+        rig = Rig()
+        for number in range(30):
+            rig.send(claude("Summarise.", text(1_100, (number, "earlier"))), after=60)
+        return {number for number in order if rig.send(bodies[number], after=60).write}
+
+    picked = sample(range(450))
+    assert picked == sample(reversed(range(450))) and 1 <= len(picked) <= 15
+
+
+def test_workers_keep_writing_where_each_conversation_has_its_own_system_prompt():
+    rig, workers, random, reads = Rig(), [Engine() for _ in range(8)], Random(2), []
+    for name in range(60):
+        history = ["Hi"]
+        for turn in range(3):
+            rig.engine = random.choice(workers)
+            usage = rig.send(claude(text(1_500, name), *history), after=60)
+            reads += [usage.read > 0] * bool(turn)
+            history += [text(100, (name, turn)), "Go on."]
+    assert sum(reads) >= 0.95 * len(reads)
