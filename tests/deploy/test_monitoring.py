@@ -11,6 +11,7 @@ import pytest
 
 from tests.deploy.servers import DEPLOY, PROMTOOL, prometheus
 from tests.proxy.support import MANUAL, PATIENCE, post, request, started
+from tests.trim.test_interfaces import long_request
 from warmfront.testing import Failure, FakeProvider
 
 DASHBOARD = json.loads((DEPLOY / "dashboard.json").read_text())
@@ -26,6 +27,7 @@ def send_traffic_of_every_kind(url, provider):
         post(messages, request(stream=True), {"x-warmfront-route": "steady"})
         clock = f"The time is 10:{len(provider.calls):02}.\n"
         post(messages, request(f"Order {number}?", system=clock + MANUAL), {"x-warmfront-route": "clock"})
+    post(messages, long_request())
     post(messages, request(model="unknown-model"))
     post(f"{url}/_to/down/v1/messages", request())
     post(f"{url}/_to/nowhere/v1/messages", request())
@@ -50,7 +52,7 @@ def watched(tmp_path_factory):
     """Two workers, the Prometheus that has scraped them before and after some traffic, and their provider."""
     folder, provider = tmp_path_factory.mktemp("prometheus"), FakeProvider()
     options = ["--workers", 2, "--log", folder / "calls.jsonl", "--state", folder / "state.db"]
-    options += ["--upstream", "down=http://127.0.0.1:9"]
+    options += ["--trim", "--upstream", "down=http://127.0.0.1:9"]
     with (
         provider.serve() as upstream,
         started("proxy", "--upstream", upstream, *options) as (_, url),
