@@ -78,6 +78,8 @@ class Prefix:
     def key(self, position: int, splits: tuple[int, ...] = ()) -> int:
         """A text split in two differs from the whole, so earlier splits are part of the key."""
         key = xxh3_64_intdigest(self._view[: position * ATOM])
+        if not splits:
+            return key
         earlier = [at for at in splits if at < position]
         return xxh3_64_intdigest(repr(earlier).encode(), seed=key) if earlier else key
 

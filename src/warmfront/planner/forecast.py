@@ -3,6 +3,9 @@
 Prices are per token, as multiples of the ordinary input price.
 """
 
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from itertools import zip_longest
 from math import log
 from typing import NamedTuple
 
@@ -29,59 +32,78 @@ class Evidence(Struct, frozen=True):
         counted = max([table.counts.reached[0] for table in self.tables], default=0)
         return 1 - 1 / (TUNING.assumed_uses + counted)
 
-    def chances(self, now: float) -> list[float]:
+    def chances(self, now: float) -> Sequence[float]:
         """For each band: the chance of a return in it, for a prefix that is still idle at its start.
 
         Each table corrects the estimate from the broader ones, as far as its counts go.
         """
-        assumed = [self.prior.soon, *[self.prior.late * chance for chance in TUNING.late_chances]]
+        assumed = _assumed_chances(self.prior)
         for table in self.tables:
             table.age(now)
         chances, broader = assumed, _NO_COUNTS
-        for number, table in enumerate(self.tables, 1):
+        for table, narrower in zip_longest(self.tables, self.tables[1:]):
             unsettled = table.unsettled()
             # A burst of a new kind is not staked on what other kinds did.
             others_waiting = max(0.0, unsettled.reached[0] - 1)
-            trust = TUNING.borrowed_for / (TUNING.borrowed_for + others_waiting)
-            guesses = [usual + (it - usual) * trust for usual, it in zip(assumed, chances, strict=True)]
+            if others_waiting and chances is not assumed:
+                trust = TUNING.borrowed_for / (TUNING.borrowed_for + others_waiting)
+                chances = [usual + (it - usual) * trust for usual, it in zip(assumed, chances, strict=True)]
             # What a narrower table holds is left out, so that no prefix is counted twice.
-            counts = (
-                table.counts.without(self.tables[number].counts)
-                if number < len(self.tables)
-                else table.counts
-            )
-            weights = _weights(broader)
-            chances = _at_least(_corrected(guesses, weights, counts), weights, unsettled)
+            counts = table.counts.without(narrower.counts) if narrower else table.counts
+            chances = _corrected(chances, counts, unsettled, broader)
             broader = counts if sum(counts.reached) > sum(broader.reached) else broader
         if self.own_gaps:
-            chances = _corrected(chances, _weights(_NO_COUNTS), self.own_gaps)
+            chances = _corrected(chances, self.own_gaps, _NO_COUNTS, _NO_COUNTS)
+        if max(chances) <= TUNING.highest_chance:
+            return chances
         return [min(chance, TUNING.highest_chance) for chance in chances]
 
 
-def _weights(broader: BandCounts) -> list[float]:
-    """For each band, how many prefixes a guess counts for. A late one gains weight from its evidence."""
-    late = [TUNING.prior_weight_late + min(TUNING.borrowed_for, reached) for reached in broader.reached[1:]]
-    return [TUNING.prior_weight_soon, *late]
+@cache
+def _assumed_chances(prior: Prior) -> Sequence[float]:
+    return (prior.soon, *[prior.late * chance for chance in TUNING.late_chances])
 
 
-def _corrected(guesses: list[float], weights: list[float], counts: BandCounts) -> list[float]:
+def _corrected(
+    guesses: Sequence[float], counts: BandCounts, unsettled: BandCounts, broader: BandCounts
+) -> list[float]:
+    """The guesses, moved towards the counts. `broader` are the counts that the guesses came from."""
     chances = []
     # Where earlier late bands saw more or fewer returns than was guessed, so will the next.
     seen = expected = 1.0
-    for band, (guess, weight) in enumerate(zip(guesses, weights, strict=True)):
+    for band, guess in enumerate(guesses):
+        chance = guess * seen / expected
+        if chance > 1:
+            chance = 1.0
         reached, returned = counts.reached[band], counts.returned[band]
-        chances.append((returned + weight * min(1.0, guess * seen / expected)) / (reached + weight))
-        if band:
-            seen, expected = seen + returned, expected + reached * guess
+        if reached or unsettled.returned[band]:  # most late bands have nothing to add to the guess
+            weight = _weight(band, broader)
+            # Returns that have come already are certain, whatever becomes of the prefixes that still wait.
+            certain = unsettled.returned[band] / (unsettled.reached[band] + weight)
+            chance = max(certain, (returned + weight * chance) / (reached + weight))
+            if band:
+                seen, expected = seen + returned, expected + reached * guess
+        chances.append(chance)
     return chances
 
 
-def _at_least(chances: list[float], weights: list[float], unsettled: BandCounts) -> list[float]:
-    """Returns that have come already are certain, whatever becomes of the prefixes that still wait."""
-    return [
-        max(chance, unsettled.returned[band] / (unsettled.reached[band] + weights[band]))
-        for band, chance in enumerate(chances)
-    ]
+def _weight(band: int, broader: BandCounts) -> float:
+    """How many prefixes a guess counts for. A late one gains weight from its evidence."""
+    if band == 0:
+        return TUNING.prior_weight_soon
+    return TUNING.prior_weight_late + min(TUNING.borrowed_for, broader.reached[band])
+
+
+@lru_cache(maxsize=1024)  # lifetimes and the times of pings are asked for again and again
+def _place_in_bands(seconds: float, shortest_lifetime: int) -> tuple[int, float]:
+    """The band of an idle time, and the share of that band's returns which come before it."""
+    band = band_of(seconds, shortest_lifetime)
+    if band == BANDS:
+        return band, 0.0
+    ends = band_ends(shortest_lifetime)
+    start = ends[band - 1] if band else 1
+    # Within a band, short pauses are commoner than long ones.
+    return band, log(max(seconds, 1) / start) / log(ends[band] / start)
 
 
 class Keeping(NamedTuple):
@@ -111,13 +133,9 @@ class ReuseForecast:
 
     def still_idle(self, seconds: float) -> float:
         """The chance that the prefix has not been used again after this long."""
-        band = band_of(seconds, self._shortest)
+        band, passed = _place_in_bands(seconds, self._shortest)
         if band == BANDS:
             return self._idle_at_band_start[BANDS]
-        ends = band_ends(self._shortest)
-        start = ends[band - 1] if band else 1
-        # Within a band, short pauses are commoner than long ones.
-        passed = log(max(seconds, 1) / start) / log(ends[band] / start)
         return float(self._idle_at_band_start[band] * (1 - self._chances[band]) ** passed)
 
     def worth(self, lifetime: Lifetime, alternative: Lifetime) -> float:

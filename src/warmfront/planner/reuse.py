@@ -42,9 +42,12 @@ class BandCounts(Struct, array_like=True):
 
     def without(self, part: "BandCounts") -> "BandCounts":
         """Less the counts of some of these prefixes, which may have faded at another pace."""
-        reached = [max(0.0, whole - some) for whole, some in zip(self.reached, part.reached, strict=True)]
-        returned = [max(0.0, whole - some) for whole, some in zip(self.returned, part.returned, strict=True)]
-        return BandCounts(reached, list(map(min, reached, returned)))
+        rest = BandCounts()
+        for band, whole in enumerate(self.reached):
+            if whole > part.reached[band]:
+                rest.reached[band] = reached = whole - part.reached[band]
+                rest.returned[band] = min(reached, max(0.0, self.returned[band] - part.returned[band]))
+        return rest
 
     def with_return_in(self, band: int) -> "BandCounts":
         """A copy that also counts one prefix which stayed idle until this band."""
@@ -109,8 +112,13 @@ class ReuseTable(Struct, array_like=True):
     def age(self, now: float) -> None:
         """Count the cohorts whose band is over, and join neighbours that have grown alike."""
         ends = band_ends(self.lifetime)
-        if not any(now > cohort.last_seen + ends[cohort.band] for cohort in self.cohorts):
-            return
+        for cohort in self.cohorts:
+            if now > cohort.last_seen + ends[cohort.band]:
+                self._move_cohorts(now)
+                return
+
+    def _move_cohorts(self, now: float) -> None:
+        ends = band_ends(self.lifetime)
         kept: list[Cohort] = []
         for cohort in self.cohorts:
             while cohort.size and cohort.band < BANDS and now > cohort.last_seen + ends[cohort.band]:
