@@ -18,7 +18,7 @@ from warmfront.rules.model import Lifetime, Rules
 _NO_COUNTS = BandCounts()
 
 
-class Evidence(Struct, frozen=True):
+class ReuseEvidence(Struct, frozen=True):
     """All that says when one boundary will be used again."""
 
     prior: Prior
@@ -116,7 +116,9 @@ class Keeping(NamedTuple):
 class ReuseForecast:
     """When a prefix will be used again, and what keeping it is worth at one model's prices."""
 
-    def __init__(self, evidence: Evidence, rules: Rules, now: float, ping_price: float | None = None) -> None:
+    def __init__(
+        self, evidence: ReuseEvidence, rules: Rules, now: float, ping_price: float | None = None
+    ) -> None:
         """Without a `ping_price`, there are no pings."""
         self._rules, self._shortest = rules, rules.lifetimes[0].seconds
         self._chances = evidence.chances(now)

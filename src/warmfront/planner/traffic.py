@@ -27,7 +27,7 @@ from warmfront.planner.experience import (
     Sent,
     Variant,
 )
-from warmfront.planner.forecast import Evidence
+from warmfront.planner.forecast import ReuseEvidence
 from warmfront.planner.knowledge import (
     EntryNote,
     Knowledge,
@@ -52,8 +52,8 @@ class Boundary:
     sighting: Sighting  # as it will be remembered
     size: int
     inside: bool  # a marker here needs a text split in two
-    next_use: Evidence
-    later_uses: Evidence
+    next_use: ReuseEvidence
+    later_uses: ReuseEvidence
 
     @property
     def position(self) -> int:
@@ -241,7 +241,7 @@ class SeenRequest:
         )
         self._add(sighting, evidence, evidence)
 
-    def _add(self, sighting: Sighting, next_use: Evidence, later_uses: Evidence) -> None:
+    def _add(self, sighting: Sighting, next_use: ReuseEvidence, later_uses: ReuseEvidence) -> None:
         size, inside = self.prefix.size_at(sighting.position), is_inside_text(self.prefix, sighting.position)
         self.boundaries.append(Boundary(sighting, size, inside, next_use, later_uses))
 
@@ -255,9 +255,9 @@ class SeenRequest:
             self._learn(address.experience, Sent(address.reuse_class, self.time))
         return PendingReuse(position, tuple(addresses))
 
-    def _evidence(self, prior: Prior, classes: list[ReuseClass]) -> Evidence:
+    def _evidence(self, prior: Prior, classes: list[ReuseClass]) -> ReuseEvidence:
         tables = [self._cache.tables.get(classes[0]), *map(self._route.tables.get, classes)]
-        return Evidence(prior, tuple(table for table in tables if table))
+        return ReuseEvidence(prior, tuple(table for table in tables if table))
 
 
 def _once_returned(prior: Prior) -> Prior:
