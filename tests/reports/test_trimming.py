@@ -65,3 +65,4 @@ def test_the_page_has_the_interval_and_no_markup_from_a_tools_name(report):
 def test_a_claude_code_user_is_told_how_to_start_it_with_trimming(report):
     add_advice(report)
     assert (report.next_step.bill, report.next_step.how) == ("trim", "warmfront run --trim -- claude")
+    assert "17% of its calls" in report.next_step.caveat

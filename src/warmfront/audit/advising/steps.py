@@ -9,7 +9,7 @@ from warmfront.audit.advising.expiry import before_a_break, long_pause_share
 from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
 from warmfront.audit.report import Finding, NextStep, Report
-from warmfront.audit.units import listed
+from warmfront.audit.units import listed, percent
 
 _LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
 _LEAST_OF_LOG = 0.005
@@ -61,7 +61,7 @@ _SWITCHES = {
         "Trim old tool results from long conversations.",
         "Every call pays again for tool results that the agent finished with long ago.",
         weight=0.4,
-        caveat="The model then reads less, and the saving shrinks each time that it fetches something again.",
+        caveat="The model then reads less.",
     ),
 }
 # The defaults, where it is their hold on parallel calls that saves.
@@ -208,6 +208,8 @@ class StepFinder:
         if not self._is_worth(saved, _LEAST_OF_ROUTES * sum(self._input_usd[route] for route in step.routes)):
             return
         step.bill, step.saved_usd = bill, saved
+        if (rate := self._savings.bills[bill].break_even) is not None:
+            step.caveat += f" The saving is gone if {percent(rate)} of its calls must fetch something again."
         if findings:
             step.cause, step.why = findings[0].cause, f"{_why(findings[0])} {step.why}".rstrip()
         if abs(saved - (self._savings.bills[bill].saved_usd or 0.0)) > saved * _SAME_SAVING:

@@ -131,7 +131,7 @@ def saving_basis(step: NextStep) -> str:
     if step.saved_usd is None:
         return ""
     if step.basis == "estimated":
-        return "Not simulated: this is what the cause cost."
+        return "An upper bound, not simulated."
     return "Simulated, and net of its own cost."
 
 
@@ -191,7 +191,7 @@ def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
     step, saved = next((each for each in steps if each.bill == bill.name), None), bill.saved_usd or 0.0
     if step and saved <= 0:
         return f"Lower only on {listed(step.routes)}."
-    best = steps[0].saved_usd if steps else None
+    best = steps[0].saved_usd if steps and steps[0].basis == "replayed" else None
     if change(bill).startswith("-") and saved > (best or 0.0) * _CLEARLY_MORE:
         return _why_not_next(bill, step, report)
     return ""
