@@ -38,8 +38,8 @@ def report():
     read = results.Ingredient(kind="tool results", share=0.61, input_usd=6.1, tools={"<b>Read\x1b": 4.25})
     report.composition = results.Composition(requests=60, ingredients=[read])
     report.trimming = results.TrimmingDone(trims=3, trimmed_tokens=90_000, repeated_calls=1, saved_usd=-0.25)
-    cost = results.Difference(trimmed=0.7, held_out=1.0, change=-0.3, low=-0.45, high=-0.1)
-    report.holdout = results.HoldoutComparison(trimmed=90, held_out=12, usd_per_turn=cost, summary="It pays.")
+    cost = results.PerTurn(trimmed=0.7, held_out=1.0, change=-0.3, low=-0.45, high=-0.1)
+    report.holdout = results.HoldoutComparison(trimmed=9, held_out=2, usd_per_turn=cost, summary="Too few.")
     return report
 
 
@@ -52,12 +52,13 @@ def test_the_parts_of_the_input_and_the_break_even_rate_are_shown(report, show):
         "gone if 17% of the calls",
         "3 trims",
         "lost about $0.25",
-        "It pays.",
+        "Too few.",
     ):
         assert text in shown
 
 
 def test_the_page_has_the_interval_and_no_markup_from_a_tools_name(report):
+    report.holdout.verdict = "cheaper"
     page = to_html(report)
     assert "-45% to -10%" in page and "<b>Read" not in page
 

@@ -20,6 +20,9 @@ _CODE_CHANGE_BESIDE_A_SWITCH = 0.8  # for one who runs warmfront, the switch is 
 _ESTIMATE = 0.2  # it is only an upper bound
 _LAST_RESORT = 0.01  # it takes a coding agent's user outside their agent
 
+# The causes that have no "fix:" bill, each with a bill that is there if their remedies were simulated.
+_SIMULATED_BY = {"expired": "as-logged", "unmarked": "defaults"}
+
 
 class SwitchAdvice(NamedTuple):
     action: str
@@ -173,7 +176,7 @@ class StepFinder:
         for cause, findings in self._by_cause().items():
             if cause == "expired":
                 yield from self._long_pauses(findings)
-            simulated = f"fix:{cause}" in self._savings.bills or (cause == "expired" and self._savings.bills)
+            simulated = _SIMULATED_BY.get(cause, f"fix:{cause}") in self._savings.bills
             doable = [finding for finding in findings if finding.remedy != "none"]
             if doable and cause not in handled and not simulated:
                 first = doable[0]
