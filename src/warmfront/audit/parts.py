@@ -23,7 +23,7 @@ _SMALLEST_SHARE = 500  # calls; scopes are pooled until they have about as many
 _MAX_POOLS, _MAX_MODELS = 32, 8
 _LOPSIDED = 0.9  # with this share of the calls in one scope and model, dividing gains nothing
 _SAMPLE = 200  # calls that show whether a log has prompts; token counts alone are not worth dividing
-_PAGE_CALLS, _HELD_SEGMENTS = 512, 2_000_000
+_PAGE_CALLS, _HELD_SEGMENTS = 512, 500_000
 _TRACKED_MESSAGES, _RECENT_MESSAGES = 100_000, 8
 
 Sizes = Mapping[tuple[str, str], int]  # calls by scope and model

@@ -22,6 +22,16 @@ _ATTEMPTS = 2  # in workers, before a piece of work is done in the audit's own p
 _GC_THRESHOLD = 200_000  # an audit makes millions of objects and hardly any cycles
 
 
+def pickled(work: Callable[[Any], Any], item: Any) -> bytes:
+    """A piece of work as it goes to a worker, and again to another if that one dies."""
+    return pickle.dumps((work, item))
+
+
+def run_pickled(request: bytes) -> Any:
+    work, item = pickle.loads(request)
+    return work(item)
+
+
 class WorkerProcess:
     """One Python process that runs a function at a time."""
 
@@ -36,9 +46,8 @@ class WorkerProcess:
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
 
-    def run(self, work: Callable[[Any], Any], item: Any) -> tuple[Any, Exception | None]:
-        """What `work(item)` returned or raised. Raises `ChildProcessError` if the process has died."""
-        request = pickle.dumps((work, item))
+    def run(self, request: bytes) -> tuple[Any, Exception | None]:
+        """What the work returned or raised. Raises `ChildProcessError` if the process has died."""
         try:
             pickle.dump(request, self._requests)
             self._requests.flush()
@@ -69,13 +78,13 @@ class ProcessPool:
         self._lock = threading.Lock()
 
     def submit(self, work: Callable[[Any], Any], item: Any) -> Future[Any]:
-        return self._threads.submit(self._run, work, item)
+        return self._threads.submit(self._run, pickled(work, item))
 
-    def _run(self, work: Callable[[Any], Any], item: Any) -> Any:
+    def _run(self, request: bytes) -> Any:
         for _ in range(_ATTEMPTS):
             try:
                 worker = self._take_worker()
-                result, error = worker.run(work, item)
+                result, error = worker.run(request)
             except OSError:
                 continue
             self._idle.append(worker)
@@ -84,7 +93,7 @@ class ProcessPool:
             return result
         if self._closed:
             raise CancelledError
-        return work(item)
+        return run_pickled(request)
 
     def _take_worker(self) -> WorkerProcess:
         with self._lock:
@@ -128,7 +137,6 @@ def _listen(requests: SimpleQueue[bytes]) -> None:
 
 def _answer(request: bytes) -> bytes:
     try:
-        work, item = pickle.loads(request)
-        return pickle.dumps((work(item), None))
+        return pickle.dumps((run_pickled(request), None))
     except Exception as error:
         return pickle.dumps((None, error))

@@ -1,7 +1,6 @@
 """Where independent pieces of work run: here, on this machine's cores, or on a Dask cluster."""
 
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -11,20 +10,34 @@ from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
-from warmfront.audit.processes import ProcessPool
+from warmfront.accounts.record import CallRecord
+from warmfront.audit.processes import ProcessPool, pickled, run_pickled
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 Submit = Callable[[Callable[[Any], Any], Any], Future[Any]]
 Item = TypeVar("Item")
 
 _CONNECT_SECONDS = 10
-_BATCH = 128
+_BATCH_CALLS, _BATCH_SEGMENTS = 128, 20_000
 
 
-def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """A step that takes several items in a row finds its state in the processor's cache."""
-    rest = iter(items)
-    while batch := list(islice(rest, _BATCH)):
+def batches(
+    calls: Iterable[Item], record_of: Callable[[Any], CallRecord] = lambda call: call
+) -> Iterator[list[Item]]:
+    """A step that takes several calls in a row finds its state in the processor's cache.
+
+    What is worked out for a call grows with its messages, so a long conversation comes in smaller batches.
+    """
+    batch: list[Item] = []
+    segments = 0
+    for call in calls:
+        batch.append(call)
+        if outline := record_of(call).outline:
+            segments += len(outline.segments)
+        if len(batch) >= _BATCH_CALLS or segments >= _BATCH_SEGMENTS:
+            yield batch
+            batch, segments = [], 0
+    if batch:
         yield batch
 
 
@@ -96,11 +109,6 @@ def _cluster(address: str) -> Iterator[Workers]:
 
         def submit(work: Callable[[Any], Any], item: Any) -> Future[Any]:
             # Dask would search through every list in an item for tasks, and build each tuple anew.
-            return cast(Future[Any], executor.submit(_run_pickled, pickle.dumps((work, item))))
+            return cast(Future[Any], executor.submit(run_pickled, pickled(work, item)))
 
         yield Workers(max(2, sum(client.nthreads().values())), submit, remote=True)
-
-
-def _run_pickled(request: bytes) -> Any:
-    work, item = pickle.loads(request)
-    return work(item)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from warmfront.audit.diagnosis.call import Bodies as Bodies
 from warmfront.audit.diagnosis.call import LossSite
@@ -64,9 +65,7 @@ def explain_sites(ledger: LossLedger, bodies: Bodies, volumes: Volumes) -> Expla
     sites, samples = ledger.dearest_sites(), ledger.samples
     dearest = {_kind(site): site for site in reversed(sites)}
     fields = _suspect_fields(ledger, volumes)
-    changed = [site for site in sites if samples[site][0].change]
-    leaders = [site for site in changed if dearest[_kind(site)] is site]
-    quoted = {*changed[:_QUOTED_SITES], *leaders[:_QUOTED_SITES], *list(fields)[:_QUOTED_SITES]}
+    quoted = _worth_quoting([site for site in sites if samples[site][0].change], dearest, fields)
     sources = {source for site in quoted for each in samples[site] for source in (each.earlier, each.later)}
     texts = bodies(sources) if sources else {}
     by_site: dict[LossSite, Explanation] = {}
@@ -85,6 +84,13 @@ def explain_sites(ledger: LossLedger, bodies: Bodies, volumes: Volumes) -> Expla
     pooled = dict.fromkeys(_one_off_routes(sites, volumes), _ONE_OFFS)
     names = readable_names({route: each for route, each in volumes.items() if route not in pooled}, bodies)
     return Explanations(by_site, excused, names | pooled)
+
+
+def _worth_quoting(
+    changed: list[LossSite], dearest: dict[LossSite, LossSite], fields: Iterable[LossSite]
+) -> set[LossSite]:
+    leaders = [site for site in changed if dearest[_kind(site)] is site]
+    return {site for sites in (changed, leaders, fields) for site in islice(sites, _QUOTED_SITES)}
 
 
 def _kind(site: LossSite) -> LossSite:

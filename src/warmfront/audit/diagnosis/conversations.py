@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from heapq import nsmallest
 from itertools import groupby
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.bounded import BoundedMap
 from warmfront.cache import Match, Prefix, PrefixIndex
-from warmfront.wire.outline import ATOM, TOOLS, Outline, Segment
+from warmfront.wire.outline import ATOM, TOOLS, Block, Outline, Segment
 
 _HORIZON = 86_400  # seconds for which a conversation is remembered
 _SEARCHED_MESSAGES = 60
@@ -208,13 +209,21 @@ def _traits(outline: Outline) -> Iterator[tuple[object, int]]:
     if tools.size >= _NOTABLE:
         for name in nsmallest(2, [block.likeness for block in tools.blocks]):
             yield name, tools.size // 2
-    texts = outline.segments[TOOLS + 1 : outline.head + 1]
-    for block in [block for text in texts for block in text.blocks if block.size >= _NOTABLE]:
-        yield block.digest, block.size
-        for line in nsmallest(3, set(memoryview(block.lines).cast("Q"))):
-            yield line, block.size // 3
-        if block.likeness:
-            yield block.likeness[:ATOM], block.size // 4
-            yield block.likeness[ATOM:], block.size // 4
-        elif block.size > _NOTABLE * len(block.line_ends):
-            yield block.size.bit_length(), 1  # long lines have only their length to go by
+    for text in outline.segments[TOOLS + 1 : outline.head + 1]:
+        yield from _text_traits(text)
+
+
+@lru_cache(maxsize=64)  # first calls mostly have the system prompt of one just before
+def _text_traits(text: Segment) -> list[tuple[object, int]]:
+    return [trait for block in text.blocks if block.size >= _NOTABLE for trait in _block_traits(block)]
+
+
+def _block_traits(block: Block) -> Iterator[tuple[object, int]]:
+    yield block.digest, block.size
+    for line in nsmallest(3, set(memoryview(block.lines).cast("Q"))):
+        yield line, block.size // 3
+    if block.likeness:
+        yield block.likeness[:ATOM], block.size // 4
+        yield block.likeness[ATOM:], block.size // 4
+    elif block.size > _NOTABLE * len(block.line_ends):
+        yield block.size.bit_length(), 1  # long lines have only their length to go by

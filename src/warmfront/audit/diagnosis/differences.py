@@ -6,7 +6,7 @@ much could have been read without any of them.
 
 from warmfront.audit.diagnosis.changes import Change, Difference, compare_blocks, placed_blocks
 from warmfront.audit.diagnosis.history import compare_histories
-from warmfront.audit.diagnosis.lines import PARAMETERS, SHORT, Place
+from warmfront.audit.diagnosis.lines import PARAMETERS, SHORT, Place, PlacedBlocks
 from warmfront.audit.report import Cause
 from warmfront.rules.model import Rules
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Outline, Segment
@@ -85,9 +85,21 @@ def _compare_system_prompts(found: Difference, old: Outline, new: Outline, rules
     compare_blocks(found, before, after, "system-changed")
 
 
+def _have_nothing_in_common(old: PlacedBlocks, new: PlacedBlocks) -> bool:
+    """The usual case of two questions, which need not be lined up: short, with no line that is the same."""
+    if len(old) != 1 or len(new) != 1:
+        return False
+    (_, was), (_, now) = old[0], new[0]
+    if was.digest == now.digest or now.size > _MAY_HIDE_A_TEMPLATE:
+        return False
+    return set(memoryview(was.lines).cast("Q")).isdisjoint(memoryview(now.lines).cast("Q"))
+
+
 def _compare_openings(found: Difference, old: Outline, new: Outline) -> None:
     """First messages differ by nature. That is a fault only where most of the text is a shared template."""
     before, after = (placed_blocks(each, each.head, len(each.segments)) for each in (old, new))
+    if _have_nothing_in_common(before, after):
+        return
     own = Difference([], found.reusable)
     compare_blocks(own, before, after, "personalization")
     if own.changes:

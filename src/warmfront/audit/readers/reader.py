@@ -95,6 +95,9 @@ class Reader(ABC, Generic[Shape]):
         """Fingerprint the request. A call whose request is unreadable keeps its token counts."""
         if not isinstance(body, dict) or not body:
             return call
+        if self.context.wanted:  # the log is being read again for some texts alone
+            self.context.keep(call.source, body)
+            return call
         try:
             outline = FORMATS[call.format].outline(body, self.context.memo, call.url)
         except UnreadableRequest:
@@ -116,7 +119,6 @@ class Reader(ABC, Generic[Shape]):
                 "No token is counted twice, and their cost is an estimate.",
             )
         call.model = outline.model or call.model
-        self.context.keep(call.source, body)
         call.body = body if self.context.histories else None
         return call
 

@@ -2,7 +2,9 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from math import ceil
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +23,7 @@ from warmfront.rules import Rulebook
 
 _FAITHFUL = 0.1  # a replay of the log as it was that is further from the real bill gets a note
 # Scenarios that run together share one reading of the log, but each planner's memory grows with it.
-_LARGE_PART, _PLANNERS_IN_LARGE_PART = 2_000, 2
+_LARGE_PART, _PLANNERS_AT_ONCE = 2_000, 3
 
 ScenarioBills = dict[str, dict[str, RouteBill]]  # by scenario and route
 
@@ -49,7 +51,7 @@ def add_bills(found: Survey, rulebook: Rulebook, workers: Workers) -> None:
     tasks = [
         ReplayTask(part.calls, ReplaySetting(part.notes, rulebook, resolved_at, racing), group)
         for part in parts
-        for group in _grouped(scenarios, part.notes, idle_workers=workers.size > len(parts))
+        for group in _grouped(scenarios, part.notes, workers.size // len(parts))
     ]
     bills = _gathered(scenarios, workers.map(len(tasks) > 1)(_replay, tasks), facts)
     report.bills = [_uncached(report)]
@@ -83,22 +85,21 @@ def _resolved_at(report: Report, routes: Iterable[str], explanations: Explanatio
     return {route: times[name] for route in routes if (name := explanations.route(route)) in times}
 
 
-def _grouped(scenarios: list[Scenario], notes: ReplayNotes, idle_workers: bool) -> Iterator[list[Scenario]]:
-    """The scenarios that change something in one part, in groups that each make one task."""
+def _grouped(scenarios: list[Scenario], notes: ReplayNotes, workers: int) -> list[list[Scenario]]:
+    """The scenarios that change something in one part, in as few tasks as keep its `workers` busy."""
     wanted = [each for each in scenarios if not each.routes.isdisjoint(notes.facts)]
-    if len(notes.routes) < _LARGE_PART or not any(route.prompts for route in notes.facts.values()):
-        yield wanted
-        return
-    was_planned = any(route.options is not None for route in notes.facts.values())
-    planning = [
-        each for each in wanted if each.markers == "planned" or (each.markers == "unchanged" and was_planned)
-    ]
-    size = 1 if idle_workers else _PLANNERS_IN_LARGE_PART
-    groups = [planning[start : start + size] for start in range(0, len(planning), size)]
-    others = [each for each in wanted if each not in planning]
-    if groups and not idle_workers:
-        others += groups.pop()
-    yield from (*groups, others)
+    planning = [each for each in wanted if _plans(each, notes)] if len(notes.routes) >= _LARGE_PART else []
+    count = max(1, min(workers, len(planning)), ceil(len(planning) / _PLANNERS_AT_ONCE))
+    groups = [planning[number::count] for number in range(count)]
+    groups[-1] += [each for each in wanted if each not in planning]
+    return groups
+
+
+def _plans(scenario: Scenario, notes: ReplayNotes) -> bool:
+    routes = [facts for route, facts in notes.facts.items() if route in scenario.routes and facts.prompts]
+    if scenario.markers == "unchanged":
+        return any(route.options is not None for route in routes)
+    return scenario.markers == "planned" and bool(routes)
 
 
 def _replay(task: ReplayTask) -> ScenarioBills:
@@ -106,7 +107,7 @@ def _replay(task: ReplayTask) -> ScenarioBills:
         gc.collect()  # an examiner or a planner refers to itself, so the last pass would still take memory
     runs = [ScenarioRun(scenario, task.setting) for scenario in task.scenarios]
     reader = CallReader(task.setting.rulebook, {route for each in task.scenarios for route in each.routes})
-    for batch in batches(reader.read(task.calls, task.setting.notes.routes)):
+    for batch in batches(reader.read(task.calls, task.setting.notes.routes), attrgetter("record")):
         for run in runs:
             run.send(batch)
     return {run.scenario.name: run.close(reader.clock.now) for run in runs}

@@ -14,6 +14,7 @@ from warmfront.audit.diagnosis.lines import Place
 from warmfront.audit.replay.fixes import FixedSites
 from warmfront.audit.replay.notes import RouteFacts
 from warmfront.audit.report import Cause, Finding, Remedy
+from warmfront.wire import FORMATS
 
 AS_LOGGED, DEFAULTS = "as-logged", "defaults"
 
@@ -81,12 +82,17 @@ class ScenarioChooser:
             yield Scenario("without", "Without warmfront", "none", wrapped, "callers")
         yield from self._lifetimes()
         if self._where(lambda route: route.prompts):
-            planned = self._where(_is_plannable) | self.losing("parallel-cold-start")
+            planned = (self._where(_is_plannable) - self._well_marked()) | self.losing("parallel-cold-start")
             yield Scenario(
                 DEFAULTS, "warmfront's defaults", "switch", planned, "planned", keeps_options=False
             )
         yield from self._switches()
         yield from self._fixes()
+
+    def _well_marked(self) -> frozenset[str]:
+        """The caller's markers stay by default, and where they lose nothing there is nothing to add."""
+        marked = self._where(lambda route: route.marked and not route.changed and _needs_markers(route))
+        return marked - self.losing(*{finding.cause for finding in self._findings})
 
     def _lifetimes(self) -> Iterator[Scenario]:
         offered = {
@@ -141,7 +147,11 @@ class ScenarioChooser:
             yield Scenario(f"fix:{cause}", label, "application", routes, "unchanged", options, fixed=fixed)
         if fixable and len(causes) > 1:
             routes = self._where(lambda route: route.marked) | self.losing(*causes)
-            options, fixed = frozenset(["override", "repair", "state"]), self._fixed_sites(*fixable)
+            # A fixed application leaves nothing to repair, except for instructions that take no marker.
+            formats = {rules.format for route in routes for rules in self._facts[route].rules}
+            markable = all(FORMATS[name].system_takes_markers for name in formats if name in FORMATS)
+            options = frozenset(["override", "state", "stable" if markable else "repair"])
+            fixed = self._fixed_sites(*fixable)
             label = "With every fix, and warmfront"
             yield Scenario("all-fixes", label, "application", routes, "planned", options, fixed=fixed)
 
@@ -178,6 +188,10 @@ def _choices(route: RouteFacts) -> dict[str, int]:
     """The lifetimes that a marker on this route can choose among, with their seconds."""
     choosing = [rules for rules in route.rules if rules.marker_field and len(rules.lifetimes) > 1]
     return {life.name: life.seconds for rules in choosing for life in rules.lifetimes}
+
+
+def _needs_markers(route: RouteFacts) -> bool:
+    return all(rules.style == "markers" for rules in route.rules)
 
 
 def _is_plannable(route: RouteFacts) -> bool:
