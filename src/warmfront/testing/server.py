@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import msgspec
 from aiohttp import web
@@ -12,12 +12,32 @@ from aiohttp import web
 from warmfront.proxy.guard import refusal
 from warmfront.proxy.listener import listening
 from warmfront.runtime.compression import MAX_BODY_BYTES, decompress
+from warmfront.testing.answer import Answer
+from warmfront.testing.clock import FakeClock
+from warmfront.testing.ledger import Bill, Call
 from warmfront.testing.replies import Failure, Reply
 
-if TYPE_CHECKING:
-    from warmfront.testing.provider import FakeProvider
-
 _CONTROLS = "POST /_mock/advance, /_mock/script and /_mock/reset; GET /_mock/calls and /_mock/bill"
+
+
+class Served(Protocol):
+    """What the server needs of a `FakeProvider`."""
+
+    clock: FakeClock
+
+    @property
+    def handle(self) -> Callable[..., Answer]: ...
+
+    @property
+    def calls(self) -> list[Call]: ...
+
+    def bill(self) -> Bill: ...
+
+    def advance(self, seconds: float) -> None: ...
+
+    def script(self, *replies: str | Reply | Failure) -> None: ...
+
+    def reset(self) -> None: ...
 
 
 class _Advance(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,7 +45,7 @@ class _Advance(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class MockServer:
-    def __init__(self, provider: "FakeProvider", allowed_hosts: Collection[str] = ()) -> None:
+    def __init__(self, provider: Served, allowed_hosts: Collection[str] = ()) -> None:
         self._provider = provider
         self._allowed_hosts = allowed_hosts
 
@@ -85,7 +105,7 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 @contextmanager
-def serve_in_thread(provider: "FakeProvider", port: int) -> Iterator[str]:
+def serve_in_thread(provider: Served, port: int) -> Iterator[str]:
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="warmfront-mock", daemon=True)
     thread.start()
