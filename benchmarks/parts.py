@@ -27,6 +27,8 @@ PARTS = {
     "deployments": Part("Deployments"),
     "bulk": Part("Bulk work"),
     "trimming": Part("Trimming history"),
+    "trimming_agents": Part("Trimming an agent's tool results", needs_peers=True),
+    "trimming_speed": Part("What trimming adds to a turn"),
     "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True),
     "first_token": Part("Time to first token on a real cache"),
     "engine_speed": Part("Engine"),

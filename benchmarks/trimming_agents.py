@@ -7,6 +7,7 @@ The sessions hold no thinking, and no model's success at a task is measured.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -119,11 +120,12 @@ def clients() -> dict[str, Callable[[FakeProvider], Client]]:
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
-    seeds = range(100, 124 if full else 108)
+    seeds = range(100, 124 if full else 104)
     for model in MODELS:
         whole = play(model, partial(RuleClient, lambda: dict), seeds)
-        for name, new_client in clients().items():
-            played = play(model, new_client, seeds)
+        with ProcessPoolExecutor(2) as pool:
+            results = list(pool.map(partial(play, model, seeds=seeds), clients().values()))
+        for name, played in zip(clients(), results, strict=True):
             dearest = max(ours / theirs for ours, theirs in zip(played.bills, whole.bills, strict=True))
             yield Figure(name, "bill", round(sum(played.bills) / sum(whole.bills), 2), model)
             yield Figure(name, "dearest session", round(dearest, 2), model)

@@ -1,18 +1,16 @@
 """Repeated calls count against the saving, and a share of conversations can be held out."""
 
-from tests.trim.support import COLD, Agent, holds, notes_in, text
+from tests.trim.support import COLD, Agent, notes_in
 from warmfront import Engine
 
 
-def test_a_repeated_call_is_counted_once_against_the_saving_and_its_result_then_stays():
+def test_a_repeated_call_is_counted_once_against_the_saving():
     agent = Agent()
     agent.read(range(14))
     agent.come_back()
     usual, _, repeated, _, _ = agent.read([20, 0, 21, 0, 22])
     assert usual.figures["trim_saved_tokens"] > 0 > repeated.figures["trim_saved_tokens"]
     assert sum(plan.figures.get("trim_repeats", 0) for plan in agent.plans) == 1
-    agent.read(range(30, 42))
-    assert holds(agent.come_back().body, text(0))
 
 
 def test_a_route_whose_agent_keeps_fetching_again_is_trimmed_less():

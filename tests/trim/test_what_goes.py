@@ -150,3 +150,11 @@ def test_a_history_that_the_provider_edits_is_left_to_it(asked, trimmed):
 def test_a_bad_option_is_refused_by_name(options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         Engine(**{"trim": True} | options)
+
+
+def test_a_tool_that_returns_one_of_our_notes_does_not_undo_the_trims():
+    agent = Agent()
+    agent.read(range(14))
+    trimmed = agent.come_back()
+    agent.call("read_log", {}, trimmed.body["messages"][2]["content"][0]["content"])
+    assert agent.extends(agent.read([20, 21])[1], trimmed)

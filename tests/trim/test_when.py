@@ -168,3 +168,15 @@ def test_no_mix_of_workers_pauses_and_rewinds_invalidates_thinking(seed):
             del agent.history[turns[-1] :]
         agent.read([page], thinking=rng.choice(["", f"About {page}."]))
     assert agent.trims() and not agent.refusals
+
+
+@pytest.mark.parametrize("pause", [5, 900])
+def test_the_hour_is_bought_for_the_trimmed_part_only_where_conversations_pause(pause):
+    agent = Agent()
+    for start in range(0, 60, 15):
+        agent.read(range(start, start + 15))
+        agent.come_back(after=pause)
+    first = next(number for number, plan in enumerate(agent.plans) if "trims" in plan.figures)
+    later = list(zip(agent.plans, agent.provider.calls, strict=True))[first:]
+    bought = [plan for plan, call in later if call.usage.write_by_ttl.get("1h")]
+    assert bool(bought) is (pause > 300) and all("trims" in plan.figures for plan in bought)

@@ -63,7 +63,10 @@ def audit(
         report.skipped = report.intake.skipped
         if replay:
             add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
-        add_trimming(report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route)
+            add_trimming(
+                report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route
+            )
+        report.trimming, report.holdout = found.trimming.done(), found.trimming.holdout.comparison()
         add_advice(report, ordering_step(found.interleaving, found.explanations.route))
 
         def markable() -> Iterator[MarkableCall]:

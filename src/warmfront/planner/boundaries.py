@@ -40,7 +40,9 @@ class Hints(Struct, frozen=True, gc=False):
     may_split: bool = True
     recurs: bool = False  # the caller knows that this prompt will be sent again
     override: bool = False  # the caller's markers are dropped, and its opt-out from caching with them
-    # The share of the conversation that a cold cache would really rewrite, since it is trimmed first.
+    # Up to this position, the prompt is known to meet pauses and to outlast them unchanged.
+    lasting: int = 0
+    # The share of the conversation after that which a cold cache would rewrite, since it is trimmed first.
     rewrite_share: float = 1.0
     # What a policy would mark, as (position, lifetime in seconds). The planner starts from there.
     policy: tuple[tuple[int, int], ...] | None = None

@@ -12,6 +12,7 @@ from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
 from warmfront.rules.model import Lifetime
 
+_KNOWN_TO_LAST = 0.1  # the least lead of the long lifetime, whatever the few counts of a new route say
 _BARELY_WORTH_IT = 0.01  # the gain given to a stretch that is written whatever the forecast says
 
 
@@ -39,6 +40,7 @@ class Pricing:
     written_anyway: int = 0  # up to this position
     read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
     long_lived_size: float = inf  # the size of prefix up to which the budget can buy the long lifetime
+    lasting: int = 0  # up to this position, as in `Hints`
     rewrite_share: float = 1.0
     chances: dict[int, float] = field(default_factory=dict)  # of a return soon, by the positions weighed
 
@@ -59,14 +61,17 @@ class Pricing:
         lead = _gain(next_use, later_uses, self.long, self.short)
         lead -= _gain(next_use, later_uses, self.short, self.long)
         extra_price = self.long.write - self.short.write
-        return Gains(short, short + (lead + extra_price) * self._share_rewritten(boundary) - extra_price)
+        advantage = (lead + extra_price) * self._share_rewritten(boundary) - extra_price
+        if boundary.position <= self.lasting and self.ping_price is None:  # pings would keep it for less
+            advantage = max(advantage, _KNOWN_TO_LAST)
+        return Gains(short, short + advantage)
 
     def _share_rewritten(self, boundary: Boundary) -> float:
         """How much of this stretch a long pause would really make anyone pay for again."""
         if boundary.position <= self.read_by_peers:
             return 0.0
         in_head = self.prefix.segment_at(boundary.position) < self.prefix.head
-        return 1.0 if in_head else self.rewrite_share
+        return 1.0 if in_head or boundary.position <= self.lasting else self.rewrite_share
 
 
 def _gain(next_use: ReuseForecast, later_uses: ReuseForecast, lifetime: Lifetime, other: Lifetime) -> float:

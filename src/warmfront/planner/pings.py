@@ -188,9 +188,8 @@ def _worth_per_token(decision: Decision, held: _Held) -> float:
     lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
     callers_choice = decision.own.marks or prefix.outline.default_ttl
     later_uses = ReuseForecast(held.boundary.later_uses, rules, decision.time, ping_price=rules.read)
-    worth = later_uses.worth(lifetime, lifetime if callers_choice else rules.lifetimes[-1])
-    in_head = prefix.segment_at(held.boundary.position) < prefix.head
-    return worth if in_head else worth * decision.hints.rewrite_share
+    # A miss would let a history be trimmed for free, but that saves too little to count against a ping.
+    return later_uses.worth(lifetime, lifetime if callers_choice else rules.lifetimes[-1])
 
 
 def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> float:

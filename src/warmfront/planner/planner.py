@@ -203,7 +203,8 @@ class Planner:
         if prefix.outline.default_ttl:
             short = long = rules.lifetime(prefix.outline.default_ttl) or short
         density = self._belief.density(prefix)
-        pricing = Pricing(prefix, now, short, long, rewrite_share=decision.hints.rewrite_share)
+        hints = decision.hints
+        pricing = Pricing(prefix, now, short, long, lasting=hints.lasting, rewrite_share=hints.rewrite_share)
         if decision.pinging and budget.affords_ping(cache, prefix.size * density, rules.read):
             pricing.ping_price = rules.read * TUNING.ping_markup
         if long.write > short.write:

@@ -39,6 +39,7 @@ class Rewritten(Struct, kw_only=True):
     figures: dict[str, float] = {}
     shared_ends: dict[BlockPlace, bytes] = {}  # with each block's digest, since a later stage may renumber it
     transient_blocks: int = 0
+    expects_pauses: bool = False
     rewrite_share: float = 1.0
     markers: tuple[MarkerRule, ...] | None = None
 
@@ -53,6 +54,7 @@ class Rewritten(Struct, kw_only=True):
             limit=start_of_last(prefix, self.transient_blocks),
             # Anthropic asks that a system prompt with Claude Code's billing line keep its blocks.
             may_split=not (system and system[0].kind == "attribution"),
+            lasting=max((prefix.segment_end(prefix.head - 1), *declared)) if self.expects_pauses else 0,
             rewrite_share=self.rewrite_share,
         )
 
@@ -108,6 +110,7 @@ def _add(result: Rewritten, rewrite: Rewrite) -> None:
     result.notes += rewrite.notes
     result.figures |= rewrite.figures
     result.transient_blocks = max(result.transient_blocks, rewrite.transient_blocks)
+    result.expects_pauses |= rewrite.expects_pauses
     result.rewrite_share *= rewrite.rewrite_share
     result.markers = result.markers if rewrite.markers is None else rewrite.markers
     for place in rewrite.shared_ends:

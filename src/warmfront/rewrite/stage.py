@@ -49,7 +49,8 @@ class Rewrite(Struct, frozen=True, kw_only=True):
     figures: dict[str, float] = {}  # numbers for the log, which totals add up
     shared_ends: tuple[BlockPlace, ...] = ()  # in the edited request: ends that later ones will share
     transient_blocks: int = 0  # how many of the edited request's last blocks will not be sent again
-    rewrite_share: float = 1.0  # how much of the conversation a cold cache would really write again
+    expects_pauses: bool = False  # and the head and the shared ends will outlast them unchanged
+    rewrite_share: float = 1.0  # how much of the rest a cold cache would really write again
     markers: tuple[MarkerRule, ...] | None = None  # that the planner should start from
 
 

@@ -97,6 +97,8 @@ class ToolCalls(ABC):
         """For content that is a string, or a list of parts with a `type`."""
         if isinstance(content, str) or not content:
             return ResultPart(call_id, content or "", error=error)
+        if not isinstance(content, list | tuple) or not all(isinstance(part, dict) for part in content):
+            return ResultPart(call_id, "", error=error, fixed=True)
         texts = [part["text"] for part in content if part.get("type") in _TEXT_TYPES]
         images = sum(part.get("type") in _IMAGE_TYPES for part in content)
         return ResultPart(call_id, "\n".join(texts), images, error, fixed=len(texts) + images < len(content))

@@ -1,4 +1,4 @@
-"""Adds all that is known about trimming to a report."""
+"""Reads calls again with their text, for what the bill is made of and for the `trim` bill."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from warmfront.audit.trimming.texts import ReadTexts, TextCalls
 from warmfront.rules import Rulebook
 
 # Reading a call's text again takes several times as long as the rest of its audit, so a large log is sampled.
-_MOST_SIMULATED, _MOST_WEIGHED = 2_500, 500
+_MOST_SIMULATED, _MOST_WEIGHED = 2_500, 300
 
 
 def add_trimming(
@@ -22,7 +22,6 @@ def add_trimming(
     reported_route: Callable[[str], str],
 ) -> None:
     """`reported_route` gives a route's name in the report. The other bills must be there already."""
-    report.trimming, report.holdout = survey.done(), survey.holdout.comparison()
     routes = survey.long_routes - survey.trimmed_routes if report.bills else set()
     contents, simulation, simulated = CostByContent(), TrimSimulation(rulebook), 0
     for call in TextCalls(rulebook, read).of(survey.places, _MOST_SIMULATED if routes else _MOST_WEIGHED):

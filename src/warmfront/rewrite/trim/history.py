@@ -127,7 +127,7 @@ class History:
         )
         self.replies[-1].calls.append(call)
         self._waiting[part.id].append(call)
-        if (size := notes.removable_size(part)) >= _SHORTEST:
+        if (size := notes.removable_size(part)) >= _SHORTEST and not notes.is_note(part):
             self.whole.append(Passage(index, number, call, False, size, call.stays))
 
     def _read_result(self, part: ResultPart, index: int, number: int) -> None:

@@ -22,6 +22,7 @@ from warmfront.state.store import StateStore
 _MOST_CONVERSATIONS = 1_000
 _MOST_MESSAGES = 50_000  # of all those together. One takes about 1 KB
 _REPLIES_BACK = 16  # how many calls other workers may have served since this one saw the conversation
+_PAUSES_REMEMBERED = 4 * 86_400  # seconds: over a long weekend
 _SIGHTINGS = 3  # how many of the last calls are looked for in the state
 
 
@@ -53,7 +54,9 @@ class TrimMemory:
 
         lists = records.list_keys(transcript)
         sightings = _sighting_keys(request, transcript, ends[: _SIGHTINGS + 1])
-        stored = self._state.get_many([*lists, *sightings, _route_key(request)], request.now)
+        stored = self._state.get_many(
+            [*lists, *sightings, _route_key(request), _pauses_key(request)], request.now
+        )
         for key in lists:
             self._reconcile(trims, transcript, key, stored.get(key, b""), request.now)
         seen = [end for key, end in sightings.items() if key in stored]
@@ -64,6 +67,13 @@ class TrimMemory:
             is_repeat=transcript.settled in seen,
             recently_sent=max(seen, default=0),
         )
+
+    def expects_pauses(self, request: StageInput) -> bool:
+        """Whether a trimmed conversation with this credential and model has lately outwaited the cache."""
+        return self._state.get(_pauses_key(request), request.now) is not None
+
+    def note_pause(self, request: StageInput) -> None:
+        self._state.put(_pauses_key(request), b"1", _PAUSES_REMEMBERED, request.now)
 
     def add(self, trims: TrimmedHistory, record: TrimRecord, transcript: Transcript, now: float) -> None:
         trims.apply(record)
@@ -127,3 +137,7 @@ def _sighting_keys(request: StageInput, transcript: Transcript, ends: list[int])
 
 def _route_key(request: StageInput) -> bytes:
     return records.state_key("route", xxh3_64_intdigest(f"{request.scope}\0{request.route}".encode()))
+
+
+def _pauses_key(request: StageInput) -> bytes:
+    return records.state_key("pauses", xxh3_64_intdigest(f"{request.scope}\0{request.rules.model}".encode()))

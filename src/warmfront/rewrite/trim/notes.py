@@ -34,7 +34,7 @@ def removable_size(part: CallPart | ResultPart) -> int:
 
 
 def is_note(part: CallPart | ResultPart) -> bool:
-    return isinstance(part, ResultPart) and part.text.startswith(OPENING)
+    return removable_text(part).startswith(OPENING, 0 if isinstance(part, ResultPart) else _ARGUMENT_START)
 
 
 def choose_names(text: str, present: set[str]) -> list[Span]:

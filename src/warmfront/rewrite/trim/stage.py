@@ -13,14 +13,15 @@ from warmfront.rewrite.trim.memory import Recalled, TrimMemory
 from warmfront.rewrite.trim.options import TrimOptions
 from warmfront.rewrite.trim.sent import TrimmedRequest
 from warmfront.rewrite.trim.timing import CacheView, Selection
-from warmfront.rewrite.trim.transcript import Transcript, first_call_end
+from warmfront.rewrite.trim.transcript import Transcript, first_call_end, is_mostly_results
 from warmfront.rules import Rulebook
 from warmfront.state.store import StateStore
-from warmfront.wire.outline import BYTES_PER_TOKEN
+from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
 
 NAME = "trim"  # in `Plan.repairs` and the log
 # Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
 _SAFE_SHARE_OF_WINDOW = 0.7
+_WORTH_A_TRIM = 0.05  # of the prompt
 _FINGERPRINTS = 2**64
 
 
@@ -39,7 +40,20 @@ class Trimming:
         self._memory = TrimMemory(state, options.keep_tools)
 
     def rewrite(self, request: StageInput) -> Rewrite:
-        return self._rewrite(request, own_limit=None)
+        rewrite = self._rewrite(request, own_limit=None)
+        # An agent's head is cached at its first call, before its own conversation can show any pauses.
+        is_agent = bool(rewrite.edits or request.outline.segments[TOOLS].blocks)
+        if not (is_agent and self._memory.expects_pauses(request)):
+            return rewrite
+        if (
+            rewrite.rewrite_share
+            and "trim_held_out" not in rewrite.figures
+            and is_mostly_results(request.outline)
+        ):
+            rewrite = replace(
+                rewrite, rewrite_share=0.0
+            )  # it is still short, but will be trimmed as they were
+        return replace(rewrite, expects_pauses=True)
 
     def rewrite_own_history(self, request: StageInput, limit: float) -> Rewrite:
         """For a caller that keeps the notes in its history, and wants its requests under the size `limit`."""
@@ -63,7 +77,7 @@ class Trimming:
         known = self._memory.recall(request, transcript)
         history = known.trims.history
         # A request that another warmfront has trimmed is left to that one.
-        if history.has_compaction or (history.has_notes and own_limit is None):
+        if history.has_compaction or (history.has_notes and not known.trims.records and own_limit is None):
             self._memory.keep(request, transcript, known.trims, known.balance)
             return Rewrite(figures=figures)
         limits = _SizeLimits(own_limit, own_limit) if own_limit else self._limits(request, known.is_known)
@@ -115,9 +129,11 @@ class _TrimmedTurn:
         if selection := self._choose(old, cache):
             memory.add(trims, trims.record_of(selection, transcript), transcript, request.now)
             saved -= timing.rewrite_cost(selection, cache, cache.warm_before(selection.first_message))
-            sent, old = TrimmedRequest(request, trims.edits(transcript)), self._old_enough(balance, cache)
+            sent = TrimmedRequest(request, trims.edits(transcript))
             figures["trims"] = 1
             notes.append(f"trimmed {len(selection.passages)} more tool results and inputs")
+        if trims.records and self._known.is_known and not self._known.recently_sent:
+            memory.note_pause(request)
         memory.keep(request, transcript, trims, balance)
 
         if sent.edits:
@@ -129,7 +145,6 @@ class _TrimmedTurn:
             }
             notes.append(f"left out about {left_out:,} tokens of old tool results, inputs and thinking")
         place = sent.last_block_before(trims.edge) if trims.edge else None
-        history_size = sent.prefix.size - sent.size_before(0)
         return Rewrite(
             edits=tuple(sent.edits),
             names=(NAME,) if sent.edits else (),
@@ -137,7 +152,8 @@ class _TrimmedTurn:
             figures=figures,
             # An entry there lets the next trim rewrite only what follows it.
             shared_ends=(place,) if place and place.segment >= transcript.head else (),
-            rewrite_share=max(1 - old.freed / history_size, 0.0),
+            # The next trim rewrites all that follows anyway, and after a pause it does so for free.
+            rewrite_share=0.0 if sent.edits or old.freed > cache.size * _WORTH_A_TRIM else 1.0,
         )
 
     def _old_enough(self, balance: harm.RouteBalance, cache: CacheView) -> Selection:

@@ -16,7 +16,6 @@ from warmfront.rewrite.trim.transcript import Transcript
 # Wasted reads count a little under their price, since a trim also risks a repeated call.
 _WORTH_OF_WASTE = 0.7
 _SAVED_SHARE = 0.88  # of a passage, after its note
-_REFETCHED_AGE = 3  # a result that had to be fetched again stays this many times as long
 _LEAST_RELIEF = 0.1  # of the prompt: a smaller trim is not worth a miss, even near the window
 
 
@@ -58,12 +57,7 @@ class Selection(NamedTuple):
 def candidates(history: History, keep_calls: int, thinking_before: int) -> Selection:
     """All that is old enough to go, in use or not. Only thinking ahead of message `thinking_before` may."""
     old = history.old_replies(keep_calls)
-    very_old = len(history.replies) - keep_calls * _REFETCHED_AGE
-    passages = [
-        passage
-        for passage in history.whole
-        if not passage.stays and passage.call.reply < (min(old, very_old) if passage.was_refetched else old)
-    ]
+    passages = [passage for passage in history.whole if not passage.stays and passage.call.reply < old]
     thinking = [
         r for r in history.replies[:old] if r.thinking and r.may_lose_thinking and r.start < thinking_before
     ]

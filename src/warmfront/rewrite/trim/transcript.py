@@ -74,3 +74,10 @@ def first_call_end(outline: Outline) -> int:
 
 def is_call(kind: str) -> bool:
     return kind == "tool_use" or kind.endswith("_call")
+
+
+def is_mostly_results(outline: Outline) -> bool:
+    """Whether tool results take up more of the conversation than all else."""
+    messages = outline.segments[outline.head :]
+    results = sum(block.size for each in messages for block in each.blocks if block.kind == "tool_result")
+    return 2 * results > sum(each.size for each in messages)
