@@ -10,6 +10,7 @@ import heapq
 import json
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count, islice
@@ -90,15 +91,20 @@ _LOGS = {
 }
 
 
+def _write_case(scratch: Path, requests: int, kind: str) -> Path:
+    path, (url, calls) = scratch / f"{requests} {kind}.jsonl", _LOGS[kind]
+    _write(path, requests, url, calls())
+    return path
+
+
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
-    path = scratch / "audit.jsonl"
     cases = [(1_000, "healthy"), (10_000, "healthy"), (1_000, "faulty"), (1_000, "OpenAI Chat")]
     cases += [(20_000, "single turns"), (20_000, "ten routes"), (20_000, "10,000 routes")]
     if full:
         cases += [(20_000, "faulty"), (20_000, "OpenAI Chat"), (200_000, "healthy")]
-    for requests, kind in cases:
-        url, calls = _LOGS[kind]
-        _write(path, requests, url, calls())
+    with ProcessPoolExecutor() as pool:  # all are written before anything is timed
+        paths = list(pool.map(partial(_write_case, scratch), *zip(*cases, strict=True)))
+    for (requests, kind), path in zip(cases, paths, strict=True):
         row = f"{requests:,} requests, {path.stat().st_size / 1e6:,.0f} MB, {kind}"
         loads = run([sys.executable, "-c", _LOADS, path]).cpu
         yield Figure(row, "json.loads, CPU s", loads)

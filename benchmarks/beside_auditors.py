@@ -8,7 +8,9 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -54,30 +56,26 @@ def _ours(path: Path) -> dict[str, Run]:
     return {"warmfront, no replay": run([*_AUDIT, "--no-replay", path]), "warmfront": run([*_AUDIT, path])}
 
 
+def _write_both(log: Path, requests: int) -> None:
+    write_log(log, requests, faulty=log.stem == "faulty")
+    for_prefixcash(log, log.with_suffix(".prefixcash"))
+
+
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
-    requests, log, converted = (
-        20_000 if full else 8_000,
-        scratch / "calls.jsonl",
-        scratch / "prefixcash.jsonl",
-    )
-    for faulty in (False, True):
-        write_log(log, requests, faulty)
-        for_prefixcash(log, converted)
-        runs = {
-            "prefixcash": run([PEERS / "prefixcash", "diagnose", "--json", "--file", converted]),
-            **_ours(log),
-        }
+    requests, logs = 20_000 if full else 8_000, [scratch / "healthy.jsonl", scratch / "faulty.jsonl"]
+    with ProcessPoolExecutor() as pool:  # both are written before anything is timed
+        list(pool.map(partial(_write_both, requests=requests), logs))
+    for log in logs:
+        diagnose = [PEERS / "prefixcash", "diagnose", "--json", "--file", log.with_suffix(".prefixcash")]
+        runs = {"prefixcash": run(diagnose), **_ours(log)}
         if len(json.loads(runs["prefixcash"].output)) < requests // 40:
             raise RuntimeError("prefixcash did not see the conversations")
-        table = (
-            f"{requests:,} requests, {log.stat().st_size / 1e6:.0f} MB, {'faulty' if faulty else 'healthy'}"
-        )
-        yield from _compared(table, runs)
+        yield from _compared(f"{requests:,} requests, {log.stat().st_size / 1e6:.0f} MB, {log.stem}", runs)
 
     if not CCUSAGE.exists():
         yield Figure("ccusage", "CPU s", "not measured: it needs npm", "Transcripts")
         return
-    size = write_transcripts(scratch / "claude", 1000 if full else 100)
+    size = write_transcripts(scratch / "claude", 1000 if full else 500)
     os.environ["CLAUDE_CONFIG_DIR"] = str(scratch / "claude")
     runs = {"ccusage": run([CCUSAGE, "claude", "daily", "--json", "--offline"]), **_ours(scratch / "claude")}
     theirs, ours = json.loads(runs["ccusage"].output), json.loads(runs["warmfront"].output)

@@ -15,7 +15,7 @@ from benchmarks.figures import Figure
 from benchmarks.sandbox import GATEWAY
 from tests.live.server import serving
 
-_REQUESTS = {"20 KB": 160, "200 KB": 160, "1 MB": 60}
+_REQUESTS = {"20 KB": 160, "200 KB": 120, "1 MB": 40}
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:

@@ -3,6 +3,7 @@ The fake provider bills every column. Within 2% is a tie.
 
 - LangChain (`AnthropicPromptCachingMiddleware`), pydantic-ai (`cache=True`) and LiteLLM
   (`enable_anthropic_prompt_caching`) are the real packages: the request that each sends is billed.
+  The newer Claude is billed for the same requests, once a sample has shown that they mark it alike.
   "Frameworks, 1h" is the cheapest of the three with its markers set to an hour.
 - hearth-ai's `wrap` raised an error with both vendors' SDKs (see the last table), and it puts no marker in a
   request. So on Claude its column bills the markers that its planner chooses, and on GPT the request that
@@ -22,7 +23,7 @@ conversations with low hit rates; the row is there only where those traces stand
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from math import inf
@@ -40,6 +41,8 @@ from warmfront.wire import Json
 
 GPT_URL = "https://api.openai.com/v1/chat/completions"
 SEED = 4111
+SAMPLED_ONE_IN = 50
+_CACHED_FIELDS = ("tools", "system", "messages", "cache_control")
 SHAPES = traffic.SHAPES | {f"{name} {UNSEEN}": shape for name, shape in unseen_traffic.SHAPES.items()}
 
 Row = dict[str, float | str]
@@ -70,28 +73,33 @@ def planned(url: str, calls: list[Call], bodies: Iterable[Json], **options: obje
     return 100 * provider.bill().input_usd / uncached
 
 
-def _peers_on_claude(calls: list[Call], frameworks: Frameworks) -> Row:
-    bill = partial(billed, traffic.URL, calls)
-    senders = {
-        "LangChain": frameworks.langchain,
-        "pydantic-ai": frameworks.pydantic_ai,
-        "LiteLLM": frameworks.litellm,
-    }
-    row, hourly = {}, []
-    for name, send in senders.items():
-        sent = [send(call.body) for call in calls]
-        row[name] = bill(sent)
-        hourly.append(bill(map(policies.for_an_hour, sent)))
+def _sent_by(send: Callable[[Json], Json], calls: list[Call]) -> list[Json]:
+    """Frameworks are slow, so each is run for one Claude model. A sample checks that it marks both alike."""
+    sent = [send(call.body) for call in calls]
+    for call, first in list(zip(calls, sent, strict=True))[::SAMPLED_ONE_IN]:
+        second = send(call.body | {"model": BOUND_CLAUDE})
+        if any(first.get(name) != second.get(name) for name in _CACHED_FIELDS):
+            raise RuntimeError(f"{send.__name__} marks the two models differently")
+    return sent
+
+
+def _peers_on_claude(model: str, calls: list[Call], sent: dict[str, list[Json]]) -> Row:
+    bill, row, hourly = partial(billed, traffic.URL, calls), {}, []
+    for name, bodies in sent.items():
+        renamed = [body | {"model": model} for body in bodies]
+        row[name] = bill(renamed)
+        hourly.append(bill(map(policies.for_an_hour, renamed)))
     row["Frameworks, 1h"] = min(hourly)
     row["hearth-ai"] = bill(hearth_peer.with_planned_markers(calls))
     row["Hermes"] = bill(map(policies.hermes, calls))
     return row
 
 
-def on_claude(model: str, calls: list[Call], frameworks: Frameworks) -> Row:
+def on_claude(model: str, calls: list[Call], sent: dict[str, list[Json]]) -> Row:
+    """`sent` holds each framework's requests."""
     calls = [call._replace(body=call.body | {"model": model}) for call in calls]
     ours = partial(planned, traffic.URL, calls, [call.body for call in calls])
-    peers = _peers_on_claude(calls, frameworks)
+    peers = _peers_on_claude(model, calls, sent)
     most = max(len(call.shared) + len(call.own) for call in calls)
     by_hand = min(
         billed(traffic.URL, calls, (policies.by_hand(call, long) for call in calls))
@@ -128,7 +136,13 @@ def compared(shape: str) -> list[Figure]:
     calls = traffic.calls(shape, SEED, SHAPES)
     with asyncio.Runner() as runner:
         frameworks = Frameworks(runner)
-        rows = {model: on_claude(model, calls, frameworks) for model in (CLAUDE, BOUND_CLAUDE)}
+        senders = {
+            "LangChain": frameworks.langchain,
+            "pydantic-ai": frameworks.pydantic_ai,
+            "LiteLLM": frameworks.litellm,
+        }
+        sent = {name: _sent_by(send, calls) for name, send in senders.items()}
+        rows = {model: on_claude(model, calls, sent) for model in (CLAUDE, BOUND_CLAUDE)}
         rows[GPT] = on_gpt(calls, frameworks)
     return [Figure(shape, *cell, table=model) for model, row in rows.items() for cell in row.items()]
 

@@ -1,5 +1,5 @@
-"""Whole processes with compiled bytecode on disk, the best of three runs. The HTML report is timed in
-process, from a finished audit of a faulty log, the first use included.
+"""Whole processes with compiled bytecode on disk, the best of three runs (one of the demo). The HTML
+report is timed in process, from a finished audit of a faulty log, the first use included.
 """
 
 import json
@@ -34,14 +34,13 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         "`warmfront demo`": [*warmfront, "demo"],
     }
     for name, command in commands.items():
-        best = min(
-            (run(command, ok=(0, 1) if "diff" in command else (0,)) for _ in range(3)), key=lambda r: r.wall
-        )
+        statuses, repeats = (0, 1) if "diff" in command else (0,), 1 if "demo" in command else 3
+        best = min((run(command, ok=statuses) for _ in range(repeats)), key=lambda done: done.wall)
         yield Figure(name, "Wall ms", best.wall * 1000, "Command")
         yield Figure(name, "CPU ms", best.cpu * 1000, "Command")
         yield Figure(name, "Peak MB", best.peak_mb, "Command")
 
-    for requests in (30, 300, 3_000, *([30_000] if full else [])):
+    for requests in (100, 1_000, *([30_000] if full else [])):
         write_log(log, requests, faulty=True)
         report, start = audit([log]), time.process_time()
         page = to_html(report)

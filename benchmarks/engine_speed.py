@@ -107,7 +107,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         yield Figure(row, "json.dumps, ms", theirs * 1e3)
         yield Figure(row, "ratio", ours / theirs)
         yield Figure(row, "first sight, ms", min(turns[0][0] for turns in runs) * 1e3)
-    for count in (10_000, 100_000) if full else (3_000, 30_000):
+    for count in (10_000, 100_000) if full else (500, 5_000):
         code = f"from benchmarks.engine_speed import many_conversations as go; go({count})"
         seconds, grown = map(float, run([sys.executable, "-c", code]).output.split())
         yield Figure(f"{count:,} live conversations", "plan + observe, ms", seconds * 1e3, "Conversations")

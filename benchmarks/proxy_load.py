@@ -193,7 +193,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         send(url, (conversation(0, False) for _ in range(16)))
         for name, size in SIZES.items():
             for stream in (False, True):
-                requests = max(40, min(320, 160_000_000 // size)) * (5 if full else 1)
+                requests = max(20, min(320, 60_000_000 // size)) * (5 if full else 1)
                 seconds = cpu_per_request(url, pid, size, stream, requests)
                 yield Figure(
                     name, f"CPU ms a request, {'streamed' if stream else 'plain'}", seconds * 1000, "cpu"
@@ -209,7 +209,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
             yield Figure(f"{OPEN_STREAMS:,} streams opened at once, {name} each", "MB", peak, "memory")
         with proxy(upstream_url) as (url, pid):
             sent = 0
-            for total in (1000, 10_000, 25_000, 50_000, 75_000, 100_000) if full else (1000, 4000):
+            for total in (1000, 10_000, 25_000, 50_000, 75_000, 100_000) if full else (300, 3000):
                 send(url, (conversation(20_000, n % 2 == 1) for n in range((total - sent) // TURNS)))
                 sent = total
                 yield Figure(f"After {total:,} requests of 20 KB", "MB", _megabytes(pid), "memory")

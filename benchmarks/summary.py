@@ -1,6 +1,7 @@
 """docs/benchmarks.md: the wins, ties and losses. Its figures and verdicts come from the results."""
 
 from collections.abc import Iterator, Mapping
+from statistics import geometric_mean
 
 from benchmarks import targets
 from benchmarks.figures import Figure
@@ -31,9 +32,16 @@ unless you give it `stable=` or a policy.
 
 ## Trimming
 
+Made-up coding sessions under [`trim=True`](trim.md) and the cheapest of the other rules. A bill of 1 is the
+whole history with the usual markers. An agent that needs a trimmed line fetches it again, and pays. Success
+at a task is not measured.
+
 {trimming}
 
 ## Deployments
+
+The bill over that with the usual markers, as a geometric mean of the shapes: under 1 is a saving. "Per call"
+is a new process for every call, with nothing, a [shared state](state.md) or a [policy](policy.md).
 
 {deployments}
 
@@ -53,7 +61,7 @@ These are ratios of CPU time, unless a row says otherwise. Each is the worst fig
 {further}
 """
 _NOT_PEERS = ("By hand", "warmfront", "With pings", "Told the prefix", "Against")
-_NAMED_LOSSES = 4
+_NAMED_LOSSES, _RULES_SHOWN = 4, 3
 
 
 def _best_peer(row: Mapping[str, float]) -> float:
@@ -137,16 +145,25 @@ def _further(results: Results) -> str:
     return "\n".join([f"{counted} are met. These are not:\n", *missed]) if missed else f"{counted} are met."
 
 
-def _trimming(results: Results) -> str:
-    return ""
+def _trimming(model: str, table: Table) -> Iterator[Figure]:
+    """warmfront's rows that trim, and the cheapest of the other rules."""
+    others = sorted((name for name in table if "warmfront" not in name), key=lambda name: table[name]["bill"])
+    for name in (*(name for name in table if "warmfront, trim" in name), *others[:_RULES_SHOWN]):
+        for column, value in table[name].items():
+            yield Figure(name, column.capitalize(), value, model)
 
 
-def _deployments(results: Results) -> str:
-    return ""
+def _deployments(results: Results) -> Iterator[Figure]:
+    for model, table in tables(results["deployments"].figures).items():
+        for layout in next(iter(table.values())):
+            bills = [row[layout] for row in table.values()]
+            cell = f"{geometric_mean(bills):.2f} (worst {max(bills):.2f})"
+            yield Figure(layout, model, cell)
 
 
 def summary(results: Results, hardware: str) -> str:
     bills = tables(results["bill"].figures)
+    *_, (trimmed_model, trimmed) = tables(results["trimming_agents"].figures).items()
     return _PAGE.format(
         hardware=hardware,
         chart=CHART,
@@ -154,8 +171,8 @@ def summary(results: Results, hardware: str) -> str:
         shapes=len(bills[CLAUDE]),
         unseen=sum(UNSEEN in shape for shape in bills[CLAUDE]),
         bills=render(_bills(bills)),
-        trimming=_trimming(results),
-        deployments=_deployments(results),
+        trimming=render(_trimming(trimmed_model, trimmed)),
+        deployments=render(_deployments(results)),
         tools=render(_beside_tools(results)),
         real_cache=_real_cache(results),
         targets=render(targets.judged(targets.MAIN, results)),

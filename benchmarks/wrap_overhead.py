@@ -179,7 +179,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
                 plain, log=scratch / f"{number}r.jsonl", record=True
             ),
         }
-        calls = 60 if size > 100_000 or send is _streamed else 300
+        calls = 40 if size > 100_000 or send is _streamed else 150
         alone, *others = asyncio.run(_medians([plain, *wrapped.values()], send, size, calls))
         yield Figure(row, "The SDK alone, ms", alone)
         for (column, client), spent in zip(wrapped.items(), others, strict=True):
