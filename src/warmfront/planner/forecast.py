@@ -6,7 +6,7 @@ Prices are per token, as multiples of the ordinary input price.
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import zip_longest
-from math import log
+from math import inf, log
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -155,15 +155,19 @@ class ReuseForecast:
         return chance * self._rules.read + (1 - chance) * lifetime.write + ping_cost
 
     def _best_keeping(self, lifetime: Lifetime, ping_price: float | None) -> Keeping:
-        options = [Keeping(self._chance_within(lifetime.seconds), 0.0)]
+        best = Keeping(self._chance_within(lifetime.seconds), 0.0)
         if ping_price is None:
-            return options[0]
-        interval = lifetime.seconds - TUNING.ping_lead
+            return best
+        interval, saved = lifetime.seconds - TUNING.ping_lead, lifetime.write - self._rules.read
+        cost, best_gain, most_saved = 0.0, best.chance * saved, self._chance_within(inf) * saved
         for count in range(1, min(TUNING.most_pings, TUNING.longest_pinged_pause // interval) + 1):
-            cost = options[-1].ping_cost + ping_price * self.still_idle(count * interval)
-            options.append(Keeping(self._chance_within(count * interval + lifetime.seconds), cost))
-        saved = lifetime.write - self._rules.read
-        return max(options, key=lambda option: option.chance * saved - option.ping_cost)
+            cost += ping_price * self.still_idle(count * interval)
+            if most_saved - cost <= best_gain:  # no longer run can do better
+                break
+            chance = self._chance_within(count * interval + lifetime.seconds)
+            if chance * saved - cost > best_gain:
+                best, best_gain = Keeping(chance, cost), chance * saved - cost
+        return best
 
     def _chance_within(self, seconds: float) -> float:
         return min(self._ceiling, 1 - self.still_idle(seconds))
