@@ -205,6 +205,7 @@ def test_an_error_of_its_own_is_logged_and_the_original_sent(monkeypatch, caplog
     body = claude(text(3_000, 0), "Hi")
     assert Engine().plan(MESSAGES, body).body is body
     assert "ZeroDivisionError" in caplog.text
+    assert "division by zero" not in caplog.text  # an error's own text can quote a prompt
 
 
 @pytest.mark.parametrize("original_works", [True, False])

@@ -117,3 +117,13 @@ def test_long_instructions_that_change_every_turn_stay_last():
     for number, turns in enumerate(histories("a", 4)):
         repaired = bench.repair(request("responses", prose(150, number), turns) | {"model": "gpt-6.2-sol"})
     assert not repaired.names
+
+
+def test_no_line_of_the_instructions_enters_a_history_that_the_provider_keeps():
+    bench, opening = Bench("responses"), [("user", "Hi")]
+    assert bench.send(POLICY, opening).names == ("instructions",)
+    bench.repair(request("responses", POLICY, [("user", "More")]) | {"previous_response_id": "resp_1"})
+    assert not bench.send(POLICY, opening).names
+    for minute in range(6):
+        asked = request("responses", f"At 10:0{minute} refunds are allowed.\n{POLICY}", opening)
+        assert bench.repair(asked).body is asked

@@ -169,3 +169,39 @@ async def test_misses_are_sorted_by_kind():
         for number in range(2):
             await caller.post(turn(number))
     assert kinds == ["first-use", "", "expired", "provider", "prefix-changed", "first-use", "not-marked"]
+
+
+@ways
+@pytest.mark.parametrize(("status", "final", "attempts"), [(400, 200, 2), (403, 200, 2), (502, 502, 1)])
+async def test_a_refused_batch_is_sent_as_it_came_unless_it_may_have_been_made(way, status, final, attempts):
+    host = Host(lambda body: is_marked(body) and (status, "No."))
+    batch = {"requests": [{"custom_id": f"job-{n}", "params": question(f"Order {n}?")} for n in range(20)]}
+    async with calling(way, host) as caller:
+        assert (await caller.post(batch, f"{MESSAGES}/batches")).status_code == final
+    assert len(host.received) == attempts and host.bodies[1:] == [batch] * (attempts - 1)
+
+
+@ways
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"authorization": 'Signature version="1",headers="x-content-sha256",signature="dummy"'},
+        {"authorization": "TC3-HMAC-SHA256 Credential=dummy/day, Signature=dummy"},
+        {"signature": "sig1=:dummy:"},
+    ],
+)
+async def test_a_signed_body_is_counted_and_never_changed(way, headers):
+    host, original = Host(), json.dumps(question()).encode()
+    async with calling(way, host) as caller:
+        await caller.post(original, headers=headers)
+        assert caller.interceptor.stats().total.requests == 1
+    assert [request.body for request in host.received] == [original]
+
+
+@ways
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_host_that_refuses_what_a_stage_did_gets_the_original(way, status):
+    host = Host(lambda body: isinstance(json.loads(body)["system"], list) and (status, "No lists."))
+    async with calling(way, host, stable=[question()["system"][:8000]]) as caller:
+        assert [(await caller.post(turn(number))).status_code for number in range(5)] == [200] * 5
+    assert len(host.received) <= 7

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import threading
+import time
 import weakref
 from contextlib import closing
 from random import Random
@@ -15,11 +16,13 @@ from tests.proxy.support import until
 from warmfront.clients import Interceptor, interceptor_of, wrap
 from warmfront.engine import Engine, Plan
 from warmfront.journal import Journal
+from warmfront.rewrite.trim.stage import Trimming
 from warmfront.rules import Rulebook
-from warmfront.runtime import books, call, counters
+from warmfront.runtime import books, call, counters, workers
 from warmfront.runtime.compression import compress
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.misses import MissWatch
+from warmfront.state.shared import SharedStore
 from warmfront.state.sqlite import SqliteBackend
 from warmfront.testing import FakeProvider
 from warmfront.wire import Usage
@@ -47,14 +50,17 @@ def threads_that_run(monkeypatch, owner, name):
         (counters.Counters, "price", "Short."),
         (MissWatch, "_explain", question()["system"]),
         (Engine, "plan", LARGE),
+        (Trimming, "rewrite", "Short."),
     ],
-    ids=["state", "log", "prices", "diagnosis", "large request"],
+    ids=["state", "log", "prices", "diagnosis", "large request", "trimming"],
 )
 async def test_slow_work_stays_out_of_the_event_loop(way, owner, name, system, monkeypatch, tmp_path):
     monkeypatch.setattr(counters, "_PRICE_BATCH", 2)
     threads = threads_that_run(monkeypatch, owner, name)
     state = {"state": tmp_path / "state", "repair": True} if owner is SqliteBackend else {}
-    async with calling(way, Host(), log=tmp_path / "log", warn=True, **state) as caller:
+    async with calling(
+        way, Host(), log=tmp_path / "log", warn=True, trim=owner is Trimming, **state
+    ) as caller:
         for number in range(5):
             await caller.post(question(system=f"It is 10:0{number}.\n{system}", stream=bool(number % 2)))
     assert threads and threading.current_thread() not in threads
@@ -214,3 +220,29 @@ async def test_calls_cancelled_at_any_moment_are_counted_once_and_hold_nothing(h
         await until(lambda: interceptor.services.budget.used == 0)
     assert 1 < interceptor.stats().total.requests == len(log.read_bytes().splitlines()) <= 61
     assert "warmfront met" not in caplog.text
+
+
+class SlowServer:
+    """A state that holds nothing, and answers just within its timeout."""
+
+    name, is_remote, errors, reads = "a slow server", True, (OSError,), 0
+
+    def trip(self, writes, keys, now):
+        self.reads += bool(keys)
+        time.sleep(0.2)
+        return {}
+
+    def close(self):
+        pass
+
+
+@ways
+async def test_calls_do_not_pile_up_behind_a_slow_state(way, monkeypatch, caplog):
+    monkeypatch.setattr(workers, "_THREADS_FOR_STATE", 1)
+    monkeypatch.setattr(workers, "_LATE_SECONDS", 0.0)
+    server, host = SlowServer(), Host()
+    with closing(SharedStore(server)) as store:
+        async with calling(way, host, state=store, fan_out=False) as caller:
+            replies = await asyncio.gather(*(caller.post(question(f"{n}?")) for n in range(12)))
+    assert {reply.status_code for reply in replies} == {200} and is_marked(host.received[-1].body)
+    assert server.reads == 1 and caplog.text.count("is slow") == 1

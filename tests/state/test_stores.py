@@ -268,3 +268,16 @@ def test_a_warning_never_shows_the_password(redis_server, caplog):
     with closing(open_state(redis_server.url.replace("://", "://nobody:secret@"))) as store:
         assert store.get(b"k", NOW) is None
     assert redis_server.url in caplog.text and "secret" not in caplog.text
+
+
+@pytest.mark.parametrize("command", ["eval", "getrange", "set"])
+def test_a_server_that_refuses_a_command_is_reported_once_until_it_takes_it(redis_server, command, caplog):
+    backend = Counted(redis_server.url)
+    with redis.Redis.from_url(redis_server.url) as admin, closing(SharedStore(backend, 0.01)) as store:
+        admin.execute_command("ACL", "SETUSER", "default", f"-{command}")
+        for _ in range(10):
+            store.append(b"log", b".", 60, NOW)
+            time.sleep(0.03)
+        assert (caplog.text.count("keeping it in memory"), caplog.text.count("works again")) == (1, 0)
+        admin.execute_command("ACL", "SETUSER", "default", f"+{command}")
+        eventually(lambda: "works again" in caplog.text)

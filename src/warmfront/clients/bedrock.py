@@ -9,9 +9,9 @@ from typing import Any
 from botocore.awsrequest import AWSRequest
 from botocore.response import StreamingBody
 
+from warmfront.engine.faults import report_fault
 from warmfront.runtime.attempt import Attempt, HostAnswer
 from warmfront.runtime.call import OpenCall
-from warmfront.runtime.faults import report_fault
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.labels import is_own_header
 from warmfront.wire import Json

@@ -6,7 +6,7 @@ from typing import Any
 
 from warmfront.clients import http
 from warmfront.clients.gemini_objects import CacheObjects
-from warmfront.runtime.faults import logger
+from warmfront.engine.faults import logger
 from warmfront.runtime.interceptor import Interceptor
 
 OPTIONS = ("cache_objects",)

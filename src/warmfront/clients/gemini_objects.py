@@ -17,10 +17,10 @@ from warmfront.clients.gemini_openings import GeminiOpening, Openings
 from warmfront.clients.http import CALL_EXTENSION
 from warmfront.clients.responses import library_of
 from warmfront.engine import Plan
+from warmfront.engine.faults import logger, report_fault
 from warmfront.rules import Prices
 from warmfront.runtime.call import OpenCall
 from warmfront.runtime.completed import Completed
-from warmfront.runtime.faults import logger, report_fault
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.replies import json_object
 from warmfront.wire import Json, Outline, Usage, encode_body

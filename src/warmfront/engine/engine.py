@@ -1,6 +1,5 @@
 """The engine: requests in, plans out. It does no I/O of its own."""
 
-import logging
 import os
 import re
 import time
@@ -11,7 +10,8 @@ from msgspec.structs import replace
 
 from warmfront.engine.credits import FallbackCredits
 from warmfront.engine.drafting import CallHints, Drafter
-from warmfront.engine.hosts import Hosts
+from warmfront.engine.faults import logger, report_fault
+from warmfront.engine.hosts import Hosts, names_a_marker
 from warmfront.engine.pings import ping_plan
 from warmfront.engine.plan import Plan
 from warmfront.engine.shared_planner import SharedPlanner
@@ -23,6 +23,7 @@ from warmfront.rewrite.declared import checked_prefixes
 from warmfront.rewrite.pipeline import Pipeline, RewriteOptions
 from warmfront.rewrite.stage import StageInput
 from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS, trim_options
+from warmfront.rewrite.trim.stage import NAME as TRIM
 from warmfront.rules import Rulebook, check_provider
 from warmfront.state.store import MemoryStore, StateStore
 from warmfront.wire import (
@@ -34,8 +35,6 @@ from warmfront.wire import (
     detect_format,
 )
 from warmfront.wire.editor import edit_outline
-
-logger = logging.getLogger("warmfront")
 
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
 
@@ -114,8 +113,8 @@ class Engine:
                 return self._plan(plan, call, observe_only or self.observe_only)
         except UnreadableRequest as error:
             return plan.untouched(f"sent as it came: {error}")
-        except Exception:
-            logger.exception("warmfront could not plan a request, and sends it as it came")
+        except Exception as error:
+            report_fault(error, "sent a request as it came")
             return plan.untouched("sent as it came: planning failed")
 
     def _plan(self, plan: Plan, call: CallHints, observe_only: bool) -> Plan:
@@ -166,8 +165,8 @@ class Engine:
             self._planner.observe(plan, usage)
             if usage and plan.format and response and (token := plan.format.offered_credit(response)):
                 self._credits.remember(token, plan)
-        except Exception:
-            logger.exception("warmfront could not learn from a reply")
+        except Exception as error:
+            report_fault(error, "learned nothing from a reply")
         return usage
 
     def failed(self, plan: Plan, status: int, error: str = "", now: float | None = None) -> Plan | None:
@@ -181,7 +180,7 @@ class Engine:
         retry = plan.untouched("sent again without warmfront's additions, after a refusal")
         retry.refused, retry.error = plan, error
         if not (retry.format and retry.asked and retry.rules) or self.observe_only:
-            return None
+            return retry if plan.changed else None  # a batch is changed, and has no outline
         request = self._drafter.stage_input(retry, retry.format, retry.asked, retry.rules)
         with self._state.batch():
             return self._second_attempt(retry, plan, request, status)
@@ -197,9 +196,11 @@ class Engine:
         if not refused.changed:
             return None
         # The caller's own version may be one that the provider must refuse: its thinking is bound to ours,
-        # or it no longer fits the window. That would turn a passing server error into a final one.
-        if _holds_bound_thinking(request) or status >= 500:
+        # or it no longer fits the window. That would turn an error with another cause into a final one.
+        if _holds_bound_thinking(request):
             self._drafter.rewrite(retry, request)
+        elif TRIM in refused.repairs and (status >= 500 or names_a_marker(retry.error)):
+            self._drafter.rewrite(retry, replace(request, gets_markers=False))
         return retry
 
     def sent_outline(self, plan: Plan) -> Outline | None:

@@ -61,6 +61,10 @@ class _Outage(NamedTuple):
     until: float
 
 
+def names_a_marker(error: str) -> bool:
+    return _NAMES_A_MARKER.search(error) is not None
+
+
 class Hosts:
     """Methods that change it must not run at the same time. Reading needs no lock."""
 
@@ -89,8 +93,10 @@ class Hosts:
             self._outages[host] = _Outage(status, plan.time + _OUTAGE_SECONDS)
         if plan.is_retry or plan.is_ping or status < 400:
             return False
-        if status in _BAD_REQUEST or _NAMES_A_MARKER.search(error):
+        if status in _BAD_REQUEST or names_a_marker(error):
             return True
+        if status >= 500 and plan.format is None:
+            return False  # the batch may have been made, and a second one would be billed too
         outage = self._outages.get(host)
         if status in _NOT_ABOUT_THE_BODY or (outage and outage.status == status and outage.until > plan.time):
             return False
@@ -100,8 +106,10 @@ class Hosts:
 
     def learn(self, plan: Plan, usage: Usage | None) -> None:
         """From a request that was served."""
-        if plan.refused and not plan.changed:
-            self._count_refusal(plan.refused)
+        if plan.format is None:
+            return  # a batch is rare, so each may try our additions anew
+        if plan.refused and plan.decision is None:  # a retry that got no markers
+            self._count_refusal(plan.refused, was_repaired=bool(plan.refused.repairs) and not plan.repairs)
         elif plan.changed and not self.refusal(plan):
             self._takes_additions[_host_of(plan)] = True
             for traffic in _levels_of(plan) if self._refusals else ():
@@ -109,7 +117,8 @@ class Hosts:
         if usage and plan.rules and plan.rules.provider == "azure":
             self._learn_deployment(plan, usage)
 
-    def _count_refusal(self, refused: Plan) -> None:
+    def _count_refusal(self, refused: Plan, was_repaired: bool) -> None:
+        """`was_repaired`: the refused request held rewrites that the served one did not."""
         conversation, route, host = _levels_of(refused)
         needed = {
             "this conversation": (conversation, 1),
@@ -120,7 +129,7 @@ class Hosts:
         for name, (traffic, count) in needed.items():
             refusal = self._refusals[traffic] = self._refusals.get(traffic) or Refusal()
             refusal.count += _WEIGHT_OF_SERVER_ERROR if refused in self._maybe_chance else 1
-            refusal.repaired = refusal.repaired or bool(refused.repairs)
+            refusal.repaired = refusal.repaired or was_repaired
             if refusal.count >= count and refusal.until <= refused.time:
                 refusal.pause = min(_LONGEST_PAUSE, max(_FIRST_PAUSE, refusal.pause * _PAUSE_GROWTH))
                 refusal.until = refused.time + refusal.pause

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from warmfront.engine import Engine
+from warmfront.engine.faults import report_fault
 from warmfront.journal import Journal
 from warmfront.runtime.completed import Completed, Listener
 from warmfront.runtime.counters import Counters
-from warmfront.runtime.faults import report_fault
 from warmfront.runtime.gate import Gate, running_loop
 from warmfront.runtime.miss_kinds import MissKinds
 from warmfront.runtime.misses import MissWatch

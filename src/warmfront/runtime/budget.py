@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 
-from warmfront.runtime.faults import logger
+from warmfront.engine.faults import logger
 
 DEFAULT_BYTES = 256 * 2**20
 _SHARE_OF_PROCESS_LIMIT = 4

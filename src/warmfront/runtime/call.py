@@ -13,12 +13,12 @@ from typing import TypeVar
 
 from warmfront.accounts.record import CallRecord
 from warmfront.engine import Engine, Plan
+from warmfront.engine.faults import report_fault
 from warmfront.runtime.attempt import Attempt, ClientClosed, HostAnswer
 from warmfront.runtime.books import LOG_PATIENCE
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.compression import compress, decompress
-from warmfront.runtime.faults import report_fault
 from warmfront.runtime.gate import Gate
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.replies import MAX_REPLY_BYTES, ReplyReader, json_object

@@ -71,7 +71,17 @@ def identify(
         scope=digest[:8].hex(),
         secret=digest[8:] if len(given) >= _GUESSABLE and not scope else b"",
         subscription=_is_subscription(host, headers, shown),
-        signed=signature is not None,
+        signed=_may_sign_body(headers),
+    )
+
+
+def _may_sign_body(headers: Mapping[str, str]) -> bool:
+    """AWS, Oracle and others put a signature in Authorization. RFC 9421 gives it a header of its own."""
+    return (
+        is_signed(headers)
+        or "signature=" in headers.get("authorization", "").lower()
+        or "signature" in headers
+        or "x-signature" in headers
     )
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from warmfront.bulk import mark_batch
 from warmfront.engine import Engine, Plan
+from warmfront.engine.faults import report_fault
 from warmfront.journal import Journal
 from warmfront.journal.state import open_state
 from warmfront.planner.policy_file import read_policy
@@ -25,7 +26,6 @@ from warmfront.runtime.call import OpenCall, RequestBytes
 from warmfront.runtime.completed import Listener
 from warmfront.runtime.compression import decompress
 from warmfront.runtime.counters import Stats
-from warmfront.runtime.faults import report_fault
 from warmfront.runtime.gate import running_loop
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.identity import identify, public_url
@@ -126,7 +126,7 @@ class Interceptor:
             books=Books(engine, self.journal, self.listeners, self.recorders, self._warn),
             holds=Holds(self._max_wait),
             budget=MemoryBudget(self._request_memory, waits=any(map(options.get, LASTING_OPTIONS))),
-            threads=EngineThreads(uses_state=self._store is not None),
+            threads=EngineThreads(uses_state=self._store is not None, trims=bool(options.get("trim"))),
             leftovers=Leftovers(),
             clock=self.clock,
             clues={"process": secrets.token_hex(4), **self._clues},

@@ -9,11 +9,11 @@ from queue import Empty, SimpleQueue
 from typing import cast
 
 from warmfront.engine import Plan
+from warmfront.engine.faults import report_fault
 from warmfront.runtime.attempt import AsyncSender, ClientClosed, Sender
 from warmfront.runtime.budget import Reservation
 from warmfront.runtime.call import OpenCall, RequestBytes
 from warmfront.runtime.exchange import exchange, exchange_async
-from warmfront.runtime.faults import report_fault
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.services import Services
 

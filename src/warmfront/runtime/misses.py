@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.engine import Engine
+from warmfront.engine.faults import logger
 from warmfront.runtime.counters import MAX_ROUTES
-from warmfront.runtime.faults import logger
 from warmfront.runtime.miss_kinds import COSTLY_TOKENS, is_costly
 from warmfront.state.forks import without_forks
 from warmfront.wire import Block, Outline, Usage

@@ -11,13 +11,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from warmfront.runtime.faults import report_fault
+from warmfront.engine.faults import report_fault
+from warmfront.state.store import running_late
 
 _Result = TypeVar("_Result")
 
 # A smaller request is planned in about the time that handing it to a thread would take.
 LARGE_REQUEST_BYTES = 256_000
 _THREADS_FOR_STATE, _THREADS_WITHOUT_STATE = 16, 2
+_LATE_SECONDS = 0.5  # in the queue for a thread
 _MAX_BACKLOG = 2_000
 
 
@@ -27,8 +29,9 @@ class EngineThreads:
     Large requests take turns in one thread, so that the memory that planning takes does not add up.
     """
 
-    def __init__(self, uses_state: bool) -> None:
-        self._uses_state = uses_state
+    def __init__(self, uses_state: bool, trims: bool) -> None:
+        # Trimming reads the text of a whole history, and loads the price list.
+        self._may_be_slow = uses_state or trims
         threads = _THREADS_FOR_STATE if uses_state else _THREADS_WITHOUT_STATE
         self._for_small = ThreadPoolExecutor(threads, "warmfront")
         self._for_large = ThreadPoolExecutor(1, "warmfront large")
@@ -39,11 +42,12 @@ class EngineThreads:
     ) -> _Result:
         """The step runs even if this is cancelled. Its result then goes to `undo`."""
         # During a large step, a small one might have to wait for the engine's lock.
-        if not (is_large or self._uses_state or self._large_steps):
+        if not (is_large or self._may_be_slow or self._large_steps):
             return step()
         threads = self._for_large if is_large else self._for_small
         try:
-            future: Future[_Result] = threads.submit(contextvars.copy_context().run, step)
+            context = contextvars.copy_context()
+            future: Future[_Result] = threads.submit(context.run, _run_queued, step, time.monotonic())
         except RuntimeError:  # the interpreter is shutting down
             return step()
         if is_large:
@@ -55,6 +59,11 @@ class EngineThreads:
             if undo:
                 future.add_done_callback(lambda ended: ended.exception() or undo(ended.result()))
             raise
+
+
+def _run_queued(step: Callable[[], _Result], queued_at: float) -> _Result:
+    running_late.set(time.monotonic() - queued_at > _LATE_SECONDS)
+    return step()
 
 
 class JobQueue:

@@ -3,13 +3,14 @@
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from warmfront.bounded import BoundedMap
 from warmfront.state.backend import Backend, StateWrite
-from warmfront.state.store import MemoryStore, Stored
+from warmfront.state.store import MemoryStore, Stored, running_late
 
 logger = logging.getLogger("warmfront")
 
@@ -18,6 +19,9 @@ _MAX_UNSENT = 100_000
 # carries the writes.
 _REST_SECONDS = 0.02
 _CLOSING_SECONDS = 2.0
+_SLOW_TRIP_SECONDS = 0.05
+# A server can run an empty trip and still refuse a real one, as a cluster does with two keys at once.
+_PROBE_KEYS, _PROBE_SECONDS = (b"probe", b"second probe"), 60
 
 
 class _ThreadBatch(threading.local):
@@ -31,7 +35,7 @@ class SharedStore:
 
     Every read carries the unsent writes with it. After one failure no call waits for the backend again:
     a thread retries it, and sends what was written meanwhile. One that only refuses writes, such as a
-    full disk, is still read.
+    full disk, is still read. A server that is only slow is passed over by the calls that queue behind it.
     """
 
     def __init__(self, backend: Backend, retry_seconds: float = 1.0) -> None:
@@ -48,6 +52,7 @@ class SharedStore:
         self._unsent_edits: list[StateWrite] = []  # appends and swaps, in order
         self._puts_on_their_way: dict[bytes, StateWrite] = {}
         self._readable = self._writable = True
+        self._is_slow = self._has_warned_of_slowness = False
         self._batch = _ThreadBatch()
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -109,7 +114,7 @@ class SharedStore:
             if write.kind == "put":
                 self._queue(write)
                 copy = Stored(write.value, write.expiry)
-            elif self._writable and len(self._unsent_edits) < _MAX_UNSENT:
+            elif self._writable and not self._is_passed_over() and len(self._unsent_edits) < _MAX_UNSENT:
                 self._unsent_edits.append(write)
             self._copy(write.key, copy)
         if known is None:
@@ -161,20 +166,30 @@ class SharedStore:
 
     def _trip(self, keys: Collection[bytes], claims: Sequence[StateWrite] = ()) -> dict[bytes, Stored] | None:
         """Send the unsent writes and read `keys`, as far as the backend works. None: nothing was read."""
+        is_passed_over = self._is_passed_over()
         with self._lock:
             overtaken = [self._puts_on_their_way[key] for key in keys if key in self._puts_on_their_way]
-            if self._writable:
+            if self._writable and not is_passed_over:
                 writes = [*self._take_unsent(), *claims]
             else:
                 writes = []
                 for claim in claims:
                     self._queue(claim)
-        if not (self._readable and (keys or writes)):
+        if is_passed_over or not (self._readable and (keys or writes)):
             return None
         found = self._ask_backend(writes, keys)
         if found is not None:
             found.update({put.key: Stored(put.value, put.expiry) for put in overtaken})
         return found
+
+    def _is_passed_over(self) -> bool:
+        """Whether the call at hand does without the backend, so that the queue of calls cannot grow."""
+        if not (self._is_slow and self._backend.is_remote and running_late.get()):
+            return False
+        if not self._has_warned_of_slowness:
+            self._has_warned_of_slowness = True
+            logger.warning("The state at %s is slow, so calls that queue do without it.", self._backend.name)
+        return True
 
     def _take_unsent(self) -> list[StateWrite]:
         """A write stays behind while another thread's put of the same key could still overwrite it."""
@@ -185,12 +200,14 @@ class SharedStore:
         return writes + edits
 
     def _ask_backend(self, writes: list[StateWrite], keys: Collection[bytes]) -> dict[bytes, Stored] | None:
+        started = time.monotonic()
         try:
             return self._backend.trip(writes, keys, self._now)
         except self._backend.errors as error:
             self._failed(writes, error)
             return None
         finally:
+            self._is_slow = time.monotonic() - started > _SLOW_TRIP_SECONDS
             with self._lock:
                 for write in writes:
                     if write.kind == "put":
@@ -228,6 +245,7 @@ class SharedStore:
         self._trip([])
 
     def _send_rest(self) -> None:
+        running_late.set(False)  # a thread may inherit the context of the call that started it
         while True:
             self._trip([])
             is_closed = self._closed.wait(_REST_SECONDS if self._writable else self._retry_seconds)
@@ -241,12 +259,13 @@ class SharedStore:
                     return
 
     def _try_again(self) -> None:
-        if self._ask_backend([], []) is None:
+        if self._ask_backend([], _PROBE_KEYS) is None:
             return
         with self._lock:
             self._readable = True
+            self._queue(StateWrite("put", _PROBE_KEYS[0], b"1", self._now + _PROBE_SECONDS))
             writes = self._take_unsent()
-        if self._ask_backend(writes, []) is not None:
+        if self._ask_backend(writes, _PROBE_KEYS) is not None:
             self._writable = True
             logger.warning("The state at %s works again.", self._backend.name)
 

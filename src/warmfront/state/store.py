@@ -3,10 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from threading import Lock
 from typing import NamedTuple, Protocol, runtime_checkable
 
 _ITEM_OVERHEAD = 200  # bytes that Python spends on one item, beyond its key and value
+
+# True for a call that has queued for a thread. If a slow server caused the queue, the call does without it.
+running_late: ContextVar[bool] = ContextVar("warmfront_running_late", default=False)
 
 
 @runtime_checkable

@@ -86,7 +86,9 @@ class Moves:
         while index > request.outline.head and segments[index].role not in ("user", "tool"):
             index -= 1
         turn = segments[index]
-        if not turn.blocks or (turn.role != "user" and not request.format.results_take_text):
+        # Where thinking is bound the lines stay after an old turn, and would be trimmed away with its result.
+        results_take_text = request.format.results_take_text and not request.binds_thinking
+        if not turn.blocks or (turn.role != "user" and not results_take_text):
             return Destination("message", index, 0, role="user", as_string=as_string)
         return self._within_turn(BlockPlace(index, len(turn.blocks) - 1))
 

@@ -5,6 +5,7 @@ changes one of them the prefix is broken anyway, and the conversation is decided
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.rewrite.records import Records, fingerprint
 from warmfront.rewrite.repair.lessons import (
@@ -61,18 +62,38 @@ class Recipes:
         """The recipe, and the order to put the tools in. A healthy conversation takes one read."""
         records = self._records
         if recipe := records.get(self._recipe_key(None), Recipe, renew=True):
-            return recipe, None
+            return self._checked(recipe, None), None
         request = self._request
         wanted = [order_key(records, request), lesson_key(records, request.route), self._repaired_key]
         records.fetch([*wanted, self._opening_key, self._later_key])
         order = first_order(records, request)
         reordered = order is not None and order.atoms != self._tools.atoms
         if reordered and (recipe := records.get(self._recipe_key(order), Recipe, renew=True)):
-            return recipe, order
+            return self._checked(recipe, order), order
         recipe = self._decide(order)
         order = order if recipe.repairs else None
         # The first decision stands, since conversations that share it cannot be told apart.
         return records.claim(self._recipe_key(order), recipe, Recipe), order
+
+    def _checked(self, recipe: Recipe, order: FirstOrder | None) -> Recipe:
+        """Conversations that open alike share a recipe, which may date from before any chain was seen."""
+        moves_into_history = recipe.lifts_system or has_per_call_lines(recipe.layout)
+        if moves_into_history and self._turns.is_new and self._must_keep_instructions():
+            recipe = replace(recipe, layout=(), lifts_system=False)
+            self._records.put(self._recipe_key(order), recipe)
+        return recipe
+
+    def _must_keep_instructions(self) -> bool:
+        """Whether the provider will store this request's messages, and the application continue them.
+
+        What is moved from the top-level instructions into a message would then come back on every later
+        turn, even after the application has withdrawn it.
+        """
+        request = self._request
+        may_be_stored = request.body is None or request.format.stores_request(request.body)
+        if not (self._has_top_level_system and may_be_stored):
+            return False
+        return bool(self._records.get(chained_key(self._records), bool))
 
     def _recipe_key(self, order: FirstOrder | None) -> bytes:
         tools = order.atoms if order else self._tools.atoms
@@ -103,6 +124,8 @@ class Recipes:
         lifts = self._lifts_system(layout, changes)
         if self._is_read_last and not lifts:
             layout = ()  # the model reads them last, where a change breaks nothing
+        if has_per_call_lines(layout) and self._must_keep_instructions():
+            layout = ()
         if layout and not has_per_call_lines(layout):
             self._records.put(self._repaired_key, True, LEARNING_WINDOW)
         splits_itself = self._request.binds_thinking and style.blocks and not self._is_read_last
@@ -150,9 +173,7 @@ class Recipes:
             return False
         if self._is_read_last and changes and not layout:
             return False  # at the front, their changes would cost the whole history
-        # A message would come back with the stored history on the next turn, as instructions never do.
-        unstored = request.body is not None and not request.format.stores_request(request.body)
-        return unstored or not self._records.get(chained_key(self._records), bool)
+        return not self._must_keep_instructions()
 
     def _scaffold_ends(self, order: FirstOrder | None, layout: Layout) -> tuple[ScaffoldEnd, ...]:
         records, text, turns = self._records, self._text, self._turns

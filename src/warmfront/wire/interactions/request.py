@@ -30,6 +30,9 @@ class Interactions(Format):
     def recognises(self, body: Json) -> bool:
         return "input" in body and any(name in body for name in _OWN_FIELDS)
 
+    def stores_request(self, body: Json) -> bool:
+        return body.get("store") is not False
+
     def decode(self, data: bytes) -> Json:
         # The input's items may be the parts of one step.
         return decode_body(data)
