@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.repair.support import APIS, NAMES, POLICY, Bench, histories, prose, request, tools
+from warmfront import Engine
 
 TOOLS = tools(4)
 MARKER = {"cache_control": {"type": "ephemeral"}}
@@ -127,3 +128,17 @@ def test_no_line_of_the_instructions_enters_a_history_that_the_provider_keeps():
     for minute in range(6):
         asked = request("responses", f"At 10:0{minute} refunds are allowed.\n{POLICY}", opening)
         assert bench.repair(asked).body is asked
+
+
+def test_a_scaffold_is_split_although_lines_move_behind_it():
+    engine, scaffold = Engine(repair=True), f"{prose(60, 3)}\n"
+    for minute in range(6):
+        clock, ticket = f"10:0{minute} 환불 환불", f"Ticket {minute}"
+        asked = {"model": "claude-sonnet-9", "system": f"{clock}\n{POLICY}"}
+        asked["messages"] = [{"role": "user", "content": scaffold + ticket}]
+        sent = engine.plan("/v1/messages", asked, minute).body
+    assert [part["text"].strip() for part in sent["messages"][0]["content"]] == [
+        scaffold.strip(),
+        ticket,
+        clock,
+    ]

@@ -246,3 +246,17 @@ async def test_calls_do_not_pile_up_behind_a_slow_state(way, monkeypatch, caplog
             replies = await asyncio.gather(*(caller.post(question(f"{n}?")) for n in range(12)))
     assert {reply.status_code for reply in replies} == {200} and is_marked(host.received[-1].body)
     assert server.reads == 1 and caplog.text.count("is slow") == 1
+
+
+@ways
+async def test_recorded_requests_do_not_pile_up_behind_a_stuck_disk(way, monkeypatch, tmp_path, caplog):
+    freed = threading.Event()
+    monkeypatch.setattr(Journal, "write", lambda *_: freed.wait(60))
+    monkeypatch.setattr(books, "LOG_PATIENCE", 0.0)
+    monkeypatch.setattr(call, "LOG_PATIENCE", 0.0)
+    monkeypatch.setattr(books, "_STUCK_SECONDS", 0.0)
+    async with calling(way, Host(), log=tmp_path / "log", record=True) as caller:
+        statuses = [(await caller.post(question())).status_code for _ in range(5)]
+        freed.set()
+    assert statuses == [200] * 5 and caller.interceptor.journal.dropped == 4
+    assert caplog.text.count("cannot keep up") == 1

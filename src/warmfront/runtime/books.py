@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from warmfront.engine import Engine
-from warmfront.engine.faults import report_fault
+from warmfront.engine.faults import logger, report_fault
 from warmfront.journal import Journal
 from warmfront.runtime.completed import Completed, Listener
 from warmfront.runtime.counters import Counters
@@ -17,6 +17,7 @@ from warmfront.runtime.workers import JobQueue
 # A call in an event loop waits this long for its line of the log, and not at all behind a stuck disk.
 LOG_PATIENCE = 1.0
 _CLOSING_SECONDS = 5.0
+_STUCK_SECONDS = 10.0  # after which no more whole requests are kept in memory for the disk
 
 
 class Books:
@@ -35,6 +36,7 @@ class Books:
         self._miss_kinds = MissKinds()
         self._misses = MissWatch(engine) if warn else None
         self._log_jobs = JobQueue("warmfront log")
+        self._has_warned_of_log = False
         self._other_jobs = JobQueue("warmfront accounts")
 
     def add(self, done: Completed, secret: bytes, loop: asyncio.AbstractEventLoop | None) -> Gate | None:
@@ -74,9 +76,16 @@ class Books:
             journal.write(record, secret)
             written.open()
 
-        if not self._log_jobs.post(write):
+        would_pile_up = record.body is not None and self._log_jobs.delay > _STUCK_SECONDS
+        if would_pile_up or not self._log_jobs.post(write):
             journal.dropped += 1
+            self._warn_of_stuck_log(journal)
         return written if self._log_jobs.delay < LOG_PATIENCE else None
+
+    def _warn_of_stuck_log(self, journal: Journal) -> None:
+        if not self._has_warned_of_log:
+            self._has_warned_of_log = True
+            logger.warning("The log %s cannot keep up. Calls go on unlogged.", journal.path)
 
     def _count(self, done: Completed) -> list[Callable[[], object]]:
         """Does what is quick, and gives the jobs that may be slow."""

@@ -105,7 +105,10 @@ class _Repair:
 
     def split_scaffold(self) -> None:
         opening = self._turns.first_segment + self._turns.opening
-        self._add("cut", *[Split(opening, end.block, end.offset) for end in self._recipe.scaffold_ends])
+        splits = [Split(opening, end.block, end.offset) for end in self._recipe.scaffold_ends]
+        # Ahead of the moves, which may put lines behind this very text.
+        self._edits[:0] = splits
+        self._names += ["cut"] if splits else []
 
     def order_results(self) -> None:
         destination = self._moves and self._moves.per_call_destination

@@ -85,6 +85,8 @@ class ChatCompletions(Format):
         return outline
 
     def ping(self, body: Json, tokens: int) -> Json | None:
+        if "web_search_options" in body or body.get("plugins"):
+            return None  # the search runs before the model does, and is billed each time
         dropped = ("stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "store")
         limit = "max_tokens" if "max_tokens" in body else "max_completion_tokens"
         return {**{key: value for key, value in body.items() if key not in dropped}, limit: max(1, tokens)}
