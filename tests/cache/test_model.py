@@ -133,10 +133,10 @@ def test_the_index_agrees_with_a_search_of_all_earlier_requests(prompts):
 
 
 def test_the_index_forgets_the_oldest_first():
-    index, forgotten = PrefixIndex(horizon=100, on_forget=lambda value: forgotten.append(value)), []
-    for now in range(0, 300, 60):
-        index.visit(prefix_of(claude("S", text(50, now))), now, now)
-    assert forgotten == [0, 60, 120]
+    index, prefixes = PrefixIndex(horizon=100), [prefix_of(claude("S", text(50, n))) for n in range(5)]
+    for number, prefix in enumerate(prefixes):
+        index.visit(prefix, 60 * number, number)
+    assert [index.find(prefix)[-1].end == prefix.end for prefix in prefixes] == [False] * 3 + [True] * 2
 
 
 def test_roots_and_keys_are_equal_in_every_process():

@@ -97,3 +97,10 @@ def test_a_ping_is_made_from_the_request_as_it_was_sent():
     [ping] = rig.engine.due(now=rig.engine.next_due())
     assert "stream" not in ping.body and ping.body["max_tokens"] == 0
     assert rig.provider.send(MESSAGES, ping.body, now=ping.time)["usage"]["cache_creation_input_tokens"] == 0
+
+
+def test_a_request_that_needed_a_retry_is_pinged_too():
+    rig, body = Rig(keep_alive=True), claude(SYSTEM, "Hi", model="claude-sonnet-5-5")
+    rig.engine.failed(rig.engine.plan(MESSAGES, body, now=rig.now), 529)
+    rig.send(body, after=2)
+    assert rig.engine.next_due() == rig.now + 285

@@ -100,3 +100,11 @@ def test_workers_keep_writing_where_each_conversation_has_its_own_system_prompt(
             reads += [usage.read > 0] * bool(turn)
             history += [text(100, (name, turn)), "Go on."]
     assert sum(reads) >= 0.95 * len(reads)
+
+
+def test_prefixes_that_were_forgotten_for_want_of_memory_are_not_taken_for_one_offs():
+    rig, prompts = Rig(memory=1_000_000), [claude("Grade.", text(1_100, number)) for number in range(80)]
+    for _ in range(5):
+        usages = [rig.send(prompt, after=3) for prompt in prompts]
+    fresh = [rig.send(claude("Grade.", text(1_100, (number, "new"))), after=3) for number in range(20)]
+    assert all(usage.read for usage in usages) and all(usage.write for usage in fresh)

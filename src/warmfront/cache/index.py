@@ -6,7 +6,6 @@ turn. So a visit costs the same however long the conversation, and shared atoms 
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -38,14 +37,8 @@ class _Stretch(Generic[Value]):
 class PrefixIndex(Generic[Value]):
     """Forgets the least recently used stretches: past `horizon` seconds, or to stay within `memory` bytes."""
 
-    def __init__(
-        self,
-        memory: int = 64_000_000,
-        horizon: float = 86_400,
-        value_bytes: int = 200,
-        on_forget: Callable[[Value], None] | None = None,
-    ) -> None:
-        self._memory, self._horizon, self._on_forget = memory, horizon, on_forget
+    def __init__(self, memory: int = 64_000_000, horizon: float = 86_400, value_bytes: int = 200) -> None:
+        self._memory, self._horizon = memory, horizon
         self._overhead = value_bytes + 350
         self._bytes = 0
         self._by_opening: dict[int, _Stretch[Value]] = {}  # keyed on the prefix through its first atom
@@ -100,8 +93,6 @@ class PrefixIndex(Generic[Value]):
             del self._by_age[oldest]
             self._by_opening.pop(oldest.key, None)
             self._bytes -= len(oldest.atoms) + self._overhead
-            if self._on_forget:
-                self._on_forget(oldest.value)
 
 
 def shared_atoms(atoms: bytes, position: int, other: bytes) -> int:

@@ -29,7 +29,7 @@ class MarkedCache:
     ) -> None:
         prefix = outcome.prefix
         marks = write_marks(prefix, placement)
-        hit = outcome.hit = outcome.hit or self._longest_hit(prefix, placement, marks, now)
+        hit = outcome.hit = self._longest_hit(prefix, placement, marks, now)
         if hit:
             outcome.read = hit.tokens
             self._renew(hit, now)

@@ -50,13 +50,12 @@ class CacheModel:
         now: float,
         ready_at: float | None = None,
         tokens: int | None = None,
-        hit: Entry | None = None,
     ) -> Outcome:
         """Bill a request that starts at `now`, and whose entries can be read from `ready_at`.
 
-        `tokens` is the prompt's real size, and `hit` the entry that it reads, where known beforehand.
+        `tokens` is the prompt's real size, where that is known.
         """
-        outcome = Outcome(prefix, hit)
+        outcome = Outcome(prefix)
         density = tokens / prefix.size if tokens and prefix.size else self.density(prefix)
         ready_at = now if ready_at is None else ready_at
         if prefix.rules.style == "automatic":

@@ -88,6 +88,11 @@ class Knowledge:
         self.experiences[key] = found
         return found
 
+    def forgets_within(self, seconds: float, now: float) -> bool:
+        """Whether there is so much traffic that a prefix could return in time and not be recognised."""
+        records = self.records
+        return len(records) == records.capacity and now - next(iter(records.values())).time < seconds
+
     def keep(self, key: int, record: Record, lessons: Lessons) -> None:
         self.records[key] = lessons.records[key] = record
 

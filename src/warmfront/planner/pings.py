@@ -105,7 +105,7 @@ class Pings:
         held = []
         for boundary in decision.boundaries:
             sighting = self._knowledge.records.get(decision.prefix.key(boundary.position))
-            if isinstance(sighting, Sighting) and sighting.entry and sighting.time == decision.time:
+            if isinstance(sighting, Sighting) and sighting.entry and sighting.time == boundary.sighting.time:
                 entry = self._belief.entry(decision.prefix.key(boundary.position, sighting.entry.splits))
                 if entry and entry.live(at):
                     held.append(_Held(boundary, entry))

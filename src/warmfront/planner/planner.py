@@ -12,9 +12,9 @@ from warmfront.planner import budget
 from warmfront.planner.boundaries import NO_HINTS, Hints
 from warmfront.planner.choice import Choice, Chooser
 from warmfront.planner.decision import Decision
-from warmfront.planner.experience import ContinuedOnServer
+from warmfront.planner.experience import ContinuedOnServer, Experience
 from warmfront.planner.extent import Pricing, long_lifetime_pays
-from warmfront.planner.knowledge import Knowledge, Sighting
+from warmfront.planner.knowledge import Knowledge, Lessons, Sighting
 from warmfront.planner.overlap import PrefixOverlap, find_overlap, lookups
 from warmfront.planner.peers import PeerReads
 from warmfront.planner.pings import Pings
@@ -60,6 +60,7 @@ class Planner:
 
     def __init__(self, keep_alive: bool = False, memory: int = DEFAULT_MEMORY) -> None:
         self._knowledge = Knowledge(memory * 5 // 10)
+        self._has_state = False  # a shared state remembers what this process has to forget
         self._belief = CacheModel(memory * 2 // 10)  # what the provider is believed to hold
         self._pings = Pings(self._belief, self._knowledge, memory * 2 // 10) if keep_alive else None
         self._peers = PeerReads(memory // _MEMORY_PER_NOTE)
@@ -103,6 +104,7 @@ class Planner:
 
     def take_over(self, fetched: Fetched) -> None:
         """Learn what other processes have left in a shared state about a request that is to be planned."""
+        self._has_state = True
         self._knowledge.experiences.update(fetched.experiences)
         for key, record in fetched.records.items():
             known = self._knowledge.records.get(key)
@@ -210,11 +212,20 @@ class Planner:
         if long.write > short.write:
             tokens = budget.long_lived_tokens(cache, prefix.size * density, long.write - short.write)
             pricing.long_lived_size = warm_size + tokens / density
-        continued = cache.continued_at is not None and now - cache.continued_at < TUNING.continuation_seconds
-        sampled = decision.prompt_key % TUNING.sampled_one_in == 0
-        if decision.hints.recurs or continued or sampled or budget.is_overdrawn(cache):
+        if self._writes_anyway(decision, cache):
             pricing.written_anyway = prefix.end
         return pricing
+
+    def _writes_anyway(self, decision: Decision, cache: Experience) -> bool:
+        """Whether to write the whole prompt, because the counts could be missing its returns."""
+        now, continued_at = decision.time, cache.continued_at
+        return (
+            decision.hints.recurs
+            or decision.prompt_key % TUNING.sampled_one_in == 0
+            or (continued_at is not None and now - continued_at < TUNING.continuation_seconds)
+            or (not self._has_state and self._knowledge.forgets_within(cache.lifetime, now))
+            or budget.is_overdrawn(cache)
+        )
 
     def _bill(self, decision: Decision, outcome: Outcome, overlap: PrefixOverlap) -> None:
         event = budget.billed(outcome, overlap, decision.time, bool(decision.own.marks))
@@ -237,6 +248,7 @@ class Planner:
         decision.answered, decision.waits_for = True, None
         self._unanswered.pop(decision.outcome.ticket, None)
         self._repeatable.pop(decision.prompt_key, None)
+        decision.lessons = Lessons()  # handed on long ago, and a decision may be kept for pings
         if usage:
             self._peers.notice(decision, usage)
             self._belief.settle(decision.outcome, usage)
