@@ -3,9 +3,9 @@
 import pytest
 
 from benchmarks.planted.prompts import NAMES
-from benchmarks.planted.traffic import CHAT, plain, usual
+from benchmarks.planted.traffic import CHAT, MIDNIGHT, plain, text, usual
 from benchmarks.prose import prose, user
-from tests.diagnosis.support import causes, diagnosed, healthy, log_of
+from tests.diagnosis.support import causes, diagnosed, healthy, log_of, wrapped_log
 from warmfront.audit import audit
 
 SINGLE_CALLS = {"people": 30, "steps": 1, "tools": False}
@@ -144,3 +144,17 @@ def test_calls_that_are_months_apart_are_not_compared():
         return usual(turn, tools=turn.rng().sample(turn.tools, 8))
 
     assert causes(diagnosed(log_of(build, people=1, steps=4, schedule=months))) == ["unread-writes"]
+
+
+def test_a_marker_that_costs_each_new_tenant_the_shared_text_is_found():
+    def build(turn, broken):
+        shared, own = turn.system + "\n", prose(turn.rng("tenant", turn.person % 8), 700)
+        return plain(turn, system=[text(shared + own, "")] if broken else [text(shared, ""), text(own, "")])
+
+    options = {**SINGLE_CALLS, "people": 60, "schedule": lambda turn, _: MIDNIGHT + 3 * turn.person}
+    assert_found(["misplaced-marker"], build, **options)
+
+
+def test_what_warmfront_left_unmarked_because_it_would_expire_is_only_expiry(tmp_path):
+    records = log_of(lambda turn, _: plain(turn), schedule=lambda turn, _: turn.time + 7_200 * turn.step)
+    assert causes(diagnosed(wrapped_log(tmp_path / "log", records)[0])) == ["expired"]

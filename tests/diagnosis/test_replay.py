@@ -203,3 +203,16 @@ def test_the_providers_own_misses_stay_in_every_bill():
     report = audit(planted("a balancer scatters each conversation"))
     assert bill(report, "as-logged") == pytest.approx(report.input_usd, rel=0.02)
     assert bill(report, "defaults") == pytest.approx(report.input_usd, rel=0.05)
+
+
+def test_a_switch_is_replayed_on_the_history_as_it_was_trimmed(tmp_path):
+    def paused(turn, broken):
+        return turn.time + 400 * (turn.step // 6)
+
+    records = log_of(lambda turn, _: usual(turn), people=2, steps=30, schedule=paused)
+    log, trimmed_usd = wrapped_log(tmp_path / "log", records, trim=True, trim_keep_calls=2)
+    report = audit(log)
+    assert causes(report) == ["expired"]
+    assert trimmed_usd < 0.9 * bill(report, "without")
+    real = through_engine(records, trim=True, trim_keep_calls=2, override=True)
+    assert bill(report, "override") == pytest.approx(real, rel=0.1)

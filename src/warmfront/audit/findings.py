@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.advice import advise
-from warmfront.audit.diagnosis.call import NOTHING_READ, PAUSE_EDGES, LossSite
+from warmfront.audit.diagnosis.call import PAUSE_EDGES, LossSite
 from warmfront.audit.diagnosis.causes import Bodies, Explanations, explain_sites
 from warmfront.audit.diagnosis.clues import suspects_of
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
@@ -83,7 +83,9 @@ class Diagnosis:
                 total.usd or 0.0,
                 sum([each.units for site, each in sites.items() if not site.across]),
             )
-            cold = sum([each.units for site, each in sites.items() if site.spot == NOTHING_READ])
+            cold = sum(
+                [each.units for site, each in sites.items() if not explanations.by_site[site].evidence.read]
+            )
             loss = CauseLoss(
                 len(seen), total.tokens, usd, total.units, within, lost[route] - total.units, cold
             )

@@ -134,8 +134,9 @@ class MissAnalysis:
         self, obstacle: Obstacle, earlier: ExaminedCall, tokens: float, change: FirstChange | None
     ) -> None:
         evidence = self._evidence(earlier, obstacle.position, tokens)
-        # What warmfront has to write again after an edit of its own is the price of that edit, and no fault.
-        causes = [cause for cause in obstacle.causes if cause == "expired" or not self._own_edit]
+        # warmfront leaves unmarked what would expire, and what it writes again after a trim is no fault.
+        intended = self._own_edit or ("expired" in obstacle.causes and self._record.kind == "warmfront")
+        causes = [cause for cause in obstacle.causes if cause == "expired" or not intended]
         sites = tuple([self._site(cause, earlier, evidence) for cause in causes])
         # Without the change the marker would have been within the shared part, and that long enough.
         stranded = obstacle.causes in (("misplaced-marker",), ("below-minimum",))

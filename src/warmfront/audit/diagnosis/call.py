@@ -14,7 +14,6 @@ from warmfront.wire.outline import Json, Outline, Segment
 from warmfront.wire.usage import Usage
 
 Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]  # reads requests from the log once more
-NOTHING_READ = "nothing read"  # the spot of a marker that is so misplaced
 PAUSE_EDGES = (900, 3_600, 4 * 3_600, 86_400)  # seconds: where one band of pauses ends and the next begins
 
 
@@ -149,9 +148,7 @@ class ExaminedCall:
         return self.time - earlier.time > earlier.lifetime
 
     def site(self, cause: Cause, earlier: "ExaminedCall", detail: str = "", spot: object = None) -> LossSite:
-        if cause == "misplaced-marker" and not self.read:
-            spot = NOTHING_READ
-        elif cause == "expired":
+        if cause == "expired":
             spot = bisect_left(PAUSE_EDGES, self.time - earlier.time)  # long pauses call for other advice
         return LossSite(self.route, cause, detail, spot, across=self.conversation != earlier.conversation)
 

@@ -8,6 +8,7 @@ from warmfront.audit.diagnosis.texts import visible
 from warmfront.audit.report import Cause
 
 Clues = Mapping[str, str]
+SHARING_OPTIONS = frozenset(["state", "policy"])  # with either, all processes mark alike
 _QUOTED = 60  # characters of a clue
 
 # The providers' own diagnoses, as Anthropic and OpenAI spell them. The others name no cause.
@@ -84,6 +85,5 @@ def changed_fields(call: ExaminedCall, earlier: ExaminedCall) -> tuple[str, ...]
 
 def learn_apart(call: ExaminedCall, earlier: ExaminedCall) -> bool:
     """Whether warmfront planned the two calls in processes that do not share what they learn."""
-    options = listed(call.clues, "options")
-    shares = "state" in options or "observe_only" in options
+    shares = not {*SHARING_OPTIONS, "observe_only"}.isdisjoint(listed(call.clues, "options"))
     return _changed(earlier.clues, call.clues, "process") is not None and not shares

@@ -84,7 +84,7 @@ class CauseLoss(NamedTuple):
     units: float
     within: float  # of the units, those lost within conversations
     masked: float  # what the route's other causes lose
-    cold: float  # of the units, those lost to a marker so misplaced that nothing was read
+    cold: float  # of the units, those lost by calls that read nothing at all
 
 
 def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.audit.diagnosis.counters import CountedConversations
@@ -17,7 +19,7 @@ from warmfront.audit.diagnosis.logged import (
 )
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Prices, Rulebook
-from warmfront.wire.outline import BYTES_PER_TOKEN
+from warmfront.wire.outline import BYTES_PER_TOKEN, Segment, segment
 from warmfront.wire.usage import Usage
 
 
@@ -44,6 +46,24 @@ class PromptCall:
             if record.outline and record.changed
             else self.sent
         )
+
+    @cached_property
+    def trimmed(self) -> Prefix:
+        """What the caller asked for, with the messages as they were trimmed. Trimming needs the text."""
+        asked, sent = self.asked.outline, self.sent.outline
+        if asked is sent:
+            return self.sent
+        segments = list(asked.segments)
+        for index, message in enumerate(sent.segments[sent.head :], asked.head):
+            if index < len(segments) and message.size < segments[index].size:
+                segments[index] = unmarked(message)
+        return Prefix(replace(asked, segments=segments), self.sent.rules, self.record.scope)
+
+
+def unmarked(part: Segment) -> Segment:
+    if not part.marked:
+        return part
+    return segment(part.role, [replace(block, marker=None) for block in part.blocks], part.header)
 
 
 @dataclass(slots=True)

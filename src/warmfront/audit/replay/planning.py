@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.lines import Place
-from warmfront.audit.replay.calls import PromptCall
+from warmfront.audit.replay.calls import PromptCall, unmarked
 from warmfront.cache import Placement, Prefix
 from warmfront.engine import Plan
 from warmfront.engine.draft import Draft
@@ -19,7 +19,6 @@ from warmfront.state.store import MemoryStore
 from warmfront.wire import FORMATS, Outline, SegmentMemo
 from warmfront.wire.editor import edit_outline
 from warmfront.wire.edits import BlockPlace, Split
-from warmfront.wire.outline import segment
 from warmfront.wire.usage import Usage
 
 _PLANNER_MEMORY = 64_000_000
@@ -38,7 +37,7 @@ class ReplayedEngine:
 
     def __init__(self, options: frozenset[str]) -> None:
         self._override, self._keep_alive = "override" in options, "keep_alive" in options
-        self._stable = "stable" in options
+        self._stable = "stable" in options or "policy" in options
         self._pipeline = Pipeline(RewriteOptions(repair="repair" in options), MemoryStore())
         self._planner = Planner(self._keep_alive, _PLANNER_MEMORY)
         self._memo = SegmentMemo()
@@ -71,7 +70,7 @@ class ReplayedEngine:
             rewritten.outline = replace(rewritten.outline, may_think=False)
         if rewritten.outline is not prefix.outline:
             prefix = Prefix(rewritten.outline, rules, record.scope)
-        if rules.style in ("automatic", "none") and not rewritten.figures:
+        if not rules.marker_field and not rules.lifetime_field and rules.style != "breakpoints":
             return PlannedCall(prefix, prefix.placement())
         return self._place_markers(call, request, rewritten, prefix)
 
@@ -84,6 +83,9 @@ class ReplayedEngine:
         own = draft.own_markers(prefix, self._override, moved_from=hints.limit)
         decision = self._planner.plan(prefix, call.now, call.route, own, hints)
         decision.attachment = call if self._keep_alive else None
+        if decision.lifetime:  # of an automatic cache, which a field of the request chooses
+            outline = replace(prefix.outline, default_ttl=decision.lifetime.name, tail_marker=None)
+            prefix = Prefix(outline, prefix.rules, request.scope)
         return PlannedCall(prefix, decision.placement, decision)
 
     def observe(self, planned: PlannedCall, usage: Usage) -> None:
@@ -102,13 +104,7 @@ class ReplayedEngine:
 
 def _with_markers(prefix: Prefix, markers: Placement) -> Outline:
     """The outline with these markers in place of its own."""
-    segments = [
-        segment(each.role, [replace(block, marker=None) for block in each.blocks], each.header)
-        if each.marked
-        else each
-        for each in prefix.outline.segments
-    ]
-    bare = replace(prefix.outline, segments=segments, tail_marker=None)
+    bare = replace(prefix.outline, segments=list(map(unmarked, prefix.outline.segments)), tail_marker=None)
     edits = edits_for(prefix, markers.marks, ()) if prefix.rules.marker_field else []
     return edit_outline(FORMATS[bare.format], bare, edits)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from warmfront.audit.diagnosis.clues import SHARING_OPTIONS
 from warmfront.audit.diagnosis.logged import prices_for, usual_placement
 from warmfront.audit.replay.billing import RouteBill, RouteBills
 from warmfront.audit.replay.calls import CountedCall, PromptCall
@@ -76,7 +77,7 @@ class ScenarioRun:
         if logged is None and scenario.markers == "unchanged":
             return None
         options = scenario.options | logged if logged and scenario.keeps_options else scenario.options
-        apart = self._several_processes and "state" not in options | (logged or set())
+        apart = self._several_processes and SHARING_OPTIONS.isdisjoint(options.union(logged or ()))
         return EngineKey(options, call.record.clues.get("process", "") if apart else "")
 
     def _send_as_marked(self, call: PromptCall) -> None:
@@ -95,8 +96,10 @@ class ScenarioRun:
             return
         self._send_pings(call.now)
         engine = self._engines[key] = self._engines.get(key) or ReplayedEngine(key.options)
-        own = call.placement if call.asked is call.sent else call.asked.placement()
-        prefix, own, moved = self._fixed(call, call.asked, own)
+        asked = call.trimmed if "trim" in key.options else call.asked
+        prefix, own, moved = self._fixed(
+            call, asked, call.placement if asked is call.sent else asked.placement()
+        )
         planned = engine.plan(call, prefix, own, self.scenario.declared.get(call.route))
         # A process holds back its own calls that would race for an entry, though not for long.
         delay = self._delay(call) if key.process else max(0.0, call.delay - _LONGEST_HOLD)

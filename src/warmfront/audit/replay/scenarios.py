@@ -195,6 +195,7 @@ def _needs_markers(route: RouteFacts) -> bool:
 
 
 def _is_plannable(route: RouteFacts) -> bool:
-    """Where the provider caches by itself and offers no choice, there is nothing to plan."""
+    """Not where the defaults wrote the log, nor where the provider caches by itself and offers no choice."""
     choices = any(rules.marker_field or rules.lifetime_field for rules in route.rules)
-    return route.prompts and (choices or route.changed)
+    is_on = route.options is not None and route.options - {"state"} == {"fan_out"}
+    return route.prompts and (choices or route.changed) and not is_on
