@@ -38,6 +38,8 @@ test: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	@# ruff's measure of complexity ignores `and` and `or`. radon's counts them, and its grade D is over 20.
+	tangled=$$($(BIN)/radon cc --min D --show-complexity src tests benchmarks examples scripts) && echo "$$tangled" && test -z "$$tangled"
 	$(BIN)/mypy
 
 include $(wildcard make/*.mk)
