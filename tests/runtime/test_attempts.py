@@ -205,3 +205,31 @@ async def test_a_host_that_refuses_what_a_stage_did_gets_the_original(way, statu
     async with calling(way, host, stable=[question()["system"][:8000]]) as caller:
         assert [(await caller.post(turn(number))).status_code for number in range(5)] == [200] * 5
     assert len(host.received) <= 7
+
+
+@ways
+@pytest.mark.parametrize("status", [403, 404, 413, 500])
+async def test_a_request_that_fails_by_itself_hides_no_refusal_of_markers(way, status):
+    host = Host(lambda body: (is_marked(body) or b"Faulty" in body) and (status, "No."))
+    async with calling(way, host) as caller:
+        replies = [await caller.post(question(text)) for text in ("Faulty", "One", "Two", "Three")]
+    assert [reply.status_code for reply in replies] == [status, 200, 200, 200]
+
+
+@ways
+async def test_markers_come_back_once_an_outage_is_over(way):
+    errors = [(500, "Internal error")] * 2
+    host = Host(lambda body: errors and errors.pop())
+    async with calling(way, host) as caller:
+        assert [(await caller.post(turn(number))).status_code for number in range(3)] == [500, 200, 200]
+    assert [is_marked(sent.body) for sent in host.received] == [True, False, False, True]
+
+
+@ways
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_refusal_inside_a_successful_reply_is_remembered(way, stream):
+    error = json.dumps({"error": {"message": "cache_control: Extra inputs are not permitted"}})
+    host = Host(lambda body: is_marked(body) and (200, f"data: {error}\n\n" if stream else error))
+    async with calling(way, host) as caller:
+        replies = [await caller.post(question(f"{number}?", stream=stream)) for number in range(3)]
+    assert ["not permitted" in reply.text for reply in replies] == [True, False, False]

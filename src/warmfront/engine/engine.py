@@ -133,6 +133,10 @@ class Engine:
         if token := format.claimed_credit(plan.body):
             return self._as_declined(plan, request, token)
         refusal = self._hosts.refusal(plan)
+        if refusal is None and self._hosts.is_in_doubt(plan):
+            plan.notes.append("no markers added: this host is failing, and has not yet taken any")
+            self._drafter.rewrite(plan, request)
+            return plan
         if refusal is None:
             self._drafter.rewrite_and_mark(plan, request, call)
             return plan

@@ -1,6 +1,6 @@
 """What replies have shown about a host: that it refuses our additions, or what model a name stands for.
 
-A refusal is known only once the caller's original has succeeded where our version failed. It pauses the
+A refusal is known once the caller's original has succeeded where our version failed. It pauses the
 additions for as little traffic as explains it: one conversation first, then its route, then the whole host.
 """
 
@@ -19,6 +19,7 @@ from warmfront.wire import Usage
 
 logger = logging.getLogger("warmfront")
 
+_OK = 200  # a gateway that has begun its reply can report an error only inside it
 _BAD_REQUEST = (400, 422)
 # These are about the key, the load or the wait, and a second attempt would only add to the last two.
 _NOT_ABOUT_THE_BODY = (401, 408, 429, 504, 529)
@@ -86,10 +87,22 @@ class Hosts:
                 return found
         return None
 
+    def is_in_doubt(self, plan: Plan) -> bool:
+        """In an outage nothing is sent twice, so markers that the host has never taken are not risked."""
+        if not self._outages:
+            return False
+        host = _host_of(plan)
+        outage = self._outages.get(host)
+        return outage is not None and outage.until > plan.time and host not in self._takes_additions
+
     def failed(self, plan: Plan, status: int, error: str) -> bool:
         """Note a failure. True if our additions could be its cause, so that the original is worth a try."""
         host = _host_of(plan)
-        if plan.is_retry:
+        if status == _OK and plan.changed and not plan.is_ping and names_a_marker(error):
+            self._count_refusal(
+                plan, was_repaired=False
+            )  # the caller has this reply, but later ones can work
+        if plan.is_retry and status >= 400 and status not in (*_BAD_REQUEST, *_NOT_ABOUT_THE_BODY):
             self._outages[host] = _Outage(status, plan.time + _OUTAGE_SECONDS)
         if plan.is_retry or plan.is_ping or status < 400:
             return False
@@ -108,9 +121,11 @@ class Hosts:
         """From a request that was served."""
         if plan.format is None:
             return  # a batch is rare, so each may try our additions anew
+        if self.is_in_doubt(plan):
+            del self._outages[_host_of(plan)]
         if plan.refused and plan.decision is None:  # a retry that got no markers
             self._count_refusal(plan.refused, was_repaired=bool(plan.refused.repairs) and not plan.repairs)
-        elif plan.changed and not self.refusal(plan):
+        elif plan.changed and plan.decision and not self.refusal(plan):
             self._takes_additions[_host_of(plan)] = True
             for traffic in _levels_of(plan) if self._refusals else ():
                 self._refusals.pop(traffic, None)

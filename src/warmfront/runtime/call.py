@@ -149,8 +149,12 @@ class OpenCall:
 
     def answered(self, response: Json, status: int = 200) -> None:
         """End the call with a successful reply that is whole and decoded."""
-        if self._claim():
-            self._status = status
+        if not self._claim():
+            return
+        self._status = status
+        if self._is_only_error(response, response.get("error")):
+            self._end_in_error(response["error"], partial=False)
+        else:
             self._learn(response, partial=False)
 
     def feed(self, chunk: bytes) -> bool:
@@ -239,13 +243,24 @@ class OpenCall:
         except Exception as error:
             report_fault(error, "lost a reply's usage")
         stream = reader.stream if reader else None
-        if stream and (stream.saw_output or response):
+        reported = stream.error if stream else response.get("error")
+        if self._is_only_error(response, reported):
+            self._end_in_error(reported, partial=stream is not None)
+        elif stream and (stream.saw_output or response):
             self._learn(response, partial=not stream.complete)
         elif response or (is_whole and not stream):
             self._learn(response, partial=False)
         else:
             self._withdraw()
             self._complete(partial=True)
+
+    def _is_only_error(self, response: Json, error: object) -> bool:
+        """Whether a reply that began as a success holds an error, and no sign that the model has run."""
+        return bool(error and self.plan.format and self.plan.format.usage(response) is None)
+
+    def _end_in_error(self, error: object, partial: bool) -> None:
+        self._withdraw(self._status, str(error))
+        self._complete(partial)
 
     def _learn(self, response: Json, partial: bool) -> None:
         try:

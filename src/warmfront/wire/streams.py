@@ -34,6 +34,7 @@ class StreamMeter:
         self._after_return = False  # the last chunk ended in CR, which may be half of a CRLF
         self.saw_output = False
         self.complete = False
+        self.error: object = None  # that an event has reported
 
     def feed(self, chunk: bytes) -> None:
         if chunk:
@@ -52,6 +53,7 @@ class StreamMeter:
 
     def add(self, event: Json) -> None:
         """Take an event that is already decoded."""
+        self.error = event if event.get("type") == "error" else event.get("error") or self.error
         self.saw_output = self.saw_output or self._reader.is_output(event)
         self.complete = self._reader.merge_event(self._response, event) or self.complete
 
