@@ -36,7 +36,10 @@ def _before_any_command(
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    # Plain help, since the boxed kind cuts off long names in a terminal of 80 columns.
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
     app.callback()(_before_any_command)
     for name in names:
         command = import_module(f"warmfront.cli.{name}").command

@@ -18,7 +18,6 @@ from warmfront.audit.reports.wording import printable
 from warmfront.audit.termination import unwinding_on_termination
 
 UNUSABLE, UNDER_RATE, CAUSE_FOUND, WORSE = 1, 3, 4, 5  # exit codes; 2 is a wrong command line
-_INPUT, _OUTPUT, _CI = "What to audit", "Output", "Checks for CI"
 
 
 def _rate(text: str) -> float:
@@ -50,10 +49,10 @@ def _time(text: str) -> str:
     return text
 
 
-def _option(panel: str, declared: str, help: str, **settings: Any) -> Any:
+def _option(declared: str, help: str, **settings: Any) -> Any:
     """`declared` is the option as --help shows it, such as '--html FILE'."""
     flag, _, metavar = declared.partition(" ")
-    return typer.Option(flag, metavar=metavar or None, help=help, rich_help_panel=panel, **settings)
+    return typer.Option(flag, metavar=metavar or None, help=help, **settings)
 
 
 def command(
@@ -66,48 +65,41 @@ def command(
     ] = None,
     since: Annotated[
         str | None,
-        _option(_INPUT, "--since WHEN", "Start here: 2027-01-04, yesterday or 7d. In UTC.", parser=_time),
+        _option("--since WHEN", "Start here: 2027-01-04, yesterday or 7d. In UTC.", parser=_time),
     ] = None,
     until: Annotated[
-        str | None, _option(_INPUT, "--until WHEN", "End here. A date includes that day.", parser=_time)
+        str | None, _option("--until WHEN", "End here. A date includes that day.", parser=_time)
     ] = None,
-    model: Annotated[str | None, _option(_INPUT, "--model NAME", "Treat every call as this model's.")] = None,
+    model: Annotated[str | None, _option("--model NAME", "Treat every call as this model's.")] = None,
     rules: Annotated[
-        Path | None, _option(_INPUT, "--rules FILE", "Add your own models and prices from a TOML file.")
+        Path | None, _option("--rules FILE", "Add your own models and prices from a TOML file.")
     ] = None,
     scheduler: Annotated[
-        str | None, _option(_INPUT, "--scheduler ADDRESS", "Read the logs on this Dask cluster.")
+        str | None, _option("--scheduler ADDRESS", "Read the logs on this Dask cluster.")
     ] = None,
     by: Annotated[
         str | None,
-        _option(_OUTPUT, "--by NAME", "Break the spend down by route, model, day, conversation or a tag."),
+        _option("--by NAME", "Break the spend down by route, model, day, conversation or a tag."),
     ] = None,
-    everything: Annotated[
-        bool, _option(_OUTPUT, "--all", "Print every route, cause and simulated bill.")
-    ] = False,
-    as_json: Annotated[bool, _option(_OUTPUT, "--json", "Print the report as JSON.")] = False,
-    html: Annotated[
-        Path | None, _option(_OUTPUT, "--html FILE", "Also write a page to explore in a browser.")
-    ] = None,
+    everything: Annotated[bool, _option("--all", "Print every route, cause and simulated bill.")] = False,
+    as_json: Annotated[bool, _option("--json", "Print the report as JSON.")] = False,
+    html: Annotated[Path | None, _option("--html FILE", "Also write a page to explore in a browser.")] = None,
     export: Annotated[
-        Path | None, _option(_OUTPUT, "--export FILE", "Also write one row per call, as .csv or .parquet.")
+        Path | None, _option("--export FILE", "Also write one row per call, as .csv or .parquet.")
     ] = None,
     write_policy: Annotated[
         Path | None,
-        _option(
-            _OUTPUT, "--write-policy FILE", "Also write a policy, so that new processes start out right."
-        ),
+        _option("--write-policy FILE", "Also write a policy, so that new processes start out right."),
     ] = None,
     policy: Annotated[
-        Path | None, _option(_INPUT, "--policy FILE", "Say whether this policy still matches the prompts.")
+        Path | None, _option("--policy FILE", "Say whether this policy still matches the prompts.")
     ] = None,
     no_replay: Annotated[
-        bool, _option(_OUTPUT, "--no-replay", "Do not simulate what each fix would save. Faster.")
+        bool, _option("--no-replay", "Do not simulate what each fix would save. Faster.")
     ] = False,
     fail_under: Annotated[
         float | None,
         _option(
-            _CI,
             "--fail-under RATE",
             "Exit with 3 if a smaller share of the input was read from the cache.",
             parser=_rate,
@@ -115,11 +107,11 @@ def command(
     ] = None,
     fail_on: Annotated[
         list[str] | None,
-        _option(_CI, "--fail-on CAUSE", "Exit with 4 if this cause, or 'any', is found.", callback=_causes),
+        _option("--fail-on CAUSE", "Exit with 4 if this cause, or 'any', is found.", callback=_causes),
     ] = None,
     baseline: Annotated[
         Path | None,
-        _option(_CI, "--baseline FILE", "Exit with 5 if caching got worse since this --json report."),
+        _option("--baseline FILE", "Exit with 5 if caching got worse since this --json report."),
     ] = None,
 ) -> None:
     """Show what your LLM calls cost, and the one change that would save most.

@@ -27,81 +27,73 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-def _where(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="Where calls go, and what is kept", **settings)
-
-
-def _change(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="What it may do to a call", **settings)
-
-
 @dataclass(frozen=True, kw_only=True)
 class CallOptions:
     """What both commands take. Each field that is set goes to the `Interceptor` under its own name."""
 
     upstream: Annotated[
         list[str] | None,
-        _where(
+        Option(
             metavar="[NAME=]URL",
             help="Forward there, not to the vendors. With anthropic=, openai= or gemini=, only that "
             "vendor's calls. Repeatable.",
         ),
     ] = None
     provider: Annotated[
-        str | None, _where(metavar="NAME", help="Whose caching rules apply, where the host does not tell.")
+        str | None, Option(metavar="NAME", help="Whose caching rules apply, where the host does not tell.")
     ] = None
     log: Annotated[
-        Path | None, _where(metavar="FILE", help="Where to log.", show_default="a file in the data folder")
+        Path | None, Option(metavar="FILE", help="Where to log.", show_default="a file in the data folder")
     ] = None
-    record: Annotated[bool, _where("--record", help="Also log the prompts, for the audit to quote.")] = False
+    record: Annotated[bool, Option("--record", help="Also log the prompts, for the audit to quote.")] = False
     state: Annotated[
         str | None,
-        _where(
+        Option(
             metavar="URL",
             help="Keep what it learns in this SQLite file, or on a redis:// server that proxies share.",
             show_default="a file in the data folder, where one is needed",
         ),
     ] = None
 
-    observe_only: Annotated[bool, _change("--observe-only", help="Meter and log. Change no call.")] = False
+    observe_only: Annotated[bool, Option("--observe-only", help="Meter and log. Change no call.")] = False
     repair: Annotated[
-        bool, _change("--repair", help="Keep tools in one order, and move lines that change to the end.")
+        bool, Option("--repair", help="Keep tools in one order, and move lines that change to the end.")
     ] = False
     trim: Annotated[
-        bool, _change("--trim", help="Replace an agent's old tool results by short notes, when that pays.")
+        bool, Option("--trim", help="Replace an agent's old tool results by short notes, when that pays.")
     ] = False
     trim_keep_calls: Annotated[
-        int | None, _change(min=1, metavar="N", help="Never trim the newest N calls.", show_default="10")
+        int | None, Option(min=1, metavar="N", help="Never trim the newest N calls.", show_default="10")
     ] = None
     trim_keep_tools: Annotated[
         list[str] | None,
-        _change("--trim-keep-tool", metavar="NAME", help="Never trim this tool's calls. Repeatable."),
+        Option("--trim-keep-tool", metavar="NAME", help="Never trim this tool's calls. Repeatable."),
     ] = None
     holdout: Annotated[
         float | None,
-        _change(
+        Option(
             min=0, max=1, metavar="SHARE", help="Leave this share of conversations untrimmed, to compare."
         ),
     ] = None
     keep_alive: Annotated[
-        bool, _change("--keep-alive", help="Send tiny calls that keep a prompt cached, while that pays.")
+        bool, Option("--keep-alive", help="Send tiny calls that keep a prompt cached, while that pays.")
     ] = False
-    override: Annotated[bool, _change("--override", help="Replace the caller's own cache markers.")] = False
+    override: Annotated[bool, Option("--override", help="Replace the caller's own cache markers.")] = False
     stable: Annotated[
         list[Path] | None,
-        _change(
+        Option(
             metavar="FILE", help="A text that prompts start with, to cache from the first call. Repeatable."
         ),
     ] = None
     policy: Annotated[
-        Path | None, _change(metavar="FILE", help="Start from a policy, as `audit --write-policy` writes it.")
+        Path | None, Option(metavar="FILE", help="Start from a policy, as `audit --write-policy` writes it.")
     ] = None
     fan_out: Annotated[
-        bool, _change(help="Hold parallel calls until the first has cached what they share.")
+        bool, Option(help="Hold parallel calls until the first has cached what they share.")
     ] = True
     max_wait: Annotated[
         float | None,
-        _change(
+        Option(
             callback=not_negative,
             metavar="SECONDS",
             help="Hold a call this long at most.",

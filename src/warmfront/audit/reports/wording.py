@@ -4,10 +4,10 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
-from warmfront.audit.advising.audience import COMMENT
+from warmfront.audit.advising.audience import COMMENT, Audience
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
-from warmfront.audit.report import Finding, NextStep, Prediction, Report, SimulatedBill
+from warmfront.audit.report import Finding, NextStep, Prediction, Report, Route, SimulatedBill
 from warmfront.audit.units import listed, loss, moment, per_month, percent, plural, usd
 
 _LOG_KINDS = {
@@ -204,9 +204,15 @@ def _why_not_next(bill: SimulatedBill, step: NextStep | None, report: Report) ->
         return "It counts faults that are already resolved."
     if bill.name == "all-fixes":
         return "It takes several steps."
+    if bill.remedy == "switch" and bill.name != "trim" and all(map(_is_coding_agents, report.routes)):
+        return "Not advised: a coding agent has no such switch."
     if step:
         return "It is ranked below the next step, which is safer or simpler."
-    return "Not advised: it saves little, is on already, or is no option for what wrote this log."
+    return "Not advised: it saves too little, or is on already."
+
+
+def _is_coding_agents(route: Route) -> bool:
+    return Audience(route).agent is not None
 
 
 def change(bill: SimulatedBill) -> str:
