@@ -66,7 +66,7 @@ def additions(rules: Rules) -> str:
     if rules.routing_key:
         added.append(f"`{rules.routing_key.removeprefix('header:')}`")
     optional = {"pings": rules.ping_tokens is not None, "cache objects": rules.cache_objects}
-    return ", ".join([*added, *(f"{name} (opt-in)" for name, on in optional.items() if on)]) or "nothing"
+    return ", ".join([*added, *(name for name, on in optional.items() if on)]) or "nothing"
 
 
 def lifetimes(rules: Rules) -> str:
@@ -95,15 +95,20 @@ def overview() -> str:
 
 
 def treatment() -> str:
-    rows = []
+    """Providers that treat a model alike share a row."""
+    rows: dict[str, list[str]] = {}
     for name, models in EXAMPLES.items():
         for model, formats in models.items():
             found = [(format, facts(resolve("", format, model, name))) for format in formats]
             for cells, alike in groupby(found, key=lambda item: item[1]):
-                rows.append([f"`{name}`", f"`{model}`", ", ".join(format for format, _ in alike), *cells])
-    return table(
-        "Provider|Example model|Formats|warmfront adds|Minimum tokens|Lifetimes and writes|Reads", rows
-    )
+                treated = [", ".join(format for format, _ in alike), *cells]
+                key = "|".join(treated)
+                if key in rows:
+                    rows[key][0] += f", `{name}`"
+                else:
+                    rows[key] = [f"`{name}`", f"`{model}`", *treated]
+    head = "Provider|Example model|Formats|warmfront adds|Minimum tokens|Lifetimes and writes|Reads"
+    return table(head, list(rows.values()))
 
 
 def claude() -> str:

@@ -50,8 +50,9 @@ def command(
     def announce(url: str) -> None:
         echo(
             f"warmfront mock on {url}\n"
-            f"  use   ANTHROPIC_BASE_URL={url} OPENAI_BASE_URL={url}/v1 and any key\n"
-            f"  bill  {url}/_mock/bill (simulated)"
+            f"  export ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY=dummy\n"
+            f"  export OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY=dummy\n"
+            f"Its simulated bill is at {url}/_mock/bill"
         )
 
     server = listening(MockServer(fake, {host, *(allow_host or ())}).handle, host, port, grace=1)
