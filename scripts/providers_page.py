@@ -129,7 +129,7 @@ def sources() -> str:
         entry = data.providers[name]
         own = [source for family in data.families if family.home == name for source in family.sources]
         cited = [f"<{text}>" if " " not in text else text for text in dict.fromkeys(entry.sources + own)]
-        rows += [[entry.title, str(entry.checked), "<br>".join(cited)]] if cited else []
+        rows += [[f"`{name}`", str(entry.checked), "<br>".join(cited)]] if cited else []
     return table("Provider|Read on|Sources", rows)
 
 
