@@ -34,6 +34,7 @@ class Recalled:
     balance: RouteBalance
     is_known: bool  # False for a new conversation, and where the state is lost
     is_repeat: bool  # this very turn has been planned before
+    expects_pauses: bool
     recently_sent: int  # how many of its messages a worker sent so lately that they must be warm
 
 
@@ -65,6 +66,7 @@ class TrimMemory:
             RouteBalance.load(stored.get(_route_key(request))),
             is_known=bool(held or trims.records or seen),
             is_repeat=transcript.settled in seen,
+            expects_pauses=_pauses_key(request) in stored,
             recently_sent=max(seen, default=0),
         )
 

@@ -12,12 +12,12 @@ from warmfront.rewrite.trim.words import names_in
 from warmfront.wire.blocks import IMAGE_SIZE
 from warmfront.wire.tool_calls import CallPart, ResultPart, strings_in
 
-OPENING = "[Trimmed to save space: "
+OPENING = "[Trimmed: "
 _LONG_ARGUMENT = 400  # characters
 _ARGUMENT_START = 100  # what stays of a long argument, so that the model still sees what the call did
 _NAMES_SHARE, _MOST_NAMES_SIZE = 0.1, 2_000  # of the trimmed text, and in characters
-_SAFE_TO_REPEAT = "Repeat the call if you need them."
-_NOT_TO_REPEAT = "The call has taken effect. If you need them, look them up with a call that only reads."
+_SAFE_TO_REPEAT = "Repeat the call to see them."
+_NOT_TO_REPEAT = "It has run; use a read-only call to see them."
 
 Span = tuple[int, int]  # where a name starts and ends in the trimmed text
 
@@ -53,7 +53,7 @@ def choose_names(text: str, present: set[str]) -> list[Span]:
 def shortened(part: CallPart | ResultPart, tool: str, spans: Sequence[Span]) -> Any:
     """A result's new text, or a call's new input."""
     text = removable_text(part)
-    names = " Names in them: " + " ".join(text[start:end] for start, end in spans) if spans else ""
+    names = " Names: " + " ".join(text[start:end] for start, end in spans) if spans else ""
     if isinstance(part, CallPart):
         return _short_input(part.input, [names])
     advice = _SAFE_TO_REPEAT if only_reads(tool) else _NOT_TO_REPEAT
@@ -75,5 +75,5 @@ def _short_input(given: Any, names: list[str]) -> Any:
         return [_short_input(value, names) for value in given]
     if not isinstance(given, str) or len(given) < _LONG_ARGUMENT:
         return given
-    rest = f"{len(given) - _ARGUMENT_START:,} more characters, which the tool got in full."
+    rest = f"{len(given) - _ARGUMENT_START:,} more characters that the tool got."
     return f"{given[:_ARGUMENT_START]}{OPENING}{rest}{names.pop() if names else ''}]"

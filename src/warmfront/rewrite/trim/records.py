@@ -24,7 +24,7 @@ class TrimRecord(Struct, frozen=True, array_like=True):
 
     length: int
     fingerprint: int
-    edge: int  # the first message of the calls that were too new to trim
+    edge: int  # the message before which later trims will seldom change anything
     parts: list[TrimmedPart]
     thinking: list[int]  # the numbers of the replies that lose theirs
 

@@ -189,6 +189,7 @@ class _TrimmedTurn:
             )
 
         caches = rules.style != "none"
+        held_long = self._known.expects_pauses and rules.style == "markers" and not request.may_ping
         lifetime = next(
             (life for life in rules.lifetimes if life.seconds == belief.lifetime), rules.lifetimes[0]
         )
@@ -199,5 +200,7 @@ class _TrimmedTurn:
             size_before=sent.size_before,
             read=rules.read if caches else 1.0,
             write=lifetime.write if caches else 1.0,
+            long_lived=sent.size_before(self._trims.edge) if held_long else 0,
+            long_write=rules.lifetimes[-1].write if caches else 1.0,
             room=self._limits.soft,
         )

@@ -16,6 +16,7 @@ from warmfront.rewrite.trim.transcript import Transcript
 # Wasted reads count a little under their price, since a trim also risks a repeated call.
 _WORTH_OF_WASTE = 0.7
 _SAVED_SHARE = 0.88  # of a passage, after its note
+_WORTH_RETURNING_TO = 8_000  # bytes in use, which the next trim should reach without a long rewrite
 _LEAST_RELIEF = 0.1  # of the prompt: a smaller trim is not worth a miss, even near the window
 
 
@@ -29,6 +30,8 @@ class CacheView:
     size_before: Callable[[int], int]  # of the head and all messages before this one
     read: float
     write: float
+    long_lived: int  # the size of the start that is held for the long lifetime
+    long_write: float
     room: float  # the size past which the request is too near the model's window
 
 
@@ -81,10 +84,26 @@ def choose(
     return _best(unused, cache, starts, cache.warm_before, history)
 
 
+def settled_end(selection: Selection, history: History) -> int:
+    """The message before which the next trim will have little to gain."""
+    left, going = 0, set(selection.passages)
+    for passage in history.whole:
+        if (
+            selection.first_message < passage.message < selection.edge
+            and not passage.stays
+            and passage not in going
+        ):
+            left += passage.size
+            if left > _WORTH_RETURNING_TO:
+                return passage.message
+    return selection.edge
+
+
 def rewrite_cost(selection: Selection, cache: CacheView, still_warm: int) -> float:
     """What this request costs more if it is trimmed. Below zero where trimming is free."""
     still_warm = min(still_warm, cache.warm)
     trimmed = still_warm * cache.read + (cache.size - selection.freed - still_warm) * cache.write
+    trimmed += max(min(cache.long_lived, cache.warm) - still_warm, 0) * (cache.long_write - cache.write)
     return trimmed - cache.warm * cache.read - (cache.size - cache.warm) * cache.write
 
 

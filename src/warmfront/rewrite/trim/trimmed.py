@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from warmfront.rewrite.trim import notes
 from warmfront.rewrite.trim.history import History, Passage, part_text
 from warmfront.rewrite.trim.records import TrimmedPart, TrimRecord
-from warmfront.rewrite.trim.timing import Selection
+from warmfront.rewrite.trim.timing import Selection, settled_end
 from warmfront.rewrite.trim.transcript import Transcript
 from warmfront.rewrite.trim.words import words_in
 from warmfront.wire import Json, Segment, SegmentMemo
@@ -38,8 +38,8 @@ class TrimmedHistory:
 
     @property
     def edge(self) -> int:
-        """The message at which the last trim stopped."""
-        return max((record.edge for record in self.records), default=0)
+        """The message before which the last trim has left little to do."""
+        return self.records[-1].edge if self.records else 0
 
     def apply(self, record: TrimRecord) -> None:
         history = self.history
@@ -67,8 +67,8 @@ class TrimmedHistory:
             parts.append(TrimmedPart(passage.message, passage.number, notes.choose_names(text, present)))
         losing = set(selection.thinking)
         thinking = [number for number, reply in enumerate(self.history.replies) if reply in losing]
-        length = transcript.settled
-        return TrimRecord(length, transcript.fingerprint(length), selection.edge, parts[::-1], thinking)
+        length, edge = transcript.settled, settled_end(selection, self.history)
+        return TrimRecord(length, transcript.fingerprint(length), edge, parts[::-1], thinking)
 
     def _words_that_stay(self, going: set[Passage], transcript: Transcript) -> set[str]:
         kept_names = {
