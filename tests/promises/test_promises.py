@@ -21,6 +21,7 @@ from tests.promises.support import (
     ways,
     words_of,
 )
+from warmfront.cli.demo_agent import CodingSession
 from warmfront.engine import Engine
 
 apis = pytest.mark.parametrize("path", [MESSAGES, CHAT])
@@ -228,3 +229,19 @@ async def test_what_is_unknown_is_not_zero(way):
         await caller.post(question())
         total = caller.interceptor.stats().total
     assert (total.no_usage, total.hit_rate, total.total_usd, total.saved_usd) == (1, None, None, None)
+
+
+@ways
+async def test_a_note_holds_names_from_its_own_request_only(way, tmp_path):
+    """Two users' agents do the same work, but for one name in the first result."""
+    host, secrets = Host(), ["alice_key_41", "bob_key_73"] * 2
+    session = CodingSession(Random(1))
+    steps = [message for step in session.steps(2) for message in (step.reply, step.answer)]
+    async with calling(way, host, trim=True, state=tmp_path / "state") as caller:
+        for secret in secrets:
+            messages = copy.deepcopy([session.opening, *steps])
+            messages[4]["content"][0]["content"] = f"{secret}\n{prose(Random(2), 400)}"
+            await caller.post(question() | {"messages": messages})
+    for own, request in zip(secrets, host.received, strict=True):
+        assert b"Names: " + own.encode() in request.body
+        assert {secret for secret in secrets if secret.encode() in request.body} == {own}

@@ -180,3 +180,20 @@ def test_the_hour_is_bought_for_the_trimmed_part_only_where_conversations_pause(
     later = list(zip(agent.plans, agent.provider.calls, strict=True))[first:]
     bought = [plan for plan, call in later if call.usage.write_by_ttl.get("1h")]
     assert bool(bought) is (pause > 300) and all("trims" in plan.figures for plan in bought)
+
+
+def test_a_large_result_beside_a_trimmed_one_is_not_held_in_memory():
+    def reply(*pages):
+        return [{"type": "tool_use", "id": f"c{p}", "name": tool, "input": {}} for p, tool in pages]
+
+    agent = Agent(trim_keep_tools=["get_contract"])
+    results = [
+        {"type": "tool_result", "tool_use_id": f"c{page}", "content": text(page, 2_000)} for page in "ab"
+    ]
+    agent.history += [
+        {"role": "assistant", "content": reply(("a", "read_page"), ("b", "get_contract"))},
+        {"role": "user", "content": results},
+    ]
+    first, second = (plan.body["messages"] for plan in agent.read(range(14), after=COLD)[-2:])
+    assert second[2] == first[2] and second[2] is not first[2] and holds(second, text("b", 2_000))
+    assert second[4]["content"][0]["content"] is first[4]["content"][0]["content"]

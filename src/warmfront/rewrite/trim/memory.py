@@ -20,7 +20,7 @@ from warmfront.rewrite.trim.trimmed import TrimmedHistory
 from warmfront.state.store import StateStore
 
 _MOST_CONVERSATIONS = 1_000
-_MOST_MESSAGES = 50_000  # of all those together. One takes about 1 KB
+_MOST_MESSAGES = 50_000  # of all those together. One takes about 1 KB, and at most about 5
 _REPLIES_BACK = 16  # how many calls other workers may have served since this one saw the conversation
 _PAUSES_REMEMBERED = 4 * 86_400  # seconds: over a long weekend
 _SIGHTINGS = 3  # how many of the last calls are looked for in the state

@@ -15,6 +15,9 @@ from warmfront.wire.editor import edit_body, edit_outline
 from warmfront.wire.edits import DropThinking, ReplaceMessage
 from warmfront.wire.outline import FIRST_MESSAGE
 
+# Bytes. A message with more left in it, such as an image beside a note, is built again on every turn.
+_LARGEST_KEPT = 4_000
+
 
 @dataclass(slots=True)
 class _ChangedMessage:
@@ -90,10 +93,12 @@ class TrimmedHistory:
         edits = []
         for index, changed in self._changed.items():
             segment, place = transcript.segments[index], transcript.head + index
-            if changed.edit is None or changed.source is not segment or changed.edit.segment != place:
-                changed.source = segment
-                changed.edit = ReplaceMessage(place, *_rebuilt(transcript, index, changed))
-            edits.append(changed.edit)
+            edit = changed.edit
+            if edit is None or changed.source is not segment or edit.segment != place:
+                edit = ReplaceMessage(place, *_rebuilt(transcript, index, changed))
+                is_small = edit.outline is None or edit.outline.size <= _LARGEST_KEPT
+                changed.source, changed.edit = segment, edit if is_small else None
+            edits.append(edit)
         return edits
 
 
