@@ -1,6 +1,8 @@
+from random import Random
+
 import pytest
 
-from tests.engine.support import APIS, MESSAGES, Rig, claude, text
+from tests.engine.support import APIS, CHAT, MESSAGES, Rig, claude, gpt, text
 from warmfront.planner.tuning import TUNING
 
 SYSTEM = text(6_000, "system")
@@ -104,3 +106,14 @@ def test_a_request_that_needed_a_retry_is_pinged_too():
     rig.engine.failed(rig.engine.plan(MESSAGES, body, now=rig.now), 529)
     rig.send(body, after=2)
     assert rig.engine.next_due() == rig.now + 285
+
+
+def test_a_small_part_behind_a_busy_head_is_not_written_in_the_hope_of_pings():
+    def bill(keep_alive):
+        rig, random = Rig(CHAT, keep_alive=keep_alive), Random(1)
+        for number in range(300):
+            system = f"{SYSTEM}\n{text(600, random.randrange(120))}"
+            rig.send(gpt(system, text(40, number)), after=random.expovariate(1 / 30))
+        return rig.provider.bill().input_usd
+
+    assert bill(True) <= 1.02 * bill(False)

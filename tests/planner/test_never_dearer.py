@@ -108,3 +108,14 @@ def test_prefixes_that_were_forgotten_for_want_of_memory_are_not_taken_for_one_o
         usages = [rig.send(prompt, after=3) for prompt in prompts]
     fresh = [rig.send(claude("Grade.", text(1_100, (number, "new"))), after=3) for number in range(20)]
     assert all(usage.read for usage in usages) and all(usage.write for usage in fresh)
+
+
+def test_many_workers_with_few_calls_each_do_not_give_up_before_they_notice_each_other():
+    random, calls, time = Random(3), [], START
+    for name in range(120):
+        time, history = time + random.expovariate(1 / 900), ["Hi"]
+        for turn in range(random.randint(1, 3)):
+            calls.append((time + 20 * turn, claude(text(3_000, "system"), *history)))
+            history = [*history, text(50, (name, turn)), "Go on."]
+    calls.sort(key=lambda call: call[0])
+    assert fleet_bill(calls, Engine, 32) <= 1.03 * usual_bill(calls)

@@ -74,7 +74,7 @@ def test_counts_and_lifetimes_outlive_every_process(location):
     usages = [rig.send(claude(SYSTEM, text(2_000, number)), after=900) for number in range(25)]
     rig.state.close()
     assert all(usage.read >= 2_000 for usage in usages[3:])
-    assert sum(usage.write > 0 for usage in usages[10:]) <= 1
+    assert sum(usage.write > 0 for usage in usages[12:]) <= 1
 
 
 def test_calls_go_on_with_what_the_process_knows_while_the_state_is_away(redis_server):

@@ -16,7 +16,7 @@ _USUALLY_MARKED = ("tools", "system", "tail")
 
 def long_lived_tokens(cache: Experience, prompt_tokens: float, extra_price: float) -> float:
     """How many tokens of this prompt the long lifetime may be bought for."""
-    stake = TUNING.lifetime_stake * max(prompt_tokens, cache.largest_prompt)
+    stake = max(TUNING.lifetime_stake, extra_price) * max(prompt_tokens, cache.largest_prompt)
     return (cache.lifetime_budget + stake) / extra_price
 
 
@@ -40,27 +40,38 @@ def billed(outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers
 
 def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
     """With short-lived markers on the tools, the system prompt and the end of every request."""
-    prefix, rules = outcome.prefix, outcome.prefix.rules
+    rules = outcome.prefix.rules
     tokens, short = outcome.read + outcome.write + outcome.fresh, rules.lifetimes[0]
-    if tokens < rules.minimum or not prefix.size:
+    if tokens < rules.minimum:
         return outcome.cost
     warm = [
         position
         for position, earlier in overlap.sightings.items()
         if now - earlier.time <= short.seconds and (earlier.kind in _USUALLY_MARKED or not rules.marker_field)
     ]
-    position = max(warm, default=0)
-    read = (
-        outcome.read if position == outcome.read_position else tokens * prefix.size_at(position) / prefix.size
-    )
+    read = _tokens_up_to(max(warm, default=0), outcome)
     if read < rules.minimum:
         read = 0
     return read * rules.read + (tokens - read) * short.write
 
 
 def _saved_by_pings(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
+    """Only what would have expired without them: other calls may have kept the head warm."""
     hit, rules = outcome.hit, outcome.prefix.rules
-    earlier = overlap.sightings.get(hit.position) if hit else None
-    if hit is None or earlier is None or now - earlier.time <= hit.lifetime:
+    if hit is None or hit.position not in overlap.sightings:
         return 0.0
-    return hit.tokens * (rules.lifetimes[0].write - rules.read) * TUNING.ping_credit
+    warm_anyway = [
+        position
+        for position, earlier in overlap.sightings.items()
+        if earlier.entry and position <= hit.position and now - earlier.time <= earlier.entry.lifetime
+    ]
+    rescued = outcome.read - _tokens_up_to(max(warm_anyway, default=0), outcome)
+    saved = rescued * (rules.lifetimes[0].write - rules.read) if rules.marker_field else 0.0
+    return saved * TUNING.ping_credit
+
+
+def _tokens_up_to(position: int, outcome: Outcome) -> float:
+    if position == outcome.read_position:
+        return outcome.read
+    tokens, prefix = outcome.read + outcome.write + outcome.fresh, outcome.prefix
+    return tokens * prefix.size_at(position) / max(1, prefix.size)

@@ -85,9 +85,7 @@ class Chooser:
         if weakest is None:
             return True
         return self._rules.style == "markers" and any(
-            boundary.position >= weakest.position
-            and boundary.sighting.forks > TUNING.busy_forks
-            and boundary.sighting.fork_gap * TUNING.reads_that_keep_warm < weakest.lifetime
+            boundary.position >= weakest.position and boundary.is_kept_warm(weakest.lifetime)
             for boundary in self._boundaries
         )
 

@@ -88,6 +88,7 @@ class Experience(Struct, array_like=True):
     lifetime_budget: float = 0.0  # what may be spent on long lifetimes without passing the usual markers
     ping_budget: float = 0.0
     largest_prompt: int = 0  # tokens
+    requests: int = 0
 
     def learn(self, event: Event) -> None:
         match event:
@@ -105,6 +106,7 @@ class Experience(Struct, array_like=True):
                 self.lifetime_budget += event.lifetimes
                 self.ping_budget += event.pings
                 self.largest_prompt = max(self.largest_prompt, event.prompt_tokens)
+                self.requests += event.prompt_tokens > 0  # a ping has none
 
     def _table_in_use(self, reuse_class: ReuseClass) -> ReuseTable:
         table = self.tables.pop(reuse_class) if reuse_class in self.tables else ReuseTable(self.lifetime)

@@ -37,6 +37,7 @@ class Pricing:
     short: Lifetime
     long: Lifetime  # the same as `short` where there is no choice
     ping_price: float | None = None  # None where there will be no pings
+    kept_warm_size: int = 0  # by other conversations; a ping pays to read it, and saves none of it
     written_anyway: int = 0  # up to this position
     read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
     long_lived_size: float = inf  # the size of prefix up to which the budget can buy the long lifetime
@@ -46,10 +47,12 @@ class Pricing:
 
     def gains(self, boundary: Boundary) -> Gains:
         """Of writing the stretch that ends at this boundary."""
-        rules = self.prefix.rules
-        next_use = later_uses = ReuseForecast(boundary.next_use, rules, self.now, self.ping_price)
+        rules, ping_price = self.prefix.rules, self.ping_price
+        if ping_price is not None:
+            ping_price *= boundary.size / max(1, boundary.size - self.kept_warm_size)
+        next_use = later_uses = ReuseForecast(boundary.next_use, rules, self.now, ping_price)
         if boundary.later_uses is not boundary.next_use:
-            later_uses = ReuseForecast(boundary.later_uses, rules, self.now, self.ping_price)
+            later_uses = ReuseForecast(boundary.later_uses, rules, self.now, ping_price)
         self.chances[boundary.position] = next_use.soon
 
         short = _gain(next_use, later_uses, self.short, self.short)

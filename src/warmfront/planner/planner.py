@@ -209,6 +209,8 @@ class Planner:
         pricing = Pricing(prefix, now, short, long, lasting=hints.lasting, rewrite_share=hints.rewrite_share)
         if decision.pinging and budget.affords_ping(cache, prefix.size * density, rules.read):
             pricing.ping_price = rules.read * TUNING.ping_markup
+            kept_warm = [it.size for it in decision.boundaries if it.is_kept_warm(short.seconds)]
+            pricing.kept_warm_size = max(kept_warm, default=0)
         if long.write > short.write:
             tokens = budget.long_lived_tokens(cache, prefix.size * density, long.write - short.write)
             pricing.long_lived_size = warm_size + tokens / density
@@ -221,6 +223,7 @@ class Planner:
         now, continued_at = decision.time, cache.continued_at
         return (
             decision.hints.recurs
+            or (cache.requests < TUNING.requests_before_trust and decision.hints.policy is None)
             or decision.prompt_key % TUNING.sampled_one_in == 0
             or (continued_at is not None and now - continued_at < TUNING.continuation_seconds)
             or (not self._has_state and self._knowledge.forgets_within(cache.lifetime, now))

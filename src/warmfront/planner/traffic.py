@@ -63,6 +63,13 @@ class Boundary:
     def kind(self) -> Kind:
         return self.sighting.kind
 
+    def is_kept_warm(self, lifetime: int) -> bool:
+        """Whether so many other conversations read up to here that an entry will not expire."""
+        sighting = self.sighting
+        return (
+            sighting.forks > TUNING.busy_forks and sighting.fork_gap * TUNING.reads_that_keep_warm < lifetime
+        )
+
 
 class SeenRequest:
     """One request, set against those before it. Making one counts the returns that it brings."""

@@ -81,6 +81,8 @@ class Tuning(NamedTuple):
     lifetime_stake: float = 1.0
     # One prompt in this many is written anyway. If workers stop writing, none can see the others' reads.
     sampled_one_in: int = 100
+    # A process writes this many prompts to a cache in full, so that workers have time to notice each other.
+    requests_before_trust: int = 12
     # After reading another process's entry, this many of a route's requests are written for the others.
     requests_after_peer_read: int = 16
     peer_read_slack: int = 128  # tokens by which a read may exceed the expected one by rounding
