@@ -5,8 +5,19 @@ import json
 import pytest
 
 from benchmarks.planted import PLANTS
-from benchmarks.planted.traffic import usual
-from tests.diagnosis.support import CLOCK, PAUSES, bill, diagnosed, healthy, log_of, planted, without
+from benchmarks.planted.traffic import MIDNIGHT, plain, usual
+from benchmarks.prose import user
+from tests.diagnosis.support import (
+    CLOCK,
+    PAUSES,
+    bill,
+    diagnosed,
+    healthy,
+    log_of,
+    planted,
+    without,
+    wrapped_log,
+)
 from warmfront.audit import audit
 from warmfront.audit.reports.data import to_json
 from warmfront.audit.reports.gates import read_baseline, worse
@@ -84,3 +95,30 @@ def test_a_route_is_named_after_its_prompt_and_a_baseline_still_knows_it(tmp_pat
     assert "new cause: timestamp" in worse(report, read_baseline(tmp_path / "earlier.json"))[0]
     (tmp_path / "same.json").write_text(to_json(report))
     assert worse(report, read_baseline(tmp_path / "same.json")) == []
+
+
+def test_repeats_of_faulty_prompts_do_not_resolve_a_fault():
+    def build(turn, broken):
+        system = f"It is 10:{turn.person % 6:02}.\n{turn.system}"
+        return usual(turn, system=system, messages=[user("Where is my order?")])
+
+    options = {"people": 40, "steps": 1, "schedule": lambda turn, _: MIDNIGHT + turn.person}
+    assert [(each.cause, each.status) for each in diagnosed(log_of(build, **options)).findings] == [
+        ("timestamp", "ongoing")
+    ]
+
+
+def test_warmfronts_own_learning_is_no_finding(tmp_path):
+    def build(turn, broken):
+        return plain(turn, system="Route it.", messages=[user(f"{turn.system}\nTicket {turn.person}")])
+
+    log, _ = wrapped_log(tmp_path / "log", log_of(build, people=20, steps=1, tools=False))
+    report = diagnosed(log)
+    assert (report.findings, report.minor_usd > 0) == ([], True)
+
+
+def test_prompts_under_the_minimum_are_said_to_be():
+    report = diagnosed(
+        log_of(lambda turn, _: plain(turn, system="Be brief."), people=5, steps=1, tools=False)
+    )
+    assert "1,024 tokens" in report.routes[0].verdict

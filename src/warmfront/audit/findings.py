@@ -13,6 +13,7 @@ from warmfront.audit.diagnosis.clues import suspects_of
 from warmfront.audit.diagnosis.examiner import Assessment, Examiner
 from warmfront.audit.diagnosis.explanation import Explanation
 from warmfront.audit.diagnosis.ledger import LossLedger, LossTotal
+from warmfront.audit.diagnosis.logged import marked_by_warmfront_alone
 from warmfront.audit.diagnosis.significance import CauseLoss, ExampleRequest, RouteVolume, matters
 from warmfront.audit.diagnosis.status import date_finding
 from warmfront.audit.report import Cause, Finding, Grade, PauseBand
@@ -46,6 +47,8 @@ class Diagnosis:
             return
         volume, rules = self._volumes[call.route], call.rules
         volume.times.append(nan if record.time is None else record.time)
+        volume.first_sent.append(nan if call.first_sent is None else call.first_sent)
+        volume.callers_mark = volume.callers_mark or not marked_by_warmfront_alone(record)
         volume.tokens.append(usage.prompt_tokens)
         volume.units.append(usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write)
         if call.conversation and not record.is_ping:

@@ -29,6 +29,10 @@ def _without_findings(route: Route, hit_rate: float, meter: RouteMeter) -> tuple
         return "healthy", "Healthy: nothing to recover."
     if all(rules.style == "none" for rules in meter.rules):
         return "fine", "This model has no prompt cache."
+    minimum = min((rules.minimum for rules in meter.rules), default=0)
+    tokens = route.tokens.total + route.predicted_tokens.total
+    if not hit_rate and tokens < minimum * (route.requests - route.failed):
+        return "fine", f"Too short to cache: on average under the model's minimum of {minimum:,} tokens."
     has_follow_ups = 0 < meter.conversations <= route.requests / 2
     if meter.with_prompt or has_follow_ups:
         return "fine", "Nothing to recover: what was not read from the cache was new."

@@ -92,6 +92,7 @@ class ExaminedCall:
     time: float  # on a clock that also runs where the log has no times
     logged_time: float | None
     cold_since: float  # when the first of a burst of calls found its prefix cold
+    first_sent: float | None = None  # the logged time of the first call with this very prompt
     number: int = 0  # how many calls were examined before it
     turn: int = 0  # how many calls of its conversation came before it
     route_idle: float = 0.0  # seconds since its route's last call

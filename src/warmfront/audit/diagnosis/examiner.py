@@ -79,7 +79,7 @@ class Examiner:
 
     def examine(self, record: CallRecord) -> Assessment:
         call = ExaminedCall.of(record, rules_for(record, self._rulebook), self._clock.at(record))
-        call.number = next(self._call_numbers)
+        call.number, call.first_sent = next(self._call_numbers), record.time
         if record.sent and not record.sent.partial and record.succeeded:
             return self._with_prompt(record, call, record.sent)
         return self._without_prompt(record, call)
@@ -173,6 +173,8 @@ class Examiner:
         if prefix.uncached_size:
             call.instructions = outline.segments[SYSTEM].atoms
         before = self.conversations.find_predecessor(call, prefix, outline, history, record.scope)
+        if before.matches and before.matches[-1].end == prefix.end:
+            call.first_sent = before.matches[-1].value.first_sent
         found = None
         if before.call and before.outline:
             same_model = before.call.rules.model == call.rules.model

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
+from warmfront.audit.diagnosis.clues import listed
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Prices, Rulebook, Rules
 from warmfront.wire.outline import Outline
@@ -89,6 +90,20 @@ def has_hidden_input(record: CallRecord) -> bool:
     if usage is None or outline is None:
         return False
     return bool(usage.passes) or (outline.server_tools and usage.input > _FRAMING + outline.size // 2)
+
+
+def logged_options(record: CallRecord) -> frozenset[str] | None:
+    """The switches with which warmfront planned a call, or None if it did not."""
+    if record.kind != "warmfront":
+        return None
+    options = frozenset(listed(record.clues, "options"))
+    return None if "observe_only" in options else options
+
+
+def marked_by_warmfront_alone(record: CallRecord) -> bool:
+    return (
+        logged_options(record) is not None and record.outline is not None and not has_markers(record.outline)
+    )
 
 
 def has_markers(outline: Outline) -> bool:

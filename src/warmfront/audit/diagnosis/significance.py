@@ -49,6 +49,9 @@ class RouteVolume:
     times: "array[float]" = field(default_factory=_numbers)
     tokens: "array[float]" = field(default_factory=_numbers)
     units: "array[float]" = field(default_factory=_numbers)
+    # And when its very prompt was first sent, which is earlier for a repeat.
+    first_sent: "array[float]" = field(default_factory=_numbers)
+    callers_mark: bool = False  # on some calls the markers, or the lack of them, were not warmfront's doing
     openings: int = 0
     familiar: int = 0  # openings whose head has come back
     follow_ups: int = 0
@@ -59,6 +62,8 @@ class RouteVolume:
         self.times += other.times
         self.tokens += other.tokens
         self.units += other.units
+        self.first_sent += other.first_sent
+        self.callers_mark |= other.callers_mark
         self.example = self.example or other.example
         self.openings += other.openings
         self.familiar += other.familiar
@@ -87,8 +92,13 @@ class CauseLoss(NamedTuple):
     cold: float  # of the units, those lost by calls that read nothing at all
 
 
+def _is_learning(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
+    """warmfront must see a prompt come back before it knows where to mark it."""
+    return cause in ("misplaced-marker", "unmarked") and not route.callers_mark and loss.requests <= PATTERN
+
+
 def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
-    if loss.units <= 0:
+    if loss.units <= 0 or _is_learning(cause, loss, route):
         return False
     bill = sum(route.units)
     share = loss.units / max(bill, loss.units)

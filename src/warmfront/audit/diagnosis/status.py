@@ -27,7 +27,8 @@ def date_finding(
     )
     start = bisect_left(calls, first, key=route.times.__getitem__)
     stop = bisect_right(calls, last, key=route.times.__getitem__)
-    during, since = calls[start:stop], calls[stop:]
+    # A prompt that is sent again as it was does not show that new ones are free of the fault.
+    during, since = calls[start:stop], [index for index in calls[stop:] if route.first_sent[index] > last]
     if not during or len(since) * (len(times) - 1) < _EXPECTED * len(during):
         return
     longest_gap = max(later - earlier for earlier, later in pairwise(times))

@@ -9,10 +9,9 @@ from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.analysis import site_of
 from warmfront.audit.diagnosis.call import LossSite
 from warmfront.audit.diagnosis.changes import Change
-from warmfront.audit.diagnosis.clues import listed
 from warmfront.audit.diagnosis.conversations import Predecessor
 from warmfront.audit.diagnosis.examiner import Assessment
-from warmfront.audit.diagnosis.logged import has_markers
+from warmfront.audit.diagnosis.logged import has_markers, logged_options
 from warmfront.rules import Rules
 from warmfront.wire.outline import TOOLS
 
@@ -59,14 +58,6 @@ class RouteFacts:
         self.pings |= other.pings
         self.options = self.options if other.options is None else other.options
         self.neighbours |= other.neighbours
-
-
-def logged_options(record: CallRecord) -> frozenset[str] | None:
-    """The switches with which warmfront planned a call, or None if it did not."""
-    if record.kind != "warmfront":
-        return None
-    options = frozenset(listed(record.clues, "options"))
-    return None if "observe_only" in options else options
 
 
 class ReplayNotes:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.clues import SHARING_OPTIONS
-from warmfront.audit.diagnosis.logged import prices_for, usual_placement
+from warmfront.audit.diagnosis.logged import logged_options, prices_for, usual_placement
 from warmfront.audit.replay.billing import RouteBill, RouteBills
 from warmfront.audit.replay.calls import CountedCall, PromptCall
 from warmfront.audit.replay.counted import CountedReplay
 from warmfront.audit.replay.fixes import ApplicationFixes, same_markers
-from warmfront.audit.replay.notes import ReplayNotes, logged_options
+from warmfront.audit.replay.notes import ReplayNotes
 from warmfront.audit.replay.planning import ReplayedEngine
 from warmfront.audit.replay.scenarios import Scenario
 from warmfront.bounded import BoundedMap
