@@ -75,7 +75,7 @@ def command(
         Path | None, _option("--rules FILE", "Add your own models and prices from a TOML file.")
     ] = None,
     scheduler: Annotated[
-        str | None, _option("--scheduler ADDRESS", "Read the logs on this Dask cluster.")
+        str | None, _option("--scheduler ADDRESS", "Do the work on this Dask cluster.")
     ] = None,
     by: Annotated[
         str | None,
