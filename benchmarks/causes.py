@@ -44,7 +44,7 @@ HEARTH_CODES = {
     "tools_changed": ("tools-changed",),
     "tools_reordered": ("tool-order",),
     "ttl_expired": ("expired",),
-    "volatile_in_prefix": ("timestamp",),
+    "volatile_in_prefix": ("timestamp", "system-changed"),  # the word "branch" in our filler sets it off
 }
 
 

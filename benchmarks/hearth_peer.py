@@ -17,6 +17,7 @@ from warmfront.wire import FORMATS, Json
 
 _SESSION = "default"  # the one that its `wrap` uses
 _HOUR = 3600
+_PROMPT_FIELDS = {"tools", "system", "messages"}
 
 
 def with_planned_markers(calls: Sequence[Call]) -> Iterator[Json]:
@@ -50,7 +51,7 @@ def causes(records: Sequence[Json], conversations: Sequence[int]) -> set[str]:
         )
         instructions = [message for message in body["messages"] if message["role"] == "system"]
         event = guards[conversation].evaluate_call(
-            curr_params=body,
+            curr_params={name: body[name] for name in body.keys() - _PROMPT_FIELDS},
             curr_tools=body.get("tools", []),
             curr_system=str(body.get("system", instructions)),
             curr_messages=[

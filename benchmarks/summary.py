@@ -54,7 +54,7 @@ On a real cache (llama.cpp), {real_cache}
 ## Targets
 
 These are ratios of CPU time, unless a row says otherwise. Each is the worst figure that its target covers.
-[Limits](limits.md#overhead) gives the reasons for the misses.
+The proxy's workers share their cores with the load. [Limits](limits.md#overhead) explains the misses.
 
 {targets}
 
