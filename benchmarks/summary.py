@@ -20,8 +20,8 @@ rewrites both pages. Measured on {hardware}.
 ## Bills
 
 The input bill on {shapes} shapes of traffic, {unseen} of which (†) the planner was not tuned on. The best
-peer is picked for each shape from LangChain, pydantic-ai, LiteLLM, hearth-ai and Hermes' policy, which is
-told the stable prefix. warmfront is told nothing. Within 2% is a tie.
+peer is picked for each shape from LangChain, pydantic-ai, LiteLLM, hearth-ai's planner and Hermes' policy,
+which is told the stable prefix. warmfront is told nothing. Within 2% is a tie.
 
 {bills}
 
