@@ -1,6 +1,6 @@
 """One turn is `user`, `request` and `add` on a conversation that already holds that much history, with its
-markers planned and no cut due. It is set against `json.dumps` of the request, which any client pays. Memory
-is what Python allocates to load the conversation and build one request.
+markers planned and no compaction due. It is set against `json.dumps` of the request, which any client pays.
+Memory is what Python allocates to load the conversation and build one request.
 """
 
 import base64

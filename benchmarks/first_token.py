@@ -1,6 +1,6 @@
 """A real llama.cpp server with SmolLM2-135M-Instruct at 8 bits, called through `wrap` and the OpenAI SDK for
 one token. Counts are the server's own. Each figure is the mean of the last two calls of a run, when a repair
-has been learned or the window is full; for `Conversation` it is the mean of a whole cycle, its cut included.
+has been learned or the window is full; for `Conversation` it is the mean of a whole cycle of compaction.
 The times depend heavily on the server's flags and say nothing of a hosted model.
 """
 

@@ -26,7 +26,7 @@ PARTS = {
     "bill": Part("The bill", needs_peers=True),
     "deployments": Part("Deployments"),
     "bulk": Part("Bulk work"),
-    "trimming": Part("Trimming history"),
+    "trimming": Part("Compacting a conversation"),
     "trimming_agents": Part("Trimming an agent's tool results", needs_peers=True),
     "trimming_speed": Part("What trimming adds to a turn"),
     "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True),

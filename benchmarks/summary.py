@@ -41,7 +41,8 @@ at a task is not measured.
 ## Deployments
 
 The bill over that with the usual markers, as a geometric mean of the shapes: under 1 is a saving. "Per call"
-is a new process for every call, with nothing, a [shared state](state.md) or a [policy](policy.md).
+is a new engine for every call, as in serverless. "State" is a [shared state](state.md), "policy" a
+[policy file](policy.md), and "pings" one process with `keep_alive=True`.
 
 {deployments}
 
@@ -81,12 +82,12 @@ def standings(
     wins = [1 - ratio for ratio in decided.values() if ratio < 1]
     losses = {shape: ratio - 1 for shape, ratio in decided.items() if ratio > 1}
     if len(losses) > _NAMED_LOSSES:
-        lost = f"by {_span(list(losses.values()))}, most on {max(losses, key=losses.get)}"
+        lost = f", by {_span(list(losses.values()))}; most on {max(losses, key=losses.get)}"
     else:
-        lost = ", ".join(f"{shape} +{more:.0%}" for shape, more in losses.items())
-    yield Figure(title, "Wins", f"{len(wins)}: {_span(wins)} less" if wins else "0")
-    yield Figure(title, "Ties", str(len(ratios) - len(decided)))
-    yield Figure(title, "Losses", f"**{len(losses)}**: {lost}" if losses else "0")
+        lost = ": " + ", ".join(f"{shape} +{more:.0%}" for shape, more in losses.items())
+    yield Figure(title, "Shapes won", f"{len(wins)}, by {_span(wins)}" if wins else "0")
+    yield Figure(title, "Tied", str(len(ratios) - len(decided)))
+    yield Figure(title, "Lost", f"**{len(losses)}**{lost}" if losses else "0")
 
 
 def _bills(bills: Mapping[str, Table]) -> Iterator[Figure]:
@@ -137,7 +138,7 @@ def _real_cache(results: Results) -> str:
 def _further(results: Results) -> str:
     rows = tables(targets.judged(targets.FURTHER, results))[""]
     missed = [
-        f"- {what}: {number(row['Measured'])}, for {row['Target']}"
+        f"- {what}: {number(row['Measured'])} (target {row['Target']})"
         for what, row in rows.items()
         if row.get("Met") != targets.MET
     ]

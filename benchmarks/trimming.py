@@ -39,8 +39,8 @@ class Turn(NamedTuple):
 class Result(NamedTuple):
     context: float
     usd: float
-    cuts: int
-    least: int  # the smallest context once the history has been cut
+    compactions: int
+    least: int  # the smallest context once the history has been compacted
     most: int
 
 
@@ -95,9 +95,11 @@ SUMMARIZING = {
 }
 
 
-def _result(provider: FakeProvider, contexts: list[int], cuts: int, summaries_usd: float) -> Result:
+def _result(provider: FakeProvider, contexts: list[int], compactions: int, summaries_usd: float) -> Result:
     least = min(later for earlier, later in pairwise(contexts) if later < earlier)
-    return Result(fmean(contexts), provider.bill().input_usd + summaries_usd, cuts, least, max(contexts))
+    return Result(
+        fmean(contexts), provider.bill().input_usd + summaries_usd, compactions, least, max(contexts)
+    )
 
 
 def _summarize(provider: FakeProvider, spent: list[float], request: Json) -> Json:
@@ -122,7 +124,7 @@ def ours(model: str, turns: list[Turn], summarizes: bool) -> Result:
 
 
 def _histories(policy: Policy, window: int, turns: list[Turn]) -> Iterator[tuple[list[Json], list[Json]]]:
-    """For each turn, the history that is sent, and the one that was cut just before it, if any."""
+    """For each turn, the history that is sent, and the one that was compacted just before it, if any."""
     history: list[Json] = []
     summary: list[Json] = []
     for number, turn in enumerate(turns):
@@ -143,17 +145,17 @@ def theirs(policy: Policy, model: str, turns: list[Turn], context: float) -> Res
     # The mean context is not monotone in the window, as the last cycle is cut short.
     window = min(range(15_000, 80_000, 2_000), key=miss)
     window = min(range(window - 2_000, window + 2_000, 200), key=miss)
-    provider, contexts, spent, cuts = FakeProvider(now=START, history=1), [], [], 0
+    provider, contexts, spent, compactions = FakeProvider(now=START, history=1), [], [], 0
     head = {"model": model, "max_tokens": 4_096, "system": SYSTEM}
     for turn, (history, before) in zip(turns, _histories(policy, window, turns), strict=True):
         provider.advance(turn.time - provider.clock())
-        cuts += bool(before)
+        compactions += bool(before)
         if before and policy.summarizes:
             request = with_usual_markers({**head, "messages": [*before, user("Summarize the conversation.")]})
             _summarize(provider, spent, request)
         provider.send(URL, with_usual_markers({**head, "messages": history}))
         contexts.append(provider.calls[-1].usage.input)
-    return _result(provider, contexts, cuts, sum(spent))
+    return _result(provider, contexts, compactions, sum(spent))
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:
@@ -170,8 +172,8 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
             results = {name: own} | {n: theirs(p, model, turns, own.context) for n, p in policies.items()}
             for row, result in results.items():
                 yield Figure(row, "mean context, tokens", round(result.context), table)
-                yield Figure(row, "least after a cut", result.least, table)
+                yield Figure(row, "least after a compaction", result.least, table)
                 yield Figure(row, "most", result.most, table)
-                yield Figure(row, "cuts", result.cuts, table)
-                yield Figure(row, "bill, $", round(result.usd, 2), table)
-                yield Figure(row, "times Conversation's", round(result.usd / own.usd, 2), table)
+                yield Figure(row, "compactions", result.compactions, table)
+                yield Figure(row, "bill, $", result.usd, table)
+                yield Figure(row, "times Conversation's", result.usd / own.usd, table)

@@ -127,8 +127,6 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
             results = list(pool.map(partial(play, model, seeds=seeds), clients().values()))
         for name, played in zip(clients(), results, strict=True):
             dearest = max(ours / theirs for ours, theirs in zip(played.bills, whole.bills, strict=True))
-            yield Figure(name, "bill", round(sum(played.bills) / sum(whole.bills), 2), model)
-            yield Figure(name, "dearest session", round(dearest, 2), model)
-            yield Figure(
-                name, "calls that fetch again, %", round(100 * played.refetches / played.calls, 1), model
-            )
+            yield Figure(name, "bill", sum(played.bills) / sum(whole.bills), model)
+            yield Figure(name, "dearest session", dearest, model)
+            yield Figure(name, "calls that fetch again, %", 100 * played.refetches / played.calls, model)

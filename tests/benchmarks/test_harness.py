@@ -85,9 +85,9 @@ def test_the_summary_counts_against_the_best_peer_and_names_each_loss():
     table = {shape: {"A": 90, "B": 40, "By hand": 1, "warmfront": bill} for shape, bill in ours.items()}
 
     assert tables(standings("model", table))[""]["model"] == {
-        "Wins": "1: 50% less",
-        "Ties": "1",
-        "Losses": "**1**: lost +50%",
+        "Shapes won": "1, by 50%",
+        "Tied": "1",
+        "Lost": "**1**: lost +50%",
     }
 
 
