@@ -8,12 +8,9 @@ import re
 from collections.abc import Iterable
 from enum import IntFlag
 from itertools import accumulate, chain, pairwise
-from threading import Lock
 
 from msgspec import Struct
 from xxhash import xxh3_64_digest
-
-from warmfront.bounded import BoundedMap
 
 ATOM = 8  # bytes in one fingerprint
 
@@ -26,12 +23,13 @@ _LONGEST_CLOCK_LINE = 200  # a time within more text than this is part of a pass
 _SENTENCE_END = re.compile(
     rb"[.!?](?<![\s.]\w\.)(?<![MD]r\.)(?<!Ms\.)(?<!Mrs\.) +(?=[^\s\d])|\xe3\x80\x82(?=[^\s\xe3])"
 )
-_CLOCK = re.compile(rb"\d:[0-5]\d")
+_CLOCK = re.compile(rb":(?<=\d:)[0-5]\d")  # a search is fastest where it begins with a fixed byte
 _OPENING_TAG = re.compile(rb"<([\w:.-]+)(?:\s[^<>]*)?>")
 _CLOSING_TAG = re.compile(rb"</([\w:.-]+)>")
 _FENCE = re.compile(rb"```\w*")
 _HEADING = re.compile(rb"#{1,6} .{1,80}")
-_LEAD_IN = re.compile(rb".{1,80}(?::|\xef\xbc\x9a)")  # also a full-width colon
+_COLONS = (b":", "\N{FULLWIDTH COLON}".encode())
+_LEAD_IN = re.compile(rb".{1,80}(?:%s)" % b"|".join(_COLONS))
 _LABEL = re.compile(rb"[^:]{0,40}:|\S*")
 
 
@@ -159,8 +157,9 @@ def _sentences(line: bytes) -> list[bytes]:
 
 
 # A prompt in which one line changes is read again on every call. This spares the patterns the other lines.
-_descriptions: BoundedMap[bytes, bytes] = BoundedMap(20_000)  # fingerprint -> traits, then label
-_descriptions_lock = Lock()
+# It is emptied when full, which needs no lock, and costs a new line less than keeping an order would.
+_descriptions: dict[bytes, bytes] = {}  # fingerprint -> traits, then label
+_MOST_DESCRIPTIONS = 20_000
 
 
 def _described(lines: list[bytes]) -> TextLines:
@@ -177,29 +176,32 @@ def _described(lines: list[bytes]) -> TextLines:
 
 def _describe_anew(fingerprint: bytes, line: bytes) -> bytes:
     traits, label = _describe(line.decode().strip().encode())
-    description = bytes([traits]) + xxh3_64_digest(label)
-    # Never waiting for the lock keeps a process that was forked while it was held from hanging.
-    if _descriptions_lock.acquire(blocking=False):
-        try:
-            _descriptions[fingerprint] = description
-        finally:
-            _descriptions_lock.release()
+    if len(_descriptions) >= _MOST_DESCRIPTIONS:
+        _descriptions.clear()
+    description = _descriptions[fingerprint] = traits.to_bytes() + xxh3_64_digest(label)
     return description
 
 
-def _describe(line: bytes) -> tuple[Trait, bytes]:
+def _describe(line: bytes) -> tuple[int, bytes]:
+    """A line's traits and its label. Most lines are prose, and are spared the patterns by their ends."""
     if not line:
         return Trait.BLANK, b""
-    if tag := _OPENING_TAG.fullmatch(line):
-        return Trait.OPENS, tag[1]
-    if tag := _CLOSING_TAG.fullmatch(line):
-        return Trait.CLOSES, tag[1]
-    if _FENCE.fullmatch(line):
-        return Trait.OPENS | Trait.CLOSES, b"```"
-    traits = (
-        Trait.HEADING if _HEADING.fullmatch(line) else Trait.LEAD_IN if _LEAD_IN.fullmatch(line) else Trait(0)
-    )
+    if line[0] in b"<`" and (delimiter := _describe_delimiter(line)):
+        return delimiter
+    traits = 0
+    if line.startswith(b"#") and _HEADING.fullmatch(line):
+        traits = Trait.HEADING
+    elif line.endswith(_COLONS) and _LEAD_IN.fullmatch(line):
+        traits = Trait.LEAD_IN
     if len(line) <= _LONGEST_CLOCK_LINE and _CLOCK.search(line):
         traits |= Trait.CLOCK
     label = _LABEL.match(line.translate(None, b"0123456789"))
     return traits, label[0] if label else b""
+
+
+def _describe_delimiter(line: bytes) -> tuple[Trait, bytes] | None:
+    if tag := _OPENING_TAG.fullmatch(line):
+        return Trait.OPENS, tag[1]
+    if tag := _CLOSING_TAG.fullmatch(line):
+        return Trait.CLOSES, tag[1]
+    return (Trait.OPENS | Trait.CLOSES, b"```") if _FENCE.fullmatch(line) else None
