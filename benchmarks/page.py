@@ -32,7 +32,7 @@ _METHOD = """\
 ## Method and hardware
 
 {hardware}.
-Measured on {date}, in {minutes:.0f} minutes, at a load average of up to {load:.1f}.
+Measured on {date}, in {minutes:.0f} minutes. The timed parts ran at a load average of up to {load:.1f}.
 
 Every ratio compares figures from the same run of one part. CPU times move by tens of percent on a shared
 machine, and the bills and counts not at all. Each part runs in its own process, with a scratch home folder
@@ -77,7 +77,7 @@ def write(results: Mapping[str, Result]) -> str:
     for name, result in results.items():
         sections.append(f"## {PARTS[name].title}\n\n{result.method}\n\n{tables.render(result.figures)}")
     days = sorted({f"{datetime.fromtimestamp(result.finished, UTC):%Y-%m-%d}" for result in results.values()})
-    load = max(result.load for result in results.values())
+    load = max(result.load for name, result in results.items() if PARTS[name].timed)
     sections.append(
         _METHOD.format(
             hardware=hardware(),

@@ -20,16 +20,17 @@ from benchmarks.figures import Figure
 class Part(NamedTuple):
     title: str
     needs_peers: bool = False  # runs in the peers' environment
+    timed: bool = True  # False for bills and counts, which other load cannot change
 
 
 PARTS = {
-    "bill": Part("The bill", needs_peers=True),
-    "deployments": Part("Deployments"),
+    "bill": Part("The bill", needs_peers=True, timed=False),
+    "deployments": Part("Deployments", timed=False),
     "bulk": Part("Bulk work"),
-    "trimming": Part("Compacting a conversation"),
-    "trimming_agents": Part("Trimming an agent's tool results", needs_peers=True),
+    "trimming": Part("Compacting a conversation", timed=False),
+    "trimming_agents": Part("Trimming an agent's tool results", needs_peers=True, timed=False),
     "trimming_speed": Part("What trimming adds to a turn"),
-    "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True),
+    "causes": Part("Diagnosis, beside promptcachelint and hearth-ai", needs_peers=True, timed=False),
     "first_token": Part("Time to first token on a real cache"),
     "engine_speed": Part("Engine"),
     "beside_cachelens": Part("`wrap`, beside cachelens", needs_peers=True),

@@ -96,6 +96,7 @@ FURTHER = [
     ),
     Target("`plan` + `observe` over `json.dumps`, any request", 1, Cells("engine_speed", "", "ratio")),
     Target("Proxy, not streamed, over LiteLLM's", 0.1, Cells("beside_litellm", ".*plain", "Ratio")),
+    Target("Added by trimming at 400 KB, ms", 2, Cells("trimming_speed", "400 KB", "added to an ordinary")),
     Target("Audit memory, MB", 300, Cells("audit_speed", "", ".*peak MB")),
     Target("`import warmfront` with Python's start, ms", 100, Cells("commands", ".*`import warm", "Wall ms")),
     _tenfold("`Engine`", "engine_speed", r"plan \+ observe", "agent, 1 MB", "agent, 10 MB"),
