@@ -19,7 +19,7 @@ from msgspec.json import encode
 
 import warmfront
 from benchmarks import servers
-from benchmarks.figures import Figure, run
+from benchmarks.figures import Figure, run, set_inputs_aside
 from benchmarks.prose import questions
 from benchmarks.traffic import START
 from warmfront.testing import FakeProvider
@@ -81,6 +81,7 @@ def _marking(scratch: Path) -> Iterator[Figure]:
             batch, path = _as_batch(questions(count, count // 10)), scratch / "batch.jsonl"
             size = path.write_bytes(b"\n".join(map(encode, batch)))
             servers.reset(upstream)
+            set_inputs_aside()
             seconds = {"`wrap`": _seconds_to_send(wrapped, batch)}
             servers.expect_hits(upstream)
             before = servers.cpu_seconds(proxy_pid)

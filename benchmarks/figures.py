@@ -1,5 +1,6 @@
 """What a benchmark reports. Each part is a module with `measure(scratch, full)`, which yields figures."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -28,6 +29,12 @@ def cpu_seconds(call: Callable[[], object], repeat: int = 1, rounds: int = 5) ->
             call()
         best = min(best, time.process_time() - start)
     return best / repeat
+
+
+def set_inputs_aside() -> None:
+    """Keeps the garbage collector off a benchmark's own inputs, or its pauses would be charged at random."""
+    gc.collect()
+    gc.freeze()
 
 
 class Run(NamedTuple):

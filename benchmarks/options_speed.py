@@ -20,7 +20,7 @@ from msgspec.json import encode
 
 import warmfront
 from benchmarks import servers
-from benchmarks.figures import Figure, run
+from benchmarks.figures import Figure, run, set_inputs_aside
 from benchmarks.prose import prose
 from benchmarks.traffic import START, URL
 from tests.repair.redis_server import INSTALLED, RedisServer
@@ -181,6 +181,7 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
                     timer(traffic.calls(0, 1)[:10])  # things load on first use
                     for kilobytes, sessions in SESSIONS.items():
                         bodies = traffic.calls(kilobytes, sessions * (5 if full else 1))
+                        set_inputs_aside()
                         milliseconds = 1000 * timer(bodies) / len(bodies)
                         yield Figure(row, interface, milliseconds, f"{kilobytes} KB, CPU ms a call")
     yield from commands
