@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from contextlib import AsyncExitStack, ExitStack
 from itertools import cycle
 
@@ -54,6 +55,13 @@ def test_requests_go_through_when_the_server_goes_away(redis):
     assert sum(call.status == 200 for call in provider.calls) == 12
 
 
+def let_writes_arrive():
+    """Writes leave for Redis within milliseconds, in which the test's clock could run on for minutes."""
+    for thread in threading.enumerate():
+        if thread.name == "warmfront state":
+            thread.join(10)
+
+
 async def idle_conversation(count, state):
     """A person who answers a little after the five minutes are up. Gives the bill, and the pings' times."""
     provider, messages = FakeProvider(now=1_800_000_000), []
@@ -65,6 +73,7 @@ async def idle_conversation(count, state):
             reply = json.loads((await proxy.call(request(system=MANUAL * 8, messages=messages)))[1])
             messages.append({"role": "assistant", "content": reply["content"]})
             for _ in range(40):
+                let_writes_arrive()
                 provider.advance(10)
                 await asyncio.gather(*(asyncio.to_thread(each.interceptor.send_due) for each in proxies))
     return provider.bill().input_usd, [call.time for call in provider.calls if call.body["max_tokens"] < 50]

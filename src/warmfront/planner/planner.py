@@ -146,7 +146,7 @@ class Planner:
         prefix, own, hints = decision.prefix, decision.own, decision.hints
         places = lookups(prefix, decision.route)
         seen = SeenRequest(prefix, decision.time, decision.route, places, self._knowledge, decision.lessons)
-        seen.list_boundaries(hints, own.marks[-1][0] if own.marks and not own.implicit else 0)
+        seen.list_boundaries(hints, _deliberate_stop(prefix, own))
         decision.boundaries, decision.turn_key = seen.boundaries, places.turn
         return seen
 
@@ -214,16 +214,17 @@ class Planner:
         if long.write > short.write:
             tokens = budget.long_lived_tokens(cache, prefix.size * density, long.write - short.write)
             pricing.long_lived_size = warm_size + tokens / density
-        if self._writes_anyway(decision, cache):
+        if hints.recurs:
             pricing.written_anyway = prefix.end
+        elif self._may_miss_returns(decision, cache):
+            pricing.written_anyway = _deliberate_stop(prefix, decision.own)
         return pricing
 
-    def _writes_anyway(self, decision: Decision, cache: Experience) -> bool:
-        """Whether to write the whole prompt, because the counts could be missing its returns."""
+    def _may_miss_returns(self, decision: Decision, cache: Experience) -> bool:
+        """Whether the counts could be missing this prompt's returns, so that it should be written anyway."""
         now, continued_at = decision.time, cache.continued_at
         return (
-            decision.hints.recurs
-            or (cache.requests < TUNING.requests_before_trust and decision.hints.policy is None)
+            (cache.requests < TUNING.requests_before_trust and decision.hints.policy is None)
             or decision.prompt_key % TUNING.sampled_one_in == 0
             or (continued_at is not None and now - continued_at < TUNING.continuation_seconds)
             or (not self._has_state and self._knowledge.forgets_within(cache.lifetime, now))
@@ -286,6 +287,13 @@ class Planner:
 def learns_from(prefix: Prefix) -> bool:
     """Whether there is anything to choose for such a request, and so any use in what others have learned."""
     return not prefix.outline.partial and bool(prefix.rules.marker_field or prefix.rules.lifetime_field)
+
+
+def _deliberate_stop(prefix: Prefix, own: Placement) -> int:
+    """The prompt's end, unless the caller marked the last exchange short of it, presumably for a reason."""
+    last_marker = own.marks[-1][0] if own.marks and not own.implicit else 0
+    last_exchange = max(prefix.head, len(prefix.segments) - 3)
+    return last_marker if prefix.segment_at(last_marker) >= last_exchange else prefix.end
 
 
 def _restricted(hints: Hints, prefix: Prefix, own: Placement) -> Hints:

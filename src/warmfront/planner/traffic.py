@@ -92,8 +92,8 @@ class SeenRequest:
         """Whether its route has had too few requests to have learned much of its own."""
         return all(table.started <= TUNING.pooled_prefixes for table in self._route.tables.values())
 
-    def list_boundaries(self, hints: Hints, last_own_marker: int) -> None:
-        """Choose the boundaries to weigh, and count each as waiting."""
+    def list_boundaries(self, hints: Hints, doubted_from: int) -> None:
+        """Choose the boundaries to weigh, and count each as waiting. Few past `doubted_from` will return."""
         forks = self._note_forks(hints.may_split)
         offered = usual_boundaries(self.prefix, hints, self.overlap.shared)
         if hints.may_split and not hints.limit and self._route.closing_lines:
@@ -104,7 +104,6 @@ class SeenRequest:
         known = {*hubs, *forks[-1:], *sorted(self.overlap.sightings)[-1:]}
         arrival = self._arrival()
         variant = self._variant(arrival, hubs)
-        doubted_from = self._deliberate_stop(last_own_marker)
         for position in sorted(known | set(offered)):
             kind, prior = offered.get(position), self._prior(position, hints)
             if kind is not None and position > self.overlap.shared:
@@ -214,12 +213,6 @@ class SeenRequest:
             output_limit=prefix.outline.output_limit.bit_length(),
             size=new_size.bit_length() // 2,
         )
-
-    def _deliberate_stop(self, last_own_marker: int) -> int:
-        """A caller who marks the last exchange but not its end presumably has a reason."""
-        prefix = self.prefix
-        last_exchange = max(prefix.head, len(prefix.segments) - 3)
-        return last_own_marker if prefix.segment_at(last_own_marker) >= last_exchange else prefix.end
 
     def _prior(self, position: int, hints: Hints) -> Prior:
         if hints.policy is None:
