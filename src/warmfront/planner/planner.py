@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from warmfront.bounded import BoundedMap
 from warmfront.cache import CacheModel, Entry, Outcome, Placement, Prefix
@@ -21,6 +22,7 @@ from warmfront.planner.pings import Pings
 from warmfront.planner.sharing import Fetched
 from warmfront.planner.traffic import SeenRequest
 from warmfront.planner.tuning import TUNING
+from warmfront.wire.outline import ATOM
 from warmfront.wire.usage import Usage
 
 DEFAULT_MEMORY = 256_000_000
@@ -225,7 +227,7 @@ class Planner:
         now, continued_at = decision.time, cache.continued_at
         return (
             (cache.requests < TUNING.requests_before_trust and decision.hints.policy is None)
-            or decision.prompt_key % TUNING.sampled_one_in == 0
+            or _is_sampled(decision.prefix)
             or (continued_at is not None and now - continued_at < TUNING.continuation_seconds)
             or (not self._has_state and self._knowledge.forgets_within(cache.lifetime, now))
             or budget.is_overdrawn(cache)
@@ -287,6 +289,11 @@ class Planner:
 def learns_from(prefix: Prefix) -> bool:
     """Whether there is anything to choose for such a request, and so any use in what others have learned."""
     return not prefix.outline.partial and bool(prefix.rules.marker_field or prefix.rules.lifetime_field)
+
+
+def _is_sampled(prefix: Prefix) -> bool:
+    """By the prompt alone. Its first atom names the cache, which differs between a test and production."""
+    return xxh3_64_intdigest(prefix.atoms[ATOM:]) % TUNING.sampled_one_in == 0
 
 
 def _deliberate_stop(prefix: Prefix, own: Placement) -> int:
