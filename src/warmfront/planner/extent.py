@@ -65,9 +65,14 @@ class Pricing:
         lead -= _gain(next_use, later_uses, self.short, self.long)
         extra_price = self.long.write - self.short.write
         advantage = (lead + extra_price) * self._share_rewritten(boundary) - extra_price
-        if boundary.position <= self.lasting:
+        if boundary.position <= self.lasting and not self._pings_cost_less(extra_price):
             advantage = max(advantage, _KNOWN_TO_LAST)
         return Gains(short, short + advantage)
+
+    def _pings_cost_less(self, extra_price: float) -> bool:
+        """Whether pings through a whole long lifetime cost less than buying it."""
+        pings = self.long.seconds / self.short.seconds
+        return self.ping_price is not None and pings * self.prefix.rules.read < extra_price
 
     def _share_rewritten(self, boundary: Boundary) -> float:
         """How much of this stretch a long pause would really make anyone pay for again."""
