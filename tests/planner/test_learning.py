@@ -50,9 +50,9 @@ def test_interleaved_conversations_need_no_ids(url, request_of):
 @every_api
 def test_it_stops_writing_one_offs_once_some_have_expired_unread(url, request_of):
     rig, lifetime = Rig(url), 300 if url == MESSAGES else 1_800
-    usages = [rig.send(request_of("Summarise.", text(3_000, n)), after=lifetime / 20) for n in range(60)]
+    usages = [rig.send(request_of("Summarise.", text(3_000, n)), after=lifetime / 20) for n in range(330)]
     assert all(usage.write for usage in usages[:21])
-    assert written(usages[30:]) <= 1  # a small sample is written anyway
+    assert 0 < written(usages[30:]) <= 9  # of 300; one in a hundred is written anyway
     assert any("not written" in reason for reason in rig.plan.reasons)
 
 
