@@ -35,11 +35,6 @@ class Moves:
         self._tail = self._moved_tail()
         self.per_call_destination = self._behind_turn(after) if self.per_call else None
 
-    @property
-    def only_splits(self) -> bool:
-        """No word changes its place: the per-user lines that end the prompt just get a block of their own."""
-        return bool(self._tail) and not self.per_user
-
     def edit(self) -> MoveLines | None:
         moves: dict[Destination, list[int]] = {}
         if self.per_user or self._tail:
