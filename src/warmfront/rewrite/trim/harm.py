@@ -1,6 +1,7 @@
 """Weighs what trimming saves on a route against the calls that it makes the agent repeat.
 
-Costs are in bytes at the ordinary input price.
+A repeat is a tool call that asks again for a result which was trimmed. Costs are in bytes: a cost of 1 is
+the ordinary price of one byte of input.
 """
 
 from collections.abc import Sequence
@@ -12,11 +13,12 @@ from msgspec import Struct
 from warmfront.rewrite.trim.history import Passage
 from warmfront.rewrite.trim.timing import CacheView
 
-_MEMORY = 0.995  # the weight that the past keeps at each call, so about 200 calls count
-_TRUST = 200_000.0  # a new route starts as if this much were saved, so that one repeat decides nothing
-# Once repeats eat this share of the saving, so many times as many calls stay whole.
-_CAUTION = ((0.75, 4), (0.5, 2))
-_CALL_OUTPUT = 300 * 5.0  # a short tool call, at the usual price of output
+_WEIGHT_OF_PAST = 0.995  # applied at each call, so about the last 200 count
+_ASSUMED_SAVING = 200_000.0  # added to what a route has saved, so that one early repeat decides nothing
+# Pairs of a share and a factor: once repeats cost that share of the saving, the number of calls that
+# stay whole is multiplied by the factor.
+_KEEP_FACTORS = ((0.75, 4), (0.5, 2))
+_CALL_OUTPUT_COST = 300 * 5.0  # a tool call of 300 bytes; output usually costs five times as much as input
 
 
 class RouteBalance(Struct, frozen=True, array_like=True):
@@ -36,18 +38,18 @@ class RouteBalance(Struct, frozen=True, array_like=True):
 
     def after(self, saved: float, lost: float) -> "RouteBalance":
         """Every call counts, trimmed or not, so that a route where trimming has stopped gets another try."""
-        return RouteBalance(self.saved * _MEMORY + saved, self.lost * _MEMORY + lost)
+        return RouteBalance(self.saved * _WEIGHT_OF_PAST + saved, self.lost * _WEIGHT_OF_PAST + lost)
 
     def calls_to_keep(self, usual: int) -> int | None:
-        """None while repeats cost more than trimming saves."""
-        share = self.lost / (self.saved + _TRUST)
+        """How many of the newest calls stay whole. None, for all, while repeats outweigh the saving."""
+        share = self.lost / (self.saved + _ASSUMED_SAVING)
         if share >= 1:
             return None
-        return usual * next((factor for least, factor in _CAUTION if share >= least), 1)
+        return usual * next((factor for least, factor in _KEEP_FACTORS if share >= least), 1)
 
 
 def cost_of_repeats(repeats: Sequence[Passage], cache: CacheView) -> float:
     """One more round trip: the prompt is read again, and the results are written again."""
     if not repeats:
         return 0.0
-    return cache.size * cache.read + sum(_CALL_OUTPUT + result.size * cache.write for result in repeats)
+    return cache.size * cache.read + sum(_CALL_OUTPUT_COST + result.size * cache.write for result in repeats)
