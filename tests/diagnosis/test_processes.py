@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from tests.diagnosis.support import CLOCK, planted
-from warmfront.audit.processes import ProcessPool
+from warmfront.audit.processes import ProcessPool, pickled
 
 # Has no `if __name__ == "__main__":`, and makes a small log worth two workers.
 SCRIPT = """
@@ -60,6 +61,16 @@ def test_a_stopped_audit_leaves_no_workers(command, tmp_path, stop):
         assert audit.communicate(timeout=60)[1] == ""
     if stop == signal.SIGTERM:
         assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_worker_whose_reply_nobody_reads_ends_in_silence():
+    serve = [sys.executable, "-c", "from warmfront.audit.processes import serve; serve()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(serve, **pipes) as worker:
+        worker.stdout.close()
+        pickle.dump(pickled(abs, -1), worker.stdin)
+        worker.stdin.flush()
+        assert (worker.stderr.read(), worker.wait(timeout=60)) == (b"", 0)
 
 
 def test_a_worker_that_dies_is_replaced():

@@ -121,9 +121,12 @@ def serve() -> None:
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     requests: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
-    while True:
-        replies.write(_answer(requests.get()))
-        replies.flush()
+    try:
+        while True:
+            replies.write(_answer(requests.get()))
+            replies.flush()
+    except BrokenPipeError:
+        os._exit(0)  # the audit has ended, and `_listen` has not noticed yet
 
 
 def _listen(requests: SimpleQueue[bytes]) -> None:
