@@ -86,7 +86,17 @@ def test_scopes():
     signature = "AWS4-HMAC-SHA256 Credential={}/20270104/us-east-1, Signature={}".format
     assert scope(authorization="Bearer k") == scope(x_api_key="k") == scope("https://a.example/v1?key=k")
     assert scope(authorization=signature("AKIA1", 1)) == scope(authorization=signature("AKIA1", 2))
+    assert scope(cookie="a=1; b=2") == scope(cookie="__cf_bm=x; b=2; AWSALB=y; a=1")
+    passing = {"cookie": "lang=en", "idempotency_key": "1", "x_request_id": "2", "x_session_id": "3"}
+    assert scope(x_api_key="k" * 40) == scope(x_api_key="k" * 40, **passing)
     different = [
+        scope(cookie="who=ana"),
+        scope(cookie="who=bo"),
+        scope(x_api_key="k" * 40),
+        scope(x_api_key="k" * 40, cookie="session=ana"),
+        scope(x_api_key="k", x_auth_token="ana"),
+        scope(x_api_key="k", x_auth_token="bo"),
+        scope(x_api_key="k", x_acme="Bearer ana"),
         scope(),
         scope(x_api_key="k"),
         scope(x_api_key="l"),

@@ -10,6 +10,18 @@ from msgspec import Struct
 
 # The vendors' own, and those of gateways, as in `ocp-apim-subscription-key` and `cf-aig-authorization`.
 _CREDENTIAL_ENDINGS = ("authorization", "api-key", "subscription-key", "virtual-key")
+# Any gateway may name a credential in its own way. Such a header is known by a word, or by its value's start.
+_LOGIN_WORD = re.compile(
+    r"auth(?!ority)|token(?!s)|key\b|secret|jwt|pass(word|wd|phrase|code|\b)|credential|login"
+)
+_LOGIN_STARTS = ("Bearer ", "Basic ", "sk-", "eyJ")
+# These change from call to call, or are the same for all callers.
+_NO_LOGIN = re.compile(r"idempotency|cache|routing|partition|csrf|xsrf|^x-amz-|^x-warmfront-|^dpop$")
+_SESSION_COOKIE = re.compile(r"session|sid\b", re.IGNORECASE)
+# A CDN or a load balancer sets these, and an SDK sends them back. They come and go within one conversation.
+_NETWORK_COOKIE = re.compile(
+    r"_*cf|aws[ae]lb|gclb|bigip|incap_|visid_|ingress|route$|.*affinity", re.IGNORECASE
+)
 # One key can reach several accounts, each with a cache of its own.
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-workspace-id", "chatgpt-account-id")
 _SIGNATURE = re.compile(r"AWS4-\S+ Credential=([^/]+)")
@@ -40,6 +52,28 @@ def _credential_names(names: tuple[str, ...]) -> list[str]:
     return sorted({name for name in names if name.endswith(_CREDENTIAL_ENDINGS)})
 
 
+def _other_logins(headers: Mapping[str, str], has_key: bool) -> list[str]:
+    """What else may tell callers apart. Beside a real key, a cookie counts only if its name says so."""
+    logins = [
+        f"{name}: {headers[name]}"
+        for name, is_login in _other_names(tuple(headers)).items()
+        if is_login or headers[name].startswith(_LOGIN_STARTS)
+    ]
+    for cookie in sorted(map(str.strip, headers["cookie"].split(";"))) if "cookie" in headers else ():
+        name = cookie.partition("=")[0]
+        is_named_login = _LOGIN_WORD.search(name.lower()) or _SESSION_COOKIE.search(name)
+        if not _NETWORK_COOKIE.match(name) and (is_named_login or not has_key):
+            logins.append(cookie)
+    return logins
+
+
+@lru_cache(maxsize=64)
+def _other_names(names: tuple[str, ...]) -> dict[str, bool]:
+    """The headers that could hold a credential under an unknown name, and whether that name says so."""
+    unknown = [name for name in names if not (name.endswith(_CREDENTIAL_ENDINGS) or _NO_LOGIN.search(name))]
+    return {name: _LOGIN_WORD.search(name) is not None for name in sorted(unknown)}
+
+
 def is_signed(headers: Mapping[str, str]) -> bool:
     return _SIGNATURE.match(headers.get("authorization", "")) is not None
 
@@ -65,7 +99,8 @@ def identify(
     shown = "\0".join(credentials(url, headers))
     # A signature changes with every request, and the key id in it is no secret.
     given = scope or credential or (signature[1] if signature else shown)
-    account = "\0".join([host, *filter(None, map(headers.get, _ACCOUNT_HEADERS)), given])
+    logins = [] if scope else _other_logins(headers, has_key=len(given) >= _GUESSABLE)
+    account = "\0".join([host, *filter(None, map(headers.get, _ACCOUNT_HEADERS)), given, *logins])
     digest = blake2b(account.encode(errors="replace"), digest_size=40).digest()
     return Identity(
         scope=digest[:8].hex(),
