@@ -1,6 +1,7 @@
 """`warmfront proxy --workers`, as real processes."""
 
 import asyncio
+import os
 import signal
 import sys
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pytest
 from tests.proxy.support import (
     HEADERS,
     MANUAL,
+    WARMFRONT,
     Upstream,
     logged,
     post,
@@ -23,6 +25,7 @@ from tests.proxy.support import (
     until,
 )
 from tests.proxy.test_process import paused_streams, refuses_connections
+from warmfront.proxy import workers as pool
 from warmfront.testing import FakeProvider
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs Unix sockets and signals")
@@ -70,6 +73,22 @@ async def test_one_log_and_one_set_of_metrics_outlast_a_hangup_and_dead_workers(
         process.kill()
         await until(lambda: all(map(has_ended, replacements)))
     assert len(logged(log)) == 8
+
+
+async def test_a_worker_that_hangs_is_replaced(monkeypatch, caplog):
+    monkeypatch.setattr(pool, "_MISSED_TO_KILL", 1)
+    command = [*WARMFRONT, "proxy", "--upstream", "http://127.0.0.1:9"]
+    others = set(psutil.Process().children())
+    async with (
+        pool.supervise(1, command, os.environ, "127.0.0.1", 0) as url,
+        aiohttp.ClientSession() as session,
+    ):
+        for worker in set(psutil.Process().children()) - others:
+            worker.suspend()
+        await until(lambda: "hangs" in caplog.text)
+        monkeypatch.setattr(pool, "_MISSED_TO_KILL", 30)
+        async with session.get(f"{url}/health") as reply:
+            assert reply.status == 200
 
 
 def test_what_one_worker_has_learned_serves_the_other():

@@ -26,6 +26,9 @@ logger = logging.getLogger("warmfront")
 _CHANNEL_VARIABLE = "WARMFRONT_WORKER_CHANNEL"
 _RETRY_SECONDS = 0.01  # while no worker can take a connection
 _RESTART_SECONDS = 1.0  # after a worker that could not even start
+# A worker's event loop sends a beat this often. A worker that misses many is taken to hang, and is killed.
+_BEAT_SECONDS = 1.0
+_MISSED_TO_PASS_OVER, _MISSED_TO_KILL = 3, 30
 
 
 @asynccontextmanager
@@ -66,6 +69,7 @@ class _Pool:
         self._metrics_folder = metrics_folder
         self._processes: set[asyncio.subprocess.Process] = set()
         self._channels: deque[socket.socket] = deque()  # of the workers that are ready
+        self._missed_beats: dict[socket.socket, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, count: int) -> None:
@@ -116,16 +120,36 @@ class _Pool:
             self._processes.add(process)
             is_ready = bool(await asyncio.get_running_loop().sock_recv(channel, 1))
             if is_ready:
-                self._channels.append(channel)
                 if not started.done():
                     started.set_result(True)
-                await _until_closed(channel)
-                self._channels.remove(channel)
+                await self._watch(process, channel)
         code = await process.wait()
         self._processes.remove(process)
         forget_worker(process.pid, self._metrics_folder)
         logger.warning("Worker %d ended with code %d.", process.pid, code)
         return is_ready
+
+    async def _watch(self, process: asyncio.subprocess.Process, channel: socket.socket) -> None:
+        """Returns when the worker has closed its channel, or has been killed for hanging."""
+        self._missed_beats[channel] = 0
+        self._channels.append(channel)
+        # Beats are counted and not timed, so a machine that was suspended loses no worker.
+        while self._missed_beats[channel] < _MISSED_TO_KILL:
+            try:
+                async with asyncio.timeout(_BEAT_SECONDS):
+                    if not await asyncio.get_running_loop().sock_recv(channel, 1):
+                        break
+                self._missed_beats[channel] = 0
+            except TimeoutError:
+                self._missed_beats[channel] += 1
+            except ConnectionError:
+                break
+        else:
+            logger.warning("Worker %d hangs, so it is replaced.", process.pid)
+            with suppress(ProcessLookupError):
+                process.kill()
+        self._channels.remove(channel)
+        del self._missed_beats[channel]
 
     async def _deal(self) -> None:
         while True:
@@ -136,15 +160,20 @@ class _Pool:
     def _hand_over(self, connection: socket.socket) -> bool:
         for _ in range(len(self._channels)):
             self._channels.rotate()
+            if self._missed_beats[self._channels[0]] >= _MISSED_TO_PASS_OVER:
+                continue
             with suppress(OSError):  # that worker has just died, or is far behind
                 socket.send_fds(self._channels[0], [b"c"], [connection.fileno()])
                 return True
         return False
 
 
-async def _until_closed(channel: socket.socket) -> None:
+async def _beat(channel: socket.socket) -> None:
+    """The first beat says that the worker is ready."""
     with suppress(ConnectionError):
-        await asyncio.get_running_loop().sock_recv(channel, 1)
+        while True:
+            await asyncio.get_running_loop().sock_sendall(channel, b"b")
+            await asyncio.sleep(_BEAT_SECONDS)
 
 
 def inherited_channel() -> socket.socket | None:
@@ -176,10 +205,11 @@ async def receiving(
 
     async with running(handler, grace) as runner:
         with channel:
+            channel.setblocking(False)
             loop.add_reader(channel, receive, cast(web.Server, runner.server))
-            with suppress(ConnectionError):
-                channel.send(b"r")
+            beating = loop.create_task(_beat(channel))
             try:
                 yield ""
             finally:
+                beating.cancel()
                 loop.remove_reader(channel)
