@@ -1,13 +1,18 @@
 """What goes out with a first try, a retry and a ping is the same through `wrap` and through the proxy."""
 
 import json
+from contextlib import nullcontext
 
+import anthropic
+import httpx2
 import pytest
+from aiohttp import web
 
 import warmfront
 from tests.journal.helpers import read
 from tests.promises.support import CHAT, MESSAGES, Host, calling, is_marked, question, ways
 from warmfront.runtime.compression import compress, decompress
+from warmfront.testing import FakeProvider
 
 VERTEX = "/v1/projects/p/locations/global/publishers/anthropic/models/claude-sonnet-4-6"
 
@@ -225,11 +230,60 @@ async def test_markers_come_back_once_an_outage_is_over(way):
     assert [is_marked(sent.body) for sent in host.received] == [True, False, False, True]
 
 
+REFUSAL = json.dumps({"error": {"message": "cache_control: Extra inputs are not permitted"}})
+
+
 @ways
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_refusal_inside_a_successful_reply_is_remembered(way, stream):
-    error = json.dumps({"error": {"message": "cache_control: Extra inputs are not permitted"}})
-    host = Host(lambda body: is_marked(body) and (200, f"data: {error}\n\n" if stream else error))
+async def test_a_refusal_inside_a_successful_reply_gets_the_original(way, stream):
+    host = Host(
+        lambda body: is_marked(body) and (200, f": wait\n\ndata: {REFUSAL}\n\n" if stream else REFUSAL)
+    )
     async with calling(way, host) as caller:
         replies = [await caller.post(question(f"{number}?", stream=stream)) for number in range(3)]
-    assert ["not permitted" in reply.text for reply in replies] == [True, False, False]
+        assert caller.interceptor.stats().total.output > 0
+    assert all("usage" in reply.text and "not permitted" not in reply.text for reply in replies)
+    assert [is_marked(sent.body) for sent in host.received] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("second_status", [200, 500])
+def test_an_sdk_streams_the_second_attempt_in_place_of_a_refusal(second_status):
+    provider, events = FakeProvider(), {"content-type": "text/event-stream"}
+
+    def answer(request):
+        if is_marked(request.content):
+            pieces = f"event: error\ndata: {REFUSAL}\n\n".encode().partition(b"Extra")
+            return httpx2.Response(200, headers=events, content=iter(pieces))
+        chunks = provider.handle(MESSAGES, request.content).chunks
+        return httpx2.Response(second_status, headers=events, content=iter(chunks))
+
+    http = httpx2.Client(transport=httpx2.MockTransport(answer))
+    client = warmfront.wrap(
+        anthropic.Anthropic(api_key="dummy", base_url="http://127.0.0.1:9", http_client=http)
+    )
+    fails = pytest.raises(anthropic.APIStatusError, match="not permitted")
+    with nullcontext() if second_status == 200 else fails, client.messages.stream(**question()) as stream:
+        assert stream.get_final_text() == "OK."
+    assert warmfront.stats(client).total.requests == 2
+
+
+@ways
+@pytest.mark.parametrize(
+    ("events", "errors"),
+    [(["{}", REFUSAL], [True, False]), (['{"error": {"type": "overloaded_error"}}'], [True, True])],
+    ids=["a late refusal", "another error"],
+)
+async def test_other_errors_inside_a_stream_are_not_sent_again(way, events, errors):
+    host = Host()
+    answer = host.respond
+
+    async def respond(request, body):
+        if not is_marked(body):
+            return await answer(request, body)
+        padding = ": " + "." * 100_000 + "\n\n" if len(events) > 1 else ""
+        return web.Response(text="".join(f"{padding}data: {event}\n\n" for event in events))
+
+    host.respond = respond
+    async with calling(way, host) as caller:
+        replies = [await caller.post(question(f"{number}?", stream=True)) for number in range(2)]
+    assert ['"error"' in reply.text for reply in replies] == errors and len(host.received) == 2

@@ -18,7 +18,7 @@ from warmfront.engine import Engine, Plan
 from warmfront.journal import Journal
 from warmfront.rewrite.trim.stage import Trimming
 from warmfront.rules import Rulebook
-from warmfront.runtime import books, call, counters, workers
+from warmfront.runtime import books, budget, call, counters, workers
 from warmfront.runtime.compression import compress
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.misses import MissWatch
@@ -100,7 +100,7 @@ async def test_past_the_memory_budget_requests_pass_unplanned_or_wait(way, repai
     size = len(json.dumps(question(system=LARGE)))
     async with calling(way, host, request_memory=10 * size, fan_out=False, repair=repair) as caller:
         calls = asyncio.gather(*(caller.post(question(f"{number}?", system=LARGE)) for number in range(5)))
-        await until(lambda: len(host.received) == (3 if repair else 5))
+        await until(lambda: len(host.received) == (4 if repair else 5))
         may_answer.set()
         assert {reply.status_code for reply in await calls} == {200}
         await until(lambda: caller.interceptor.services.budget.used == 0)
@@ -118,6 +118,31 @@ async def test_a_small_request_that_would_take_the_whole_budget_goes_as_it_came(
         assert (await caller.post(content, headers={"content-encoding": "gzip"})).status_code == 200
         assert caller.interceptor.stats() == {}
     assert host.received[0].body == content
+
+
+@ways
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+async def test_bound_thinking_survives_requests_that_outgrow_the_budget(way, encoding):
+    host, messages = Host(), []
+    async with calling(way, host, request_memory=1_000_000, stable=[LARGE[:20_000]]) as caller:
+        for text in ("Hello.", LARGE, "Go on."):
+            messages.append({"role": "user", "content": text})
+            body = question(model="claude-sonnet-5-5", system=LARGE[:30_000], messages=messages)
+            content = compress(json.dumps(body | {"thinking": {"type": "adaptive"}}).encode(), encoding)
+            reply = await caller.post(content, headers={"content-encoding": encoding})
+            assert reply.status_code == 200
+            messages.append({"role": "assistant", "content": reply.json()["content"]})
+    assert len(host.received) == 3 and messages[1]["content"][0]["type"] == "thinking"
+
+
+def test_a_thread_that_holds_the_budget_itself_does_not_wait_for_ever(monkeypatch):
+    monkeypatch.setattr(budget, "_LONGEST_WAIT", 0.05)
+    memory = budget.MemoryBudget(1_000_000, must_plan=True)
+    held = [budget.Reservation(memory) for _ in range(3)]
+    assert all(reservation.make_room(500_000) for reservation in held)
+    for reservation in held:
+        reservation.release()
+    assert memory.used == 0
 
 
 async def test_a_call_that_is_cancelled_while_it_is_planned_gives_its_memory_back(monkeypatch):

@@ -106,7 +106,7 @@ class _Twin:
         if (call := self._warmfront.begin(str(request.url), request.content, headers, **details)) is None:
             return None
         outgoing.call = weakref.ref(call)
-        return cast("Response", hand_over(call, exchange(call, send), asynchronous=False))
+        return cast("Response", hand_over(call, exchange(call, send), send, asynchronous=False))
 
     async def _exchange_async(
         self, request: "Request", forward: Callable[["Request"], Any], auth: object = None
@@ -120,7 +120,7 @@ class _Twin:
         if call is None:
             return None
         outgoing.call = weakref.ref(call)
-        return cast("Response", hand_over(call, await exchange_async(call, send), asynchronous=True))
+        return cast("Response", hand_over(call, await exchange_async(call, send), send, asynchronous=True))
 
     def _auth_in(self, options: dict[str, Any]) -> object:
         auth = options.get("auth", default := library_of(self).USE_CLIENT_DEFAULT)

@@ -46,7 +46,7 @@ class PlanningMiddleware(Middleware):
             call = self._warmfront.begin(url, content, _text_headers(request), **details)
         if call is None:
             return call_next(_with_headers(request, request.headers.items()))
-        return hand_over(call, exchange(call, send), asynchronous=False)
+        return hand_over(call, exchange(call, send), send, asynchronous=False)
 
     async def handle_async(self, request: APIRequest, call_next: Any) -> Any:
         send = partial(async_answer_of, partial(self._post, request, call_next))
@@ -56,7 +56,7 @@ class PlanningMiddleware(Middleware):
             call = await self._warmfront.begin_async(url, content, _text_headers(request), **details)
         if call is None:
             return await call_next(_with_headers(request, request.headers.items()))
-        return hand_over(call, await exchange_async(call, send), asynchronous=True)
+        return hand_over(call, await exchange_async(call, send), send, asynchronous=True)
 
     def _details(self, request: APIRequest, send: Any) -> CallDetails:
         # A timeout is a number or an object with one for each phase.

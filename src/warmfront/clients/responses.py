@@ -4,10 +4,13 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
-from warmfront.runtime.attempt import Attempt, HostAnswer
+from warmfront.runtime.attempt import AsyncSender, Attempt, HostAnswer, Sender
 from warmfront.runtime.call import OpenCall
+from warmfront.runtime.exchange import exchange, exchange_async, settle_async
+from warmfront.runtime.openings import is_whole_opening
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -54,14 +57,14 @@ async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: At
     return _answer(attempt, response, result)
 
 
-def hand_over(call: OpenCall, answer: HostAnswer, *, asynchronous: bool) -> Any:
+def hand_over(call: OpenCall, answer: HostAnswer, send: Sender | AsyncSender, *, asynchronous: bool) -> Any:
     """What the caller would have got without warmfront."""
     if isinstance(answer.response, Exception):
         raise answer.response
     if answer.succeeded and answer.body is None:
         response = _response_in(answer.response)
         tee = _tee_class(_AsyncTee if asynchronous else _SyncTee, library_of(response))
-        response.stream = tee(call, response)
+        response.stream = tee(call, answer, send)
     return answer.response
 
 
@@ -82,7 +85,9 @@ def _answer(attempt: Attempt, response: "Response", result: object) -> HostAnswe
     except RuntimeError:  # not read
         body = None
     is_stream = attempt.is_stream(response.headers.get("content-type", ""))
-    return HostAnswer(response.status_code, body, is_stream, response=result)
+    # A stream's opening is read only once the caller asks for it, so that the call returns as soon as ever.
+    opening = None if body is None and attempt.may_be_refused else b""
+    return HostAnswer(response.status_code, body, is_stream, response=result, opening=opening)
 
 
 def _raised_answer(attempt: Attempt, error: Exception) -> HostAnswer:
@@ -94,12 +99,23 @@ def _raised_answer(attempt: Attempt, error: Exception) -> HostAnswer:
 
 
 class _Tee:
-    """Hands on each chunk as it comes, and shows it to the meter."""
+    """Hands on each chunk as it comes, and shows it to the meter.
+
+    If the stream opens with a refusal of our changes, the second attempt's stream takes its place.
+    """
 
     base: str
 
-    def __init__(self, call: OpenCall, response: "Response") -> None:
-        self._call = call
+    def __init__(self, call: OpenCall, answer: HostAnswer, send: Any) -> None:
+        self._call, self._send = call, send
+        self._read_from(answer)
+        # A stream that is dropped, or still open when the program ends, was billed all the same.
+        weakref.finalize(self, call.abandon)
+
+    def _read_from(self, answer: HostAnswer) -> None:
+        response = _response_in(answer.response)
+        # Without the response, which holds this object: a dropped stream must be freed at once.
+        self._answer = HostAnswer(answer.status, None, answer.is_stream, opening=answer.opening)
         self._stream: Any = response.stream
         self._decoded: Response | None = None
         if "content-encoding" in response.headers:
@@ -108,8 +124,14 @@ class _Tee:
             self._decoded = library.Response(200, headers=response.headers, stream=self._stream)
             del response.headers["content-encoding"]
             response.headers.pop("content-length", None)
-        # A stream that is dropped, or still open when the program ends, was billed all the same.
-        weakref.finalize(self, call.abandon)
+
+    def _go_on_with(self, second: HostAnswer, refusal: bytes) -> bytes | None:
+        """None: the second reply streams on. Otherwise, all that is left to hand on."""
+        if not (second.succeeded and second.is_stream):
+            return refusal  # the caller has had a stream's status and headers already
+        if second.body is None:
+            self._read_from(second)
+        return second.body
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -119,7 +141,20 @@ class _SyncTee(_Tee):
     base = "SyncByteStream"
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._decoded.iter_bytes() if self._decoded else self._stream:
+        chunks = self._decoded.iter_bytes() if self._decoded else iter(self._stream)
+        if self._answer.opening is None:
+            opening = b""
+            for chunk in chunks:
+                if is_whole_opening(opening := opening + chunk, self._answer):
+                    break
+            self._answer.opening = opening
+            if self._call.settle(self._answer):
+                self._stream.close()
+                rest = self._go_on_with(exchange(self._call, self._send), opening)
+                yield from self if rest is None else [rest]
+                return
+            chunks = chain([opening], chunks)
+        for chunk in chunks:
             if self._call.feed(chunk):
                 self._call.finish()
             yield chunk
@@ -134,20 +169,49 @@ class _AsyncTee(_Tee):
     base = "AsyncByteStream"
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks: Any = self._decoded.aiter_bytes() if self._decoded else aiter(self._stream)
+        call, chunks = self._call, self._chunks()
         try:
+            if self._answer.opening is None:
+                opening = await self._read_opening(chunks)
+                if await settle_async(call, self._answer):
+                    await self._stream.aclose()
+                    rest = self._go_on_with(await exchange_async(call, self._send), opening)
+                    if rest is not None:
+                        yield rest
+                        return
+                    await _close(chunks)
+                    chunks = self._chunks()
+                else:
+                    if call.feed(opening):
+                        await call.run(call.finish)
+                    yield opening
             async for chunk in chunks:
-                if self._call.feed(chunk):
-                    await self._call.run(self._call.finish)
+                if call.feed(chunk):
+                    await call.run(call.finish)
                 yield chunk
-            await self._call.run(self._call.finish)
+            await call.run(call.finish)
         finally:
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
+            await _close(chunks)
+
+    def _chunks(self) -> AsyncIterator[bytes]:
+        return self._decoded.aiter_bytes() if self._decoded else aiter(self._stream)
+
+    async def _read_opening(self, chunks: AsyncIterator[bytes]) -> bytes:
+        opening = b""
+        async for chunk in chunks:
+            if is_whole_opening(opening := opening + chunk, self._answer):
+                break
+        self._answer.opening = opening
+        return opening
 
     async def aclose(self) -> None:
         self._call.abandon()
         await self._stream.aclose()
+
+
+async def _close(chunks: AsyncIterator[bytes]) -> None:
+    if hasattr(chunks, "aclose"):
+        await chunks.aclose()
 
 
 @cache

@@ -1,6 +1,8 @@
 """Carries one request to its upstream, by way of the interceptor where it is a call to a model."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import StreamReader, web
@@ -18,9 +20,11 @@ from warmfront.runtime.exchange import exchange_async
 from warmfront.runtime.identity import is_signed, public_url
 from warmfront.runtime.interceptor import Interceptor, is_plannable
 from warmfront.runtime.labels import is_own_header
+from warmfront.runtime.openings import is_whole_opening
 
 SUMMARY_HEADER = "x-warmfront"  # of a reply: what was done to its request
 _MAX_READ_REPLY = 2**20  # of an error, or of the answer to a ping
+_OPENING_SECONDS = 5.0
 
 
 class Relay:
@@ -58,10 +62,8 @@ class Relay:
     async def _intercept(
         self, request: web.BaseRequest, url: str, headers: CIMultiDict[str]
     ) -> web.StreamResponse:
-        budget = self._interceptor.services.budget
-        size = request.content_length or 0
-        memory = await budget.reserve_async(size) if size <= budget.largest_request else None
-        if memory is None:
+        memory = Reservation(self._interceptor.services.budget)
+        if not await memory.make_room_async(request.content_length or 0):
             self._metrics.passed_through("over_budget")
             return await self._pass_through(request, url, headers, [])
         try:
@@ -73,7 +75,7 @@ class Relay:
         self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], memory: Reservation
     ) -> web.StreamResponse:
         # This list is the relay's only reference to the body: emptying it frees that before a long stream.
-        content = await _read(request.content, memory.fit_request)
+        content = await _read(request.content, memory.make_room_async)
         if not request.content.at_eof():
             self._metrics.passed_through("over_budget")
             return await self._pass_through(request, url, headers, content)
@@ -90,7 +92,7 @@ class Relay:
         try:
             answer = await exchange_async(call, send)
             async with answer.response as reply:
-                start = [answer.body] if answer.body else []
+                start = answer.body or answer.opening or b""
                 return await relay_reply(request, reply, start, call, {SUMMARY_HEADER: call.summary})
         finally:
             await call.run(call.close)
@@ -108,7 +110,9 @@ class Relay:
         )
         try:
             if attempt.is_ping or not answer.succeeded:
-                answer.body = b"".join(await _read(reply.content, lambda size: size <= _MAX_READ_REPLY))
+                answer.body = b"".join(await _read(reply.content, _is_short))
+            elif attempt.may_be_refused:
+                await _read_opening(reply.content, answer)
         except BaseException:
             reply.close()
             raise
@@ -117,10 +121,25 @@ class Relay:
         return answer
 
 
-async def _read(stream: StreamReader, fits: Callable[[int], bool]) -> list[bytes]:
+async def _read_opening(stream: StreamReader, answer: HostAnswer) -> None:
+    """Not for long, since a host may send comments or blanks only to keep the caller from timing out."""
+    opening = answer.opening = stream.read_nowait()
+    if stream.is_eof() or is_whole_opening(opening, answer):
+        return
+    with suppress(*UPSTREAM_ERRORS):  # a broken reply raises again when it is relayed
+        async with asyncio.timeout(_OPENING_SECONDS):
+            while not is_whole_opening(opening, answer) and (chunk := await stream.readany()):
+                opening = answer.opening = opening + chunk
+
+
+async def _is_short(size: int) -> bool:
+    return size <= _MAX_READ_REPLY
+
+
+async def _read(stream: StreamReader, fits: Callable[[int], Awaitable[bool]]) -> list[bytes]:
     """To the end, or until what has been read no longer fits."""
     chunks, size = [], 0
-    while fits(size) and (chunk := await stream.readany()):
+    while await fits(size) and (chunk := await stream.readany()):
         chunks.append(chunk)
         size += len(chunk)
     return chunks

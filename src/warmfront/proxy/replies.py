@@ -1,6 +1,6 @@
 """Relays a reply byte for byte as it arrives, and meters it from a copy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from aiohttp import ClientResponse, web
 
@@ -12,7 +12,7 @@ from warmfront.runtime.call import OpenCall
 async def relay_reply(
     request: web.BaseRequest,
     reply: ClientResponse,
-    start: Sequence[bytes] = (),
+    start: bytes = b"",
     call: OpenCall | None = None,
     added_headers: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
@@ -23,15 +23,15 @@ async def relay_reply(
     headers, content = end_to_end(reply.headers), reply.content
     headers.update(added_headers or {})
     if content.is_eof() and request.method != "HEAD":
-        body = b"".join([*start, content.read_nowait()])
+        body = start + content.read_nowait()
         if content.at_eof():
             await _meter(call, body, is_last=True)
             return web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
-        start = [body]
+        start = body
     response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
     try:
         await response.prepare(request)
-        chunk = b"".join(start) or await content.readany()
+        chunk = start or await content.readany()
         while chunk:
             await _meter(call, chunk, is_last=content.at_eof())
             await response.write(chunk)

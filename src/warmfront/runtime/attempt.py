@@ -23,6 +23,11 @@ class Attempt(Struct, kw_only=True):
     asks_for_stream: bool
 
     @property
+    def may_be_refused(self) -> bool:
+        """Whether a refusal inside a successful reply would lead to a second attempt."""
+        return self.is_changed and self.is_first
+
+    @property
     def stale_headers(self) -> frozenset[str]:
         """The caller's headers that would be wrong on this attempt, in lower case."""
         stale = _DIGEST_HEADERS if self.is_changed else frozenset()
@@ -50,6 +55,9 @@ class HostAnswer(Struct):
     encoding: str = ""  # the Content-Encoding that the body still has
     response: Any = None  # the HTTP library's own object
     discard: Callable[[], object] | None = None  # frees the connection of a reply that nobody will read
+    opening: bytes | None = (
+        b""  # what has been read of such a reply. None: `settle` will be shown that later.
+    )
 
     @property
     def succeeded(self) -> bool:

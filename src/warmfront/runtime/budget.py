@@ -1,4 +1,4 @@
-"""One budget for the memory that all open requests hold. A request that does not fit goes out unplanned."""
+"""One budget for the memory that all open requests hold."""
 
 import asyncio
 import sys
@@ -20,52 +20,46 @@ _LONGEST_WAIT, _WAIT_STEP = 30.0, 0.02
 
 
 class MemoryBudget:
-    """With `waits`, a request waits for room. That is for options on which a conversation depends."""
+    """A request that does not fit goes out unplanned, unless `must_plan`.
 
-    def __init__(self, limit: int | None = None, *, waits: bool = False) -> None:
+    That is for options on which a conversation depends: the provider may refuse a request that lacks their
+    changes. One request may then overdraw the budget, and further ones wait until that is made good.
+    """
+
+    def __init__(self, limit: int | None = None, *, must_plan: bool = False) -> None:
         self.limit = _default_limit() if limit is None else limit
         self.used = 0
-        self._waits = waits
+        self.must_plan = must_plan
+        # The default is enough for any prompt that fits a model's window.
+        self._planning_limit = max(self.limit, _default_limit()) if must_plan else self.limit
+        self.largest_request = self._planning_limit // _PLANNING_COPIES
+        self._overdrawn_at = 0.0
         self._lock = threading.Lock()
         self._dropped: deque[int] = deque()  # the bytes of reservations that nobody released
         self._has_warned = False
 
-    def reserve(self, request_bytes: int) -> "Reservation | None":
-        reservation, deadline = Reservation(self), self._deadline(request_bytes)
-        while not reservation.fit_request(request_bytes):
-            if time.monotonic() >= deadline:
-                self._warn_once()
-                return None
-            time.sleep(_WAIT_STEP)
-        return reservation
-
-    async def reserve_async(self, request_bytes: int) -> "Reservation | None":
-        reservation, deadline = Reservation(self), self._deadline(request_bytes)
-        while not reservation.fit_request(request_bytes):
-            if time.monotonic() >= deadline:
-                self._warn_once()
-                return None
-            await asyncio.sleep(_WAIT_STEP)
-        return reservation
-
-    @property
-    def largest_request(self) -> int:
-        return self.limit // _PLANNING_COPIES
-
     def can_plan(self, content: bytes) -> bool:
         """False for a body that would take more than the whole budget, as millions of short lines do."""
-        if len(content) * _BYTES_PER_LINE <= self.limit:
+        if len(content) * _BYTES_PER_LINE <= self._planning_limit:
             return True
         objects = _BYTES_PER_LINE * content.count(b"\\n") + _BYTES_PER_VALUE * content.count(b",")
-        return _PLANNING_COPIES * len(content) + objects <= self.limit
+        return _PLANNING_COPIES * len(content) + objects <= self._planning_limit
 
-    def _change(self, by: int) -> bool:
+    def _change(self, by: int, anyway: bool = False) -> bool:
         with self._lock:
             while self._dropped:
                 self.used -= self._dropped.popleft()
-            if self.used + by > self.limit:
+            if by > 0 and self.used + by > self.limit and not anyway:
                 return False
             self.used += by
+            return True
+
+    def _overdraw(self, by: int) -> bool:
+        """One more gets through now and then, since a waiting thread may itself be what holds the memory."""
+        with self._lock:
+            if self.used > self.limit and time.monotonic() - self._overdrawn_at < _LONGEST_WAIT:
+                return False
+            self.used, self._overdrawn_at = self.used + by, time.monotonic()
             return True
 
     def _warn_once(self) -> None:
@@ -76,23 +70,47 @@ class MemoryBudget:
                 self.limit >> 20,
             )
 
-    def _deadline(self, request_bytes: int) -> float:
-        is_worth_waiting = self._waits and request_bytes <= self.largest_request
-        return time.monotonic() + _LONGEST_WAIT if is_worth_waiting else 0.0
-
 
 class Reservation:
-    """One request's part of the budget."""
+    """One request's part of the budget. It starts empty."""
 
-    __slots__ = ("_budget", "_bytes")
+    __slots__ = ("_budget", "_bytes", "_has_overdrawn")
 
     def __init__(self, budget: MemoryBudget) -> None:
-        self._budget, self._bytes = budget, 0
+        self._budget, self._bytes, self._has_overdrawn = budget, 0, False
+
+    def make_room(self, request_bytes: int) -> bool:
+        """Grow to what a request of this size needs. False: it has to go out unplanned."""
+        while not self.fit_request(request_bytes):
+            if not self._is_worth_waiting(request_bytes):
+                return False
+            time.sleep(_WAIT_STEP)
+        return True
+
+    async def make_room_async(self, request_bytes: int) -> bool:
+        while not self.fit_request(request_bytes):
+            if not self._is_worth_waiting(request_bytes):
+                return False
+            await asyncio.sleep(_WAIT_STEP)
+        return True
 
     def fit_request(self, request_bytes: int) -> bool:
-        """Grow to what a request of this size needs. False, and no change, where there is no room."""
-        needed = _HELD_COPIES * request_bytes
-        return needed <= self._bytes or self.resize(needed)
+        """As `make_room`, without waiting."""
+        budget, more = self._budget, _HELD_COPIES * request_bytes - self._bytes
+        if request_bytes > budget.largest_request:
+            return False
+        if more > 0 and not budget._change(more, anyway=self._has_overdrawn):
+            if not (budget.must_plan and budget._overdraw(more)):
+                return False
+            self._has_overdrawn = True
+        self._bytes += max(0, more)
+        return True
+
+    def _is_worth_waiting(self, request_bytes: int) -> bool:
+        if self._budget.must_plan and request_bytes <= self._budget.largest_request:
+            return True
+        self._budget._warn_once()
+        return False
 
     def grow(self, more: int) -> bool:
         return self.resize(self._bytes + more)

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import TypeVar
 
 from warmfront.accounts.record import CallRecord
@@ -20,6 +21,7 @@ from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.compression import compress, decompress
 from warmfront.runtime.gate import Gate
+from warmfront.runtime.openings import refusal_in
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.replies import MAX_REPLY_BYTES, ReplyReader, json_object
 from warmfront.runtime.services import Services
@@ -127,6 +129,8 @@ class OpenCall:
         if not answer.succeeded:
             error = decompress(answer.body or b"", answer.encoding, _MAX_ERROR_BYTES) or b""
             return self._fail(answer.status, error.decode(errors="replace"))
+        if refusal := self.refusal_inside(answer):
+            return self._fail(answer.status, refusal, meant_status=HTTPStatus.BAD_REQUEST)
         if answer.body is not None and not answer.is_stream:
             body = (
                 decompress(answer.body, answer.encoding, MAX_REPLY_BYTES) if answer.encoding else answer.body
@@ -136,9 +140,16 @@ class OpenCall:
             self._open_reply(answer)
         return False
 
+    def refusal_inside(self, answer: HostAnswer) -> str:
+        """The error with which a reply that began as a success refuses our changes, if it does."""
+        plan = self.plan
+        is_on_trial = self._is_changed and not (plan.is_retry or plan.is_ping)
+        return refusal_in(answer, plan.format) if is_on_trial and plan.format else ""
+
     def _open_reply(self, answer: HostAnswer) -> None:
         self._status = answer.status
-        self._release_request()
+        if answer.opening is not None:
+            self._release_request()
         if self.plan.format:
             self._reader = ReplyReader(self.plan.format, answer, self._memory)
         if self.plan.rules is None or self.plan.rules.readable_at == "start":
@@ -210,11 +221,11 @@ class OpenCall:
         except IndexError:
             return False
 
-    def _fail(self, status: int, text: str) -> bool:
+    def _fail(self, status: int, text: str, meant_status: int = 0) -> bool:
         if not self._claim():
             return False
         self._status = status
-        retry = self._withdraw(status, text)
+        retry = self._withdraw(meant_status or status, text)
         self._complete(partial=False, is_last=retry is None)
         if retry is None:
             return False

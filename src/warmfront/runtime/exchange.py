@@ -24,10 +24,7 @@ async def exchange_async(call: OpenCall, send: AsyncSender) -> HostAnswer:
         await call.hold_async()
         while True:
             answer = await send(call.attempt())
-            if answer.succeeded and answer.body is None:
-                call.settle(answer)  # quick, and with no `await` a cancellation cannot lose the open reply
-                return answer
-            if not await call.run(partial(call.settle, answer)):
+            if not await settle_async(call, answer):
                 return answer
             _discard(answer)
     except GeneratorExit:  # the task was dropped, so this runs in a finalizer
@@ -37,6 +34,12 @@ async def exchange_async(call: OpenCall, send: AsyncSender) -> HostAnswer:
         _discard(answer)
         await call.run(partial(call.broke_off, error))
         raise
+
+
+async def settle_async(call: OpenCall, answer: HostAnswer) -> bool:
+    if answer.succeeded and answer.body is None and not call.refusal_inside(answer):
+        return call.settle(answer)  # quick, and with no `await` a cancellation cannot lose the open reply
+    return await call.run(partial(call.settle, answer))
 
 
 def _discard(answer: HostAnswer | None) -> None:

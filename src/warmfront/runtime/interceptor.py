@@ -125,7 +125,7 @@ class Interceptor:
             engine=engine,
             books=Books(engine, self.journal, self.listeners, self.recorders, self._warn),
             holds=Holds(self._max_wait),
-            budget=MemoryBudget(self._request_memory, waits=any(map(options.get, LASTING_OPTIONS))),
+            budget=MemoryBudget(self._request_memory, must_plan=any(map(options.get, LASTING_OPTIONS))),
             threads=EngineThreads(uses_state=self._store is not None, trims=bool(options.get("trim"))),
             leftovers=Leftovers(),
             clock=self.clock,
@@ -154,8 +154,13 @@ class Interceptor:
         if not is_plannable(public_url(url)):
             return None
         content = encode_body(body) if isinstance(body, dict) else body
-        memory = details.get("memory") or self.services.budget.reserve(len(content))
-        return _for_prewarm(self._begin(url, content, _lowered(headers), details, memory, None))
+        budget, lowered = self.services.budget, _lowered(headers)
+        memory, size = details.get("memory") or Reservation(budget), len(content)
+        if budget.must_plan and "content-encoding" in lowered:
+            size = self._unpacked_size(content, lowered)
+        if not memory.make_room(size):
+            return _for_prewarm(None)
+        return _for_prewarm(self._begin(url, content, lowered, details, memory, None))
 
     async def begin_async(
         self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
@@ -167,10 +172,19 @@ class Interceptor:
         if not is_plannable(public_url(url)):
             return None
         services, lowered = self.services, _lowered(headers)
-        memory = details.get("memory") or await services.budget.reserve_async(len(content))
+        memory, size = details.get("memory") or Reservation(services.budget), len(content)
+        if services.budget.must_plan and "content-encoding" in lowered:
+            size = await services.threads.run(partial(self._unpacked_size, content, lowered), is_large=True)
+        if not await memory.make_room_async(size):
+            return _for_prewarm(None)
         step = partial(self._begin, url, content, lowered, details, memory, loop)
         is_large = len(content) > LARGE_REQUEST_BYTES or "content-encoding" in lowered
         return _for_prewarm(await services.threads.run(step, is_large, undo=_abandon))
+
+    def _unpacked_size(self, content: bytes, headers: dict[str, str]) -> int:
+        """A request that waits for room must not hold its unpacked body meanwhile."""
+        limit = self._services.budget.largest_request
+        return len(decompress(content, headers["content-encoding"], limit) or content)
 
     def _begin(
         self,
@@ -178,11 +192,9 @@ class Interceptor:
         content: bytes,
         headers: dict[str, str],
         details: CallDetails,
-        memory: Reservation | None,
+        memory: Reservation,
         loop: asyncio.AbstractEventLoop | None,
     ) -> OpenCall | None:
-        if memory is None:
-            return None
         call = None
         try:
             origin = self._origin(url, headers, details, loop)

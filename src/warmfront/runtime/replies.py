@@ -9,6 +9,7 @@ from warmfront.wire import Format, Json, StreamMeter
 
 UNDECODABLE = (ValueError, msgspec.MsgspecError, RecursionError)
 MAX_REPLY_BYTES = 32 * 2**20  # a larger reply is passed on, and its usage is unknown
+_FREE_REPLY_BYTES = 2**18  # nearly every reply is smaller, and is metered however full the budget is
 _decode = msgspec.json.Decoder(Json).decode
 
 
@@ -60,7 +61,9 @@ class ReplyReader:
     def _take(self, piece: bytes) -> None:
         if self.stream:
             self.stream.feed(piece)
-        elif len(self._collected) + len(piece) <= MAX_REPLY_BYTES and self._memory.grow(len(piece)):
+            return
+        size = len(self._collected) + len(piece)
+        if size <= _FREE_REPLY_BYTES or (size <= MAX_REPLY_BYTES and self._memory.grow(len(piece))):
             self._collected += piece
         else:
             self._collected.clear()
