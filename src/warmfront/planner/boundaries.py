@@ -73,13 +73,18 @@ def head_boundaries(prefix: Prefix) -> dict[int, Kind]:
     return found
 
 
-def usual_boundaries(prefix: Prefix, hints: Hints, shared: int) -> dict[int, Kind]:
-    """Block ends that any request offers. `shared` is how far earlier requests have covered it."""
+def usual_boundaries(prefix: Prefix, hints: Hints, shared: int, extends: bool) -> dict[int, Kind]:
+    """Block ends that any request offers.
+
+    `shared` is how far earlier requests have covered it, and `extends` whether it holds the whole of one.
+    """
     tail = prefix.markable_before(hints.limit or prefix.end)
     last = prefix.segment_at(tail)
     found: dict[int, Kind] = {}
     if last > prefix.head and shared < prefix.segment_end(last - 1):
-        found[prefix.markable_before(prefix.segment_end(last - 1))] = "message"
+        # A person may edit the last message. An agent that has only appended will not edit a result.
+        if not (extends and ends_with_result(prefix)):
+            found[prefix.markable_before(prefix.segment_end(last - 1))] = "message"
         unseen = [position for position in previous_ends(prefix, last) if position > shared]
         found.update(dict.fromkeys(unseen, "last turn"))
     if last >= prefix.head:

@@ -94,10 +94,10 @@ class Experience(Struct, array_like=True):
         match event:
             case Sent():
                 self._table_in_use(event.reuse_class).start(event.time)
-            case Returned() if event.reuse_class in self.tables:
-                self.tables[event.reuse_class].count_return(event.sent_at, event.time)
-            case GivenUp() if event.reuse_class in self.tables:
-                self.tables[event.reuse_class].give_up(event.sent_at)
+            case Returned() if table := self.tables.get(event.reuse_class):
+                table.count_return(event.sent_at, event.time)
+            case GivenUp() if table := self.tables.get(event.reuse_class):
+                table.give_up(event.sent_at)
             case ClosingLinesChanged():
                 self.closing_lines = max(event.count, self.closing_lines * TUNING.closing_lines_decay)
             case ContinuedOnServer():
@@ -109,7 +109,7 @@ class Experience(Struct, array_like=True):
                 self.requests += event.prompt_tokens > 0  # a ping has none
 
     def _table_in_use(self, reuse_class: ReuseClass) -> ReuseTable:
-        table = self.tables.pop(reuse_class) if reuse_class in self.tables else ReuseTable(self.lifetime)
+        table = self.tables.pop(reuse_class, None) or ReuseTable(self.lifetime)
         self.tables[reuse_class] = table
         if len(self.tables) > _MOST_TABLES:
             del self.tables[next(iter(self.tables))]

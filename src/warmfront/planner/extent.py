@@ -49,10 +49,10 @@ class Pricing:
         """Of writing the stretch that ends at this boundary."""
         rules, ping_price = self.prefix.rules, self.ping_price
         if ping_price is not None:
-            ping_price *= boundary.size / max(1, boundary.size - self.kept_warm_size)
-        next_use = later_uses = ReuseForecast(boundary.next_use, rules, self.now, ping_price)
-        if boundary.later_uses is not boundary.next_use:
-            later_uses = ReuseForecast(boundary.later_uses, rules, self.now, ping_price)
+            # Rounded, so that requests of about the same size can share a forecast.
+            ping_price *= round(boundary.size / max(1, boundary.size - self.kept_warm_size), 1)
+        next_use = boundary.next_use.forecast(rules, self.now, ping_price)
+        later_uses = boundary.later_uses.forecast(rules, self.now, ping_price)
         self.chances[boundary.position] = next_use.soon
 
         short = _gain(next_use, later_uses, self.short, self.short)

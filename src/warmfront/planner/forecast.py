@@ -11,11 +11,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from warmfront.planner.reuse import BANDS, BandCounts, ReuseTable, band_ends, band_of
+from warmfront.planner.reuse import BANDS, NO_COUNTS, BandCounts, ReuseTable, TableSummary, band_ends, band_of
 from warmfront.planner.tuning import TUNING, Prior
 from warmfront.rules.model import Lifetime, Rules
-
-_NO_COUNTS = BandCounts()
 
 
 class ReuseEvidence(Struct, frozen=True):
@@ -25,38 +23,49 @@ class ReuseEvidence(Struct, frozen=True):
     tables: tuple[ReuseTable, ...] = ()  # from the broadest kind of prefix to the narrowest
     own_gaps: BandCounts | None = None  # between the uses of this very prefix, if conversations share it
 
-    def ceiling(self) -> float:
-        """The highest chance that so few prefixes can vouch for, however many bands it is summed over."""
-        if self.own_gaps:  # unlike a conversation, a prefix that many share has no end in sight
-            return 1.0
-        counted = max([table.counts.reached[0] for table in self.tables], default=0)
-        return 1 - 1 / (TUNING.assumed_uses + counted)
+    def forecast(self, rules: Rules, now: float, ping_price: float | None = None) -> "ReuseForecast":
+        """Without a `ping_price`, there are no pings."""
+        summaries = tuple([table.summary(now) for table in self.tables])
+        return _forecast(self.prior, summaries, self.own_gaps, rules, ping_price)
 
-    def chances(self, now: float) -> Sequence[float]:
-        """For each band: the chance of a return in it, for a prefix that is still idle at its start.
 
-        Each table corrects the estimate from the broader ones, as far as its counts go.
-        """
-        assumed = _assumed_chances(self.prior)
-        for table in self.tables:
-            table.age(now)
-        chances, broader = assumed, _NO_COUNTS
-        for table, narrower in zip_longest(self.tables, self.tables[1:]):
-            unsettled = table.unsettled()
-            # A burst of a new kind is not staked on what other kinds did.
-            others_waiting = max(0.0, unsettled.reached[0] - 1)
-            if others_waiting and chances is not assumed:
-                trust = TUNING.borrowed_for / (TUNING.borrowed_for + others_waiting)
-                chances = [usual + (it - usual) * trust for usual, it in zip(assumed, chances, strict=True)]
-            # What a narrower table holds is left out, so that no prefix is counted twice.
-            counts = table.counts.without(narrower.counts) if narrower else table.counts
-            chances = _corrected(chances, counts, unsettled, broader)
-            broader = counts if sum(counts.reached) > sum(broader.reached) else broader
-        if self.own_gaps:
-            chances = _corrected(chances, self.own_gaps, _NO_COUNTS, _NO_COUNTS)
-        if max(chances) <= TUNING.highest_chance:
-            return chances
-        return [min(chance, TUNING.highest_chance) for chance in chances]
+@lru_cache(maxsize=256)  # the requests of a busy route ask for the same few forecasts
+def _forecast(
+    prior: Prior,
+    tables: tuple[TableSummary, ...],
+    own_gaps: BandCounts | None,
+    rules: Rules,
+    ping_price: float | None,
+) -> "ReuseForecast":
+    chances = _chances(prior, tables)
+    # So few prefixes can vouch for no higher chance than this, however many bands it is summed over.
+    counted = max([table.settled.reached[0] for table in tables], default=0)
+    ceiling = 1 - 1 / (TUNING.assumed_uses + counted)
+    if own_gaps:  # unlike a conversation, a prefix that many share has no end in sight
+        chances, ceiling = _corrected(chances, TableSummary(own_gaps), NO_COUNTS), 1.0
+    if max(chances) > TUNING.highest_chance:
+        chances = [min(chance, TUNING.highest_chance) for chance in chances]
+    return ReuseForecast(chances, ceiling, rules, ping_price)
+
+
+def _chances(prior: Prior, tables: tuple[TableSummary, ...]) -> Sequence[float]:
+    """For each band: the chance of a return in it, for a prefix that is still idle at its start.
+
+    Each table corrects the estimate from the broader ones, as far as its counts go.
+    """
+    assumed = _assumed_chances(prior)
+    chances, broader = assumed, NO_COUNTS
+    for table, narrower in zip_longest(tables, tables[1:]):
+        # A burst of a new kind is not staked on what other kinds did.
+        others_waiting = table.unsettled.reached[0] - 1
+        if others_waiting > 0 and chances is not assumed:
+            trust = TUNING.borrowed_for / (TUNING.borrowed_for + others_waiting)
+            chances = [usual + (it - usual) * trust for usual, it in zip(assumed, chances, strict=True)]
+        # What a narrower table holds is left out, so that no prefix is counted twice.
+        counts = table.settled.without(narrower.settled) if narrower else table.settled
+        chances = _corrected(chances, TableSummary(counts, table.unsettled), broader)
+        broader = counts if sum(counts.reached) > sum(broader.reached) else broader
+    return chances
 
 
 @cache
@@ -64,11 +73,9 @@ def _assumed_chances(prior: Prior) -> Sequence[float]:
     return (prior.soon, *[prior.late * chance for chance in TUNING.late_chances])
 
 
-def _corrected(
-    guesses: Sequence[float], counts: BandCounts, unsettled: BandCounts, broader: BandCounts
-) -> list[float]:
+def _corrected(guesses: Sequence[float], table: TableSummary, broader: BandCounts) -> list[float]:
     """The guesses, moved towards the counts. `broader` are the counts that the guesses came from."""
-    chances = []
+    chances, counts, unsettled = [], table.settled, table.unsettled
     # Where earlier late bands saw more or fewer returns than was guessed, so will the next.
     seen = expected = 1.0
     for band, guess in enumerate(guesses):
@@ -117,21 +124,16 @@ class ReuseForecast:
     """When a prefix will be used again, and what keeping it is worth at one model's prices."""
 
     def __init__(
-        self, evidence: ReuseEvidence, rules: Rules, now: float, ping_price: float | None = None
+        self, chances: Sequence[float], ceiling: float, rules: Rules, ping_price: float | None
     ) -> None:
-        """Without a `ping_price`, there are no pings."""
         self._rules, self._shortest = rules, rules.lifetimes[0].seconds
-        self._chances = evidence.chances(now)
-        self._ceiling = max(self.soon, evidence.ceiling())
+        self._chances = chances
+        self.soon = chances[0]  # the chance of a return within the shortest lifetime
+        self._ceiling = max(self.soon, ceiling)
         self._idle_at_band_start = [1.0]
         for chance in self._chances:
             self._idle_at_band_start.append(self._idle_at_band_start[-1] * (1 - chance))
         self.keeping = {lifetime: self._best_keeping(lifetime, ping_price) for lifetime in rules.lifetimes}
-
-    @property
-    def soon(self) -> float:
-        """The chance of a return within the shortest lifetime."""
-        return self._chances[0]
 
     def still_idle(self, seconds: float) -> float:
         """The chance that the prefix has not been used again after this long."""

@@ -5,7 +5,10 @@ round trip. Block ends are looked up directly. To find a fork anywhere else, eve
 request is divided into stretches, and each is compared with the last one that followed the same prefix.
 """
 
-from itertools import islice
+from array import array
+from bisect import bisect_left
+from itertools import islice, pairwise
+from math import ceil
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -21,10 +24,13 @@ _SHORTEST_STRETCH, _LONGEST_STRETCH, _MOST_STRETCHES = 16, 256, 96
 _KEPT_BYTES = 2  # of each atom: one fork in 65,536 is then found a line too late
 
 
-class StretchPlace(Struct, frozen=True):
+class StretchPlace(Struct, frozen=True, gc=False):
+    """One stretch of a request."""
+
     key: int
     start: int
     end: int
+    atoms: bytes  # shortened
 
 
 class Lookups(Struct, frozen=True):
@@ -54,12 +60,7 @@ class PrefixOverlap(Struct, frozen=True):
     sightings: dict[int, Sighting]  # by position
     forks: list[Fork]
     shared: int  # how far they cover it
-
-    @property
-    def extends(self) -> bool:
-        """Whether it holds the whole of an earlier request, and parts from none after that."""
-        deepest = self.sightings[max(self.sightings)] if self.sightings else None
-        return deepest is not None and deepest.kind == "tail"
+    extends: bool  # it holds the whole of an earlier request, and parts from none after that
 
 
 def lookups(prefix: Prefix, route: str) -> Lookups:
@@ -67,33 +68,47 @@ def lookups(prefix: Prefix, route: str) -> Lookups:
     earlier_end = previous_turn(prefix, last)
     seed = route_key(prefix, route)
     return Lookups(
-        {position: prefix.key(position) for position in _block_ends(prefix)},
+        {position: prefix.key(position) for position in _block_ends(prefix, earlier_end)},
         _stretch_places(prefix),
         _turn_key(prefix, last, seed),
         _turn_key(prefix, prefix.segment_at(earlier_end), seed) if earlier_end else None,
     )
 
 
-def _block_ends(prefix: Prefix) -> set[int]:
+def _block_ends(prefix: Prefix, earlier_end: int) -> set[int]:
+    """`earlier_end` is where the conversation's previous request ended."""
     count = len(prefix.segments)
     recent = range(max(prefix.head, count - TUNING.searched_messages), count)
     ends = {prefix.markable_before(prefix.segment_end(index)) for index in recent}
-    ends.update(end for end, _, _ in islice(prefix.blocks_back(prefix.end), TUNING.searched_blocks))
+    ends.update([end for end, _, _ in islice(prefix.blocks_back(prefix.end), TUNING.searched_blocks)])
     ends.update(head_boundaries(prefix))
+    if earlier_end:
+        ends.add(prefix.markable_before(earlier_end))
     if prefix.head < count:
         ends.update(outer_block_ends(prefix, prefix.head))
-    return ends - {0}
+    ends.discard(0)
+    return ends
+
+
+def _stretch_limits() -> list[int]:
+    limits = [1]  # the first atom names the cache
+    for _ in range(_MOST_STRETCHES):
+        limits.append(limits[-1] + min(_LONGEST_STRETCH, max(_SHORTEST_STRETCH, limits[-1] // 3)))
+    return limits
+
+
+_STRETCH_LIMITS = _stretch_limits()
 
 
 def _stretch_places(prefix: Prefix) -> list[StretchPlace]:
-    places: list[StretchPlace] = []
-    start = 1  # the first atom names the cache
-    while start < prefix.end and len(places) < _MOST_STRETCHES:
-        end = start + min(_LONGEST_STRETCH, max(_SHORTEST_STRETCH, start // 3))
-        # A sighting may be kept under the prefix's own key, so a stretch takes another.
-        places.append(StretchPlace(prefix.key(start) ^ 1, start, min(end, prefix.end)))
-        start = end
-    return places
+    last = min(prefix.end, _STRETCH_LIMITS[-1])
+    limits = [*_STRETCH_LIMITS[: bisect_left(_STRETCH_LIMITS, last)], last]
+    short = array("H", prefix.atoms[: last * ATOM])[:: ATOM // _KEPT_BYTES].tobytes()
+    # A sighting may be kept under the prefix's own key, so a stretch takes another.
+    return [
+        StretchPlace(prefix.key(start) ^ 1, start, end, short[start * _KEPT_BYTES : end * _KEPT_BYTES])
+        for start, end in pairwise(limits)
+    ]
 
 
 def _turn_key(prefix: Prefix, last: int, seed: int) -> int:
@@ -104,15 +119,10 @@ def _turn_key(prefix: Prefix, last: int, seed: int) -> int:
     exchange_end = previous_turn(prefix, last)
     first = prefix.segment_at(exchange_end) if exchange_end else last
     named = prefix.segments[first : first + 2 if exchange_end else last + 1]
-    return xxh3_64_intdigest(b"".join(segment.atoms for segment in named), seed=seed)
+    return xxh3_64_intdigest(b"".join([segment.atoms for segment in named]), seed=seed)
 
 
-def stretch_atoms(prefix: Prefix, place: StretchPlace) -> bytes:
-    atoms = memoryview(prefix.atoms)[place.start * ATOM : place.end * ATOM]
-    return atoms.cast("H")[:: ATOM // _KEPT_BYTES].tobytes()
-
-
-def find_overlap(prefix: Prefix, places: Lookups, knowledge: Knowledge) -> PrefixOverlap:
+def find_overlap(places: Lookups, knowledge: Knowledge) -> PrefixOverlap:
     sightings: dict[int, Sighting] = {}
     forks: list[Fork] = []
     shared = 0
@@ -120,20 +130,26 @@ def find_overlap(prefix: Prefix, places: Lookups, knowledge: Knowledge) -> Prefi
         stretch = knowledge.records.get(place.key)
         if not isinstance(stretch, Stretch):
             continue
-        shared = place.start + _common_atoms(stretch_atoms(prefix, place), stretch.atoms)
-        sightings.update({found.position: found for found in stretch.sightings if found.position <= shared})
-        earlier_end = place.start + len(stretch.atoms) // _KEPT_BYTES
-        if shared < min(place.end, earlier_end):
-            forks.append(Fork(shared, stretch.time, earlier_end))
+        shared = place.end
+        if stretch.atoms != place.atoms:
+            shared = place.start + _common_atoms(place.atoms, stretch.atoms)
+            earlier_end = place.start + len(stretch.atoms) // _KEPT_BYTES
+            if shared < min(place.end, earlier_end):
+                forks.append(Fork(shared, stretch.time, earlier_end))
+        for sighting in stretch.sightings:
+            if sighting.position <= shared:
+                sightings[sighting.position] = sighting
     for position, key in places.block_ends.items():
         found = knowledge.records.get(key)
         if isinstance(found, Sighting) and found.time >= sightings.get(position, found).time:
             sightings[position] = found
-    return PrefixOverlap(sightings, forks, max([shared, *sightings]))
+    deepest = max(sightings, default=0)
+    extends = deepest > 0 and sightings[deepest].kind == "tail"
+    return PrefixOverlap(sightings, forks, max(shared, deepest), extends)
 
 
 def _common_atoms(ours: bytes, theirs: bytes) -> int:
-    shorter = min(len(ours), len(theirs))
-    if ours[:shorter] == theirs[:shorter]:
-        return shorter // _KEPT_BYTES
-    return next(offset for offset in range(shorter) if ours[offset] != theirs[offset]) // _KEPT_BYTES
+    length = min(len(ours), len(theirs))
+    # Read as numbers, the two differ from their first unequal byte on.
+    difference = int.from_bytes(ours[:length]) ^ int.from_bytes(theirs[:length])
+    return (length - ceil(difference.bit_length() / 8)) // _KEPT_BYTES

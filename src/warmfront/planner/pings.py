@@ -12,7 +12,6 @@ from warmfront.planner.budget import affords_ping
 from warmfront.planner.choice import Choice
 from warmfront.planner.decision import Decision
 from warmfront.planner.experience import Billed
-from warmfront.planner.forecast import ReuseForecast
 from warmfront.planner.knowledge import EntryNote, Knowledge, Sighting, Turn
 from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
@@ -187,7 +186,7 @@ def _worth_per_token(decision: Decision, held: _Held) -> float:
     prefix, rules = decision.prefix, decision.prefix.rules
     lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
     callers_choice = decision.own.marks or prefix.outline.default_ttl
-    later_uses = ReuseForecast(held.boundary.later_uses, rules, decision.time, ping_price=rules.read)
+    later_uses = held.boundary.later_uses.forecast(rules, decision.time, ping_price=rules.read)
     # A miss would let a history be trimmed for free, but that saves too little to count against a ping.
     return later_uses.worth(lifetime, lifetime if callers_choice else rules.lifetimes[-1])
 
@@ -197,7 +196,7 @@ def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> 
     decision, lifetime = pause.decision, held.entry.lifetime
     rules, idle_for = decision.prefix.rules, now - decision.time
     # `now` may be still to come, and no table must be told that its prefixes stayed idle until then.
-    still_idle = ReuseForecast(held.boundary.next_use, rules, decision.time).still_idle
+    still_idle = held.boundary.next_use.forecast(rules, decision.time).still_idle
     worth = saved * _worth_per_token(decision, held)
     write = next(life.write for life in rules.lifetimes if life.seconds == lifetime)
     most = min(TUNING.most_pings, int(write / rules.read))  # never more than one rewrite costs

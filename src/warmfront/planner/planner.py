@@ -99,7 +99,7 @@ class Planner:
         if prefix.rules.style == "automatic":
             entry = self._belief.automatic_hit(prefix, now)
         else:
-            overlap = find_overlap(prefix, lookups(prefix, route=""), self._knowledge)
+            overlap = find_overlap(lookups(prefix, route=""), self._knowledge)
             warm = self._warm_entries(prefix, overlap, now, NO_HINTS)
             entry = warm[max(warm)] if warm else None
         return WarmPart(entry.size, entry.lifetime, entry.position) if entry else WarmPart()
@@ -112,7 +112,7 @@ class Planner:
             known = self._knowledge.records.get(key)
             if known is None or record.time >= known.time:
                 self._knowledge.records[key] = record
-        for sighting in find_overlap(fetched.prefix, fetched.places, self._knowledge).sightings.values():
+        for sighting in find_overlap(fetched.places, self._knowledge).sightings.values():
             self._adopt_entry(fetched.prefix, sighting, fetched.time)
 
     def _adopt_entry(self, prefix: Prefix, sighting: Sighting, now: float) -> None:

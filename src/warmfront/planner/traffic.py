@@ -1,8 +1,8 @@
 """Learns from each request's arrival, and lists its boundaries with the evidence for each."""
 
-from dataclasses import dataclass
 from math import ceil
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmfront.cache import Entry, Prefix
@@ -20,7 +20,6 @@ from warmfront.planner.boundaries import (
 from warmfront.planner.experience import (
     Arrival,
     ClosingLinesChanged,
-    Event,
     GivenUp,
     Returned,
     ReuseClass,
@@ -39,29 +38,22 @@ from warmfront.planner.knowledge import (
     Turn,
     route_key,
 )
-from warmfront.planner.overlap import Fork, Lookups, find_overlap, stretch_atoms
-from warmfront.planner.reuse import BandCounts, band_of
+from warmfront.planner.overlap import Fork, Lookups, StretchPlace, find_overlap
+from warmfront.planner.reuse import NO_COUNTS, BandCounts, band_of
 from warmfront.planner.tuning import TUNING, Prior
 from warmfront.wire.outline import TOOLS
 
 
-@dataclass(eq=False, slots=True)
-class Boundary:
+class Boundary(Struct, eq=False):
     """A place in one request where an entry could end, and what is known of it."""
 
-    sighting: Sighting  # as it will be remembered
+    position: int
+    kind: Kind
     size: int
     inside: bool  # a marker here needs a text split in two
+    sighting: Sighting  # as it will be remembered
     next_use: ReuseEvidence
     later_uses: ReuseEvidence
-
-    @property
-    def position(self) -> int:
-        return self.sighting.position
-
-    @property
-    def kind(self) -> Kind:
-        return self.sighting.kind
 
     def is_kept_warm(self, lifetime: int) -> bool:
         """Whether so many other conversations read up to here that an entry will not expire."""
@@ -81,7 +73,7 @@ class SeenRequest:
         self._knowledge, self._lessons, self._route_key = knowledge, lessons, route_key(prefix, route)
         self._route = knowledge.experience(self._route_key, prefix)
         self._cache = knowledge.experience(prefix.root, prefix)
-        self.overlap = find_overlap(prefix, places, knowledge)
+        self.overlap = find_overlap(places, knowledge)
         self.boundaries: list[Boundary] = []  # in prompt order
         self._passed = {at: self._count_return(found) for at, found in self.overlap.sightings.items()}
         if not self.overlap.extends:
@@ -95,7 +87,7 @@ class SeenRequest:
     def list_boundaries(self, hints: Hints, doubted_from: int) -> None:
         """Choose the boundaries to weigh, and count each as waiting. Few past `doubted_from` will return."""
         forks = self._note_forks(hints.may_split)
-        offered = usual_boundaries(self.prefix, hints, self.overlap.shared)
+        offered = usual_boundaries(self.prefix, hints, self.overlap.shared, self.overlap.extends)
         if hints.may_split and not hints.limit and self._route.closing_lines:
             position = before_closing_lines(self.prefix, ceil(self._route.closing_lines))
             if position > self.overlap.shared:
@@ -125,7 +117,7 @@ class SeenRequest:
             self._knowledge.keep(self.prefix.key(position), sighting, self._lessons)
         self._remember_stretches([found for at, found in changed.items() if self._needs_stretch(found)])
         waiting = [boundary.sighting.pending for boundary in self.boundaries]
-        turn = Turn(self.time, tuple(pending for pending in waiting if pending))
+        turn = Turn(self.time, tuple(filter(None, waiting)))
         self._knowledge.keep(self.places.turn, turn, self._lessons)
 
     def _needs_stretch(self, sighting: Sighting) -> bool:
@@ -135,23 +127,28 @@ class SeenRequest:
 
     def _remember_stretches(self, sightings: list[Sighting]) -> None:
         for place in self.places.stretches:
-            within = tuple(found for found in sightings if place.start <= found.position < place.end)
-            stretch = Stretch(self.time, stretch_atoms(self.prefix, place), within)
-            self._knowledge.keep(place.key, stretch, self._lessons)
+            within = [found for found in sightings if place.start <= found.position < place.end]
+            if within or not self._is_stored(place):
+                self._knowledge.keep(place.key, Stretch(self.time, place.atoms, tuple(within)), self._lessons)
 
-    def _learn(self, key: int, event: Event) -> None:
-        self._knowledge.learn(key, event, self._lessons)
+    def _is_stored(self, place: StretchPlace) -> bool:
+        """Every request of a busy route passes the head's stretches, and need not store the same again."""
+        known = self._knowledge.records.get(place.key)
+        if not isinstance(known, Stretch) or known.sightings or known.atoms != place.atoms:
+            return False
+        return self.time - known.time < self._route.lifetime * TUNING.cohort_span
 
     def _count_return(self, earlier: Sighting) -> Sighting:
         if earlier.pending is None:
             return replace(earlier, time=self.time)
         for address in earlier.pending.tables:
-            self._learn(address.experience, Returned(address.reuse_class, earlier.time, self.time))
+            returned = Returned(address.reuse_class, earlier.time, self.time)
+            self._knowledge.learn(address.experience, returned, self._lessons)
         gaps = self._with_gap(earlier.gaps, earlier.time) if _has_own_rhythm(earlier) else None
         return replace(earlier, time=self.time, pending=None, gaps=gaps)
 
     def _with_gap(self, gaps: BandCounts | None, since: float) -> BandCounts:
-        return (gaps or BandCounts()).with_return_in(band_of(self.time - since, self._route.lifetime))
+        return (gaps or NO_COUNTS).plus(0, band_of(self.time - since, self._route.lifetime), 1, 1)
 
     def _give_up_previous_turn(self) -> None:
         """A conversation that goes on without a prefix will not come back to it. No need to wait."""
@@ -162,7 +159,8 @@ class SeenRequest:
         for pending in turn.pending:
             if pending.position > self.overlap.shared:
                 for address in pending.tables:
-                    self._learn(address.experience, GivenUp(address.reuse_class, turn.time))
+                    given_up = GivenUp(address.reuse_class, turn.time)
+                    self._knowledge.learn(address.experience, given_up, self._lessons)
         self._knowledge.keep(key, replace(turn, pending=()), self._lessons)
 
     def _sighting(self, position: int, kind: Kind) -> Sighting:
@@ -187,7 +185,7 @@ class SeenRequest:
         if lines and prefix.block_end(index, block) == prefix.end:
             # A text that grows ahead of its question has fewer closing lines than new ones.
             count = min(prefix.end, fork.earlier_end) - position
-            self._learn(self._route_key, ClosingLinesChanged(max(1, count)))
+            self._knowledge.learn(self._route_key, ClosingLinesChanged(max(1, count)), self._lessons)
 
     def _hubs(self) -> list[int]:
         hubs = [found for found in self._passed.values() if found.forks >= TUNING.hub_forks]
@@ -242,8 +240,11 @@ class SeenRequest:
         self._add(sighting, evidence, evidence)
 
     def _add(self, sighting: Sighting, next_use: ReuseEvidence, later_uses: ReuseEvidence) -> None:
-        size, inside = self.prefix.size_at(sighting.position), is_inside_text(self.prefix, sighting.position)
-        self.boundaries.append(Boundary(sighting, size, inside, next_use, later_uses))
+        position = sighting.position
+        size, inside = self.prefix.size_at(position), is_inside_text(self.prefix, position)
+        self.boundaries.append(
+            Boundary(position, sighting.kind, size, inside, sighting, next_use, later_uses)
+        )
 
     def _expect(self, position: int, classes: list[ReuseClass]) -> PendingReuse:
         addresses = [TableAddress(self._route_key, reuse_class) for reuse_class in classes]
@@ -252,12 +253,12 @@ class SeenRequest:
         if broadest is None or broadest.started < TUNING.pooled_prefixes:
             addresses.append(TableAddress(self.prefix.root, classes[0]))
         for address in addresses:
-            self._learn(address.experience, Sent(address.reuse_class, self.time))
+            self._knowledge.learn(address.experience, Sent(address.reuse_class, self.time), self._lessons)
         return PendingReuse(position, tuple(addresses))
 
     def _evidence(self, prior: Prior, classes: list[ReuseClass]) -> ReuseEvidence:
         tables = [self._cache.tables.get(classes[0]), *map(self._route.tables.get, classes)]
-        return ReuseEvidence(prior, tuple(table for table in tables if table))
+        return ReuseEvidence(prior, tuple(filter(None, tables)))
 
 
 def _once_returned(prior: Prior) -> Prior:

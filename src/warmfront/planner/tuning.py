@@ -19,6 +19,9 @@ class Tuning(NamedTuple):
     remembered_prefixes: int = 40
     # Prefixes seen within this share of a band are counted together, which bounds a table's size.
     cohort_span: float = 0.1
+    # A forecast is made anew after this many changes for each prefix that waits in its table's first band.
+    # Counts come a whole lifetime late in any case, and this adds a small share of one.
+    summary_slack: float = 0.2
 
     # ---- What is assumed without evidence
     # Most prefixes return within minutes and few of the rest do, which makes the usual markers cheapest.
@@ -47,9 +50,9 @@ class Tuning(NamedTuple):
     shortest_piece: int = 8  # bytes; a shorter piece of a text may well be blank, which is refused
     fewest_lines_to_split: int = 8  # a shorter text gains too little from a guessed split
     closing_lines_decay: float = 0.95  # a long question is remembered for some twenty documents
-    # How far back earlier entries are looked for: past a regenerated or edited turn, or a wide one.
-    searched_messages: int = 24
-    searched_blocks: int = 24
+    # How far back earlier entries are looked for: past a few regenerated or edited turns.
+    searched_messages: int = 10
+    searched_blocks: int = 8
 
     # ---- Choosing markers
     # Token counts are estimates, and a marker just under the provider's minimum is ignored at no cost.
