@@ -103,7 +103,7 @@ def _survey_part(task: SurveyTask) -> PartSurvey:
             part.readings.add(record, found, cost)
             part.diagnosis.add(record, found)
             part.interleaving.add(record, found, task.rulebook)
-            part.trimming.add(record, found.call.route, cost)
+            part.trimming.add(record, found.call, cost)
             if task.for_replay:
                 part.notes.add(record, found)
     examiner.conversations.close()

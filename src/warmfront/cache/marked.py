@@ -1,5 +1,6 @@
 """Caches that write an entry at each marker, and read the longest one that a marker finds."""
 
+from bisect import bisect_right
 from math import inf
 
 from warmfront.bounded import BoundedMap
@@ -42,11 +43,11 @@ class MarkedCache:
                     outcome.renewed.append(within)
                 continue
             # A token is billed once, at the longest lifetime that covers it.
-            lifetime = max(seconds for _, seconds in marks[number:])
+            lifetime = max([seconds for _, seconds in marks[number:]])
             size = prefix.size_at(position)
             entry = Entry(key, position, size, estimate(base, size, density), lifetime, now)
             entry.ready_at = ready_at
-            entry.splits = tuple(at for at in placement.splits if at <= position)
+            entry.splits = placement.splits[: bisect_right(placement.splits, position)]
             base = self._write(entry, base, outcome, now)
 
     def _write(self, entry: Entry, base: Entry | None, outcome: Outcome, now: float) -> Entry | None:
@@ -131,7 +132,7 @@ def _correct_counts(outcome: Outcome, usage: Usage) -> None:
             share = (entry.size - start_size) / (last.size - start_size) if entry.size < last.size else 1
             entry.tokens = start + round((cached - start) * share)
     # A read beyond the expected one, or the end of the long-lived writes, fixes one more count.
-    long_lived = sum(usage.write_by_ttl.get(life.name, 0) for life in outcome.prefix.rules.lifetimes[1:])
+    long_lived = sum([usage.write_by_ttl.get(life.name, 0) for life in outcome.prefix.rules.lifetimes[1:]])
     for known in {usage.read, usage.read + long_lived} - {start, cached}:
         nearest = min(entries, key=lambda entry: abs(entry.tokens - known))
         if not nearest.exact and abs(nearest.tokens - known) <= known * _TOLERANCE:

@@ -1,8 +1,9 @@
 """What the cache model holds, and what it makes of one request."""
 
-from dataclasses import dataclass, field
 from itertools import count
 from math import inf
+
+from msgspec import Struct, field
 
 from warmfront.cache.prefix import Prefix
 from warmfront.wire.usage import Usage
@@ -10,8 +11,7 @@ from warmfront.wire.usage import Usage
 _tickets = count(1)
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False):
     """A prefix that the provider is believed to have stored."""
 
     key: int
@@ -20,8 +20,8 @@ class Entry:
     tokens: int
     lifetime: int  # seconds
     ready_at: float  # from then it can be read
-    expires: float = field(init=False)  # until then it can be read
-    held: float = field(init=False)  # until then it supports the entries built on it
+    expires: float = 0.0  # until then it can be read
+    held: float = 0.0  # until then it supports the entries built on it
     exact: bool = False  # the provider has reported this very count of tokens
     splits: tuple[int, ...] = ()
     # Providers do not say what becomes of a long-lived entry that was built on a short-lived
@@ -50,19 +50,18 @@ def estimate(base: Entry | None, size: int, density: float) -> int:
     return max(int(size * density), base.tokens if base else 0)
 
 
-@dataclass(slots=True, eq=False)
-class Outcome:
+class Outcome(Struct, eq=False):
     """What one request reads and writes. Counts are estimates, except where earlier usage has fixed them."""
 
     prefix: Prefix
     hit: Entry | None = None
-    ticket: int = field(default_factory=lambda: next(_tickets))  # names this request among all others
+    ticket: int = field(default_factory=_tickets.__next__)  # names this request among all others
     read: int = 0
     fresh: int = 0
     read_position: int = 0
-    writes: dict[int, int] = field(default_factory=dict)  # lifetime in seconds -> tokens
-    renewed: list[Entry] = field(default_factory=list)  # at markers within the hit
-    entries: list[Entry] = field(default_factory=list)  # beyond it; one under the minimum is never live
+    writes: dict[int, int] = {}  # lifetime in seconds -> tokens
+    renewed: list[Entry] = []  # at markers within the hit
+    entries: list[Entry] = []  # beyond it; one under the minimum is never live
     awaited: int = 0  # the ticket of the request whose write this one reads
     awaited_tokens: int = 0  # how much of the read depends on that request
 
@@ -75,11 +74,17 @@ class Outcome:
         return sum(self.writes.values())
 
     @property
+    def tokens(self) -> int:
+        return self.read + self.write + self.fresh
+
+    @property
     def cost(self) -> float:
         """In tokens at the ordinary input price."""
         rules = self.prefix.rules
-        written = sum(self.writes.get(life.seconds, 0) * life.write for life in rules.lifetimes)
-        return self.read * rules.read + written + self.fresh
+        cost = self.read * rules.read + self.fresh
+        for life in rules.lifetimes:
+            cost += self.writes.get(life.seconds, 0) * life.write
+        return cost
 
     def usage(self) -> Usage:
         lifetimes = self.prefix.rules.lifetimes

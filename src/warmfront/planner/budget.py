@@ -31,17 +31,18 @@ def affords_ping(cache: Experience, tokens: float, read_price: float) -> bool:
 
 def billed(outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers: bool) -> Billed:
     """What a request adds to the budgets. The cost of a caller's own markers is not the planner's."""
-    lifetimes = outcome.cost * TUNING.lifetime_allowance
+    cost = outcome.cost
+    lifetimes = cost * TUNING.lifetime_allowance
     if not callers_markers:
-        lifetimes += _usual_cost(outcome, overlap, now) - outcome.cost
-    pings = outcome.cost * TUNING.ping_allowance + _saved_by_pings(outcome, overlap, now)
-    return Billed(lifetimes, pings, outcome.read + outcome.write + outcome.fresh)
+        lifetimes += _usual_cost(outcome, overlap, now) - cost
+    pings = cost * TUNING.ping_allowance + _saved_by_pings(outcome, overlap, now)
+    return Billed(lifetimes, pings, outcome.tokens)
 
 
 def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
     """With short-lived markers on the tools, the system prompt and the end of every request."""
     rules = outcome.prefix.rules
-    tokens, short = outcome.read + outcome.write + outcome.fresh, rules.lifetimes[0]
+    tokens, short = outcome.tokens, rules.lifetimes[0]
     if tokens < rules.minimum:
         return outcome.cost
     warm = [
@@ -58,7 +59,7 @@ def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
 def _saved_by_pings(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:
     """Only what would have expired without them: other calls may have kept the head warm."""
     hit, rules = outcome.hit, outcome.prefix.rules
-    if hit is None or hit.position not in overlap.sightings:
+    if hit is None or not rules.marker_field or hit.position not in overlap.sightings:
         return 0.0
     warm_anyway = [
         position
@@ -66,12 +67,12 @@ def _saved_by_pings(outcome: Outcome, overlap: PrefixOverlap, now: float) -> flo
         if earlier.entry and position <= hit.position and now - earlier.time <= earlier.entry.lifetime
     ]
     rescued = outcome.read - _tokens_up_to(max(warm_anyway, default=0), outcome)
-    saved = rescued * (rules.lifetimes[0].write - rules.read) if rules.marker_field else 0.0
+    saved = rescued * (rules.lifetimes[0].write - rules.read)
     return saved * TUNING.ping_credit
 
 
 def _tokens_up_to(position: int, outcome: Outcome) -> float:
     if position == outcome.read_position:
         return outcome.read
-    tokens, prefix = outcome.read + outcome.write + outcome.fresh, outcome.prefix
+    tokens, prefix = outcome.tokens, outcome.prefix
     return tokens * prefix.size_at(position) / max(1, prefix.size)

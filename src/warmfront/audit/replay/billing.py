@@ -61,4 +61,4 @@ class RouteBills:
             for life in outcome.prefix.rules.lifetimes:
                 if written := outcome.writes.get(life.seconds):
                     usd += written * prices.write(life.name)
-        self.charge(route, record, usd, outcome.read, outcome.read + outcome.write + outcome.fresh, pings)
+        self.charge(route, record, usd, outcome.read, outcome.tokens, pings)

@@ -11,7 +11,8 @@ from warmfront.audit.trimming.texts import ReadTexts, TextCalls
 from warmfront.rules import Rulebook
 
 # Reading a call's text again takes several times as long as the rest of its audit, so a large log is sampled.
-_MOST_SIMULATED, _MOST_WEIGHED = 2_500, 300
+_MOST_SIMULATED, _MOST_WEIGHED = 2_500, 300  # calls
+_LONG_CONVERSATIONS = 40
 
 
 def add_trimming(
@@ -24,7 +25,8 @@ def add_trimming(
     """`reported_route` gives a route's name in the report. The other bills must be there already."""
     routes = survey.long_routes - survey.trimmed_routes if report.bills else set()
     contents, simulation, simulated = CostByContent(), TrimSimulation(rulebook), 0
-    for call in TextCalls(rulebook, read).of(survey.places, _MOST_SIMULATED if routes else _MOST_WEIGHED):
+    sample = survey.sample(_MOST_SIMULATED if routes else _MOST_WEIGHED, _LONG_CONVERSATIONS)
+    for call in TextCalls(rulebook, read).of(sample):
         contents.add(call)
         if call.route in routes:
             simulation.add(call)
@@ -34,7 +36,7 @@ def add_trimming(
         by_name: defaultdict[str, set[str]] = defaultdict(set)
         for route in routes:
             by_name[reported_route(route)].add(route)
-        is_sample = sum(map(len, survey.places.values())) > _MOST_SIMULATED
+        is_sample = sum(map(len, survey.places.values())) > sum(map(len, sample.values()))
         _add_bill(report, simulation, by_name, f"From a sample of {simulated:,} calls. " if is_sample else "")
 
 

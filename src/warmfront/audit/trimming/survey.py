@@ -2,8 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord, Source
+from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.audit.trimming.holdout import HoldoutGroups
 from warmfront.audit.trimming.results import TrimmingDone
 from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS
@@ -16,21 +19,29 @@ _TRANSCRIPT_KINDS = ("claude-code", "claude-stream", "codex", "pi")
 _MOST_PLACES = 50_000
 
 
+class AgentCall(NamedTuple):
+    """What the audit made of a call that has tools."""
+
+    route: str
+    conversation: str
+
+
 @dataclass
 class TrimSurvey:
     """Gathers from the calls of one part of a log."""
 
     holdout: HoldoutGroups = field(default_factory=HoldoutGroups)
     figures: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    # Of the calls with tools: where they stand, by file, with their routes; and what they cost together.
-    places: defaultdict[str, dict[Source, str]] = field(default_factory=lambda: defaultdict(dict))
+    # Of the calls with tools: where they stand, by file, and what they cost together.
+    places: defaultdict[str, dict[Source, AgentCall]] = field(default_factory=lambda: defaultdict(dict))
     input_usd: float = 0.0
     long_routes: set[str] = field(default_factory=set)  # with conversations that trimming could shorten
     trimmed_routes: set[str] = field(default_factory=set)  # on which it was on already
     _calls_in_file: Counter[str] = field(default_factory=Counter)
     _placed: int = 0
 
-    def add(self, record: CallRecord, route: str, cost: Cost | None) -> None:
+    def add(self, record: CallRecord, call: ExaminedCall, cost: Cost | None) -> None:
+        route = call.route
         self.holdout.add(record, cost)
         if record.is_ping or not record.succeeded:
             return
@@ -51,7 +62,7 @@ class TrimSurvey:
         self.input_usd += cost.input_usd if cost else 0.0
         if self._placed < _MOST_PLACES:
             self._placed += 1
-            self.places[file][record.source] = route
+            self.places[file][record.source] = AgentCall(route, call.conversation)
 
     def merge(self, other: "TrimSurvey") -> None:
         self.holdout.merge(other.holdout)
@@ -62,6 +73,29 @@ class TrimSurvey:
         self.input_usd += other.input_usd
         self.long_routes |= other.long_routes
         self.trimmed_routes |= other.trimmed_routes
+
+    def sample(self, most_calls: int, most_long: int) -> dict[str, dict[Source, str]]:
+        """The routes of some calls, by file and place: whole conversations, from the newest files.
+
+        It ends with the conversation that makes `most_long` long ones, or else after `most_calls` calls.
+        """
+        newest_first = (
+            (file, source, call)
+            for file in reversed(self.places)
+            for source, call in self.places[file].items()
+        )
+        candidates = list(islice(newest_first, most_calls))
+        chosen: set[str] = set()
+        for conversation, calls in Counter(call.conversation for _, _, call in candidates).items():
+            chosen.add(conversation)
+            most_long -= calls > DEFAULT_KEEP_CALLS
+            if not most_long:
+                break
+        sample: dict[str, dict[Source, str]] = defaultdict(dict)
+        for file, source, call in candidates:
+            if call.conversation in chosen:
+                sample[file][source] = call.route
+        return sample
 
     def done(self) -> TrimmingDone | None:
         figures = self.figures

@@ -39,9 +39,9 @@ class TextCalls:
         self._now = 0.0
         self._heads: dict[str, str] = {}  # by conversation
 
-    def of(self, places: Mapping[str, Mapping[Source, str]], most: int) -> Iterator[TextCall]:
-        """At most so many of the calls at these `places`, from the newest files."""
-        for file in reversed(list(places)):
+    def of(self, places: Mapping[str, Mapping[Source, str]]) -> Iterator[TextCall]:
+        """The calls at these `places`, which give their routes by file."""
+        for file in places:
             offset, left = None, dict(places[file])
             for record in self._read([file]):
                 if (route := left.pop(record.source, None)) is None:
@@ -51,9 +51,6 @@ class TextCalls:
                 self._now = max(self._now, (record.time or 0.0) + offset)
                 with suppress(UnreadableRequest):
                     yield from self._call(record, route)
-                most -= 1
-                if not most:
-                    return
                 if not left:
                     break
 

@@ -49,7 +49,9 @@ def _parallel_results(outline: Outline) -> Iterator[dict[BlockPlace, int]]:
 
 def _can_be_reordered(outline: Outline, results: dict[BlockPlace, int]) -> bool:
     """They are blocks of one message, or each is an unmarked message of its own."""
+    if len(results) < 2:
+        return False
     messages = [outline.segments[index] for index in {place.segment for place in results}]
     if len(messages) == 1:
-        return messages[0].role != "tool" and len(results) > 1
-    return bool(messages) and all(len(message.blocks) == 1 and not message.marked for message in messages)
+        return messages[0].role != "tool"
+    return all(len(message.blocks) == 1 and not message.marked for message in messages)
