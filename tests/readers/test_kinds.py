@@ -259,3 +259,10 @@ def test_rows_in_memory_may_hold_sdk_objects(calls):
         assert logs.bodies([call.source]) == {call.source: calls[1].request}
     assert call.usage.read == calls[1].read
     assert {call.model, call.usage.model, call.outline.model} == {"claude-opus-4-5"}
+
+
+def test_a_number_has_one_fingerprint_in_a_logs_first_row_and_in_later_ones(read):
+    request = b'{"model":"m","tools":[{"name":"t","step":0.10}],"messages":[{"role":"user","weight":1e-05}]}'
+    row = b'{"url":"%s","request":%s}\n' % (samples.URL.encode(), request)
+    first, second = ([each.atoms for each in call.outline.segments] for call in read(2 * row).calls)
+    assert first == second

@@ -66,8 +66,11 @@ def markers_in(value: Any) -> list[Marker]:
         return [marker for item in value for marker in markers_in(item)]
     if not isinstance(value, dict):
         return []
-    inner = markers_in([held for name, held in value.items() if name in _HOLD_PARTS])
-    return [*inner, own] if (own := marker_of(value)) else inner
+    found = []
+    for name, held in value.items():
+        if name in _HOLD_PARTS and not isinstance(held, str):
+            found += markers_in(held)
+    return [*found, own] if (own := marker_of(value)) else found
 
 
 def for_call(block: Block, call_id: object) -> Block:
@@ -78,7 +81,9 @@ def for_call(block: Block, call_id: object) -> Block:
 def fields(part: Mapping[str, Any], *ignored: str) -> list[tuple[str, Any]]:
     """A part's content. Providers parse these keys, so their order and any nulls never reach the prompt."""
     skipped = MARKER_FIELDS + ignored
-    return sorted([item for item in part.items() if item[1] is not None and item[0] not in skipped])
+    found = [item for item in part.items() if item[1] is not None and item[0] not in skipped]
+    found.sort()
+    return found
 
 
 def header(message: Json, *content: str) -> bytes:
@@ -112,7 +117,7 @@ def lined_block(
     inner = max(0, len(whole.traits.rstrip(_BLANK)) - 1)
     ends = tuple(accumulate([size + 1 for size in whole.sizes[:inner]]))
     digest = xxh3_64_digest(whole.prints, _WHOLE_TEXT_SEED)
-    size = sum(whole.sizes) + len(whole) - 1
+    size = sum(whole.sizes) + len(whole.sizes) - 1
     lines = whole.prints[: inner * ATOM]
     return Block("text", digest, size, markable, marker, lines, ends, likeness, text=text)
 
@@ -142,22 +147,22 @@ def media_block(kind: str, part: Json, markable: bool = True) -> Block:
 def result_block(frame: Any, inner: list[Block]) -> Block:
     """A tool's result: the fields around its content, and the blocks inside."""
     data = encode(frame)
-    return Block(
-        "tool_result",
-        xxh3_64_digest(b"".join([data, *(block.digest for block in inner)])),
-        len(data) + sum(block.size for block in inner),
-        markable=True,
-        has_image=any(block.has_image for block in inner),
-        cites=any(block.cites for block in inner),
-    )
+    size, has_image, cites = len(data), False, False
+    for block in inner:
+        size += block.size
+        has_image |= block.has_image
+        cites |= block.cites
+    digest = xxh3_64_digest(data + b"".join([block.digest for block in inner]))
+    return Block("tool_result", digest, size, markable=True, has_image=has_image, cites=cites)
 
 
 def tool_block(tool: Json, name: object, markable: bool = True, deferred: bool = False) -> Block:
     """A deferred tool stays out of the prompt until a search finds it."""
     if deferred or tool.get("defer_loading"):
         return Block("deferred_tool", b"", 0, False, marker_of(tool), likeness=digest_of(name))
-    data = encode(unmarked(tool))
-    digest, identity = xxh3_64_digest(data), xxh3_64_digest(_encode_sorted(unmarked(tool)))
+    bare = unmarked(tool)
+    data = encode(bare)
+    digest, identity = xxh3_64_digest(data), xxh3_64_digest(_encode_sorted(bare))
     return Block(
         "tool", digest, len(data), markable, marker_of(tool), likeness=digest_of(name), identity=identity
     )

@@ -48,6 +48,7 @@ class Format(ABC):
     operation: ClassVar[str] = "chat"  # what OpenTelemetry calls such a call
     refuses_unknown_fields: ClassVar[bool] = False
     text_type: ClassVar[str] = "text"
+    tools_field: ClassVar[str] = "tools"
     system_field: ClassVar[str] = ""
     messages_field: ClassVar[str] = "messages"
     instruction_role: ClassVar[str] = "system"  # of a message that stands in for the top-level system prompt
@@ -85,6 +86,10 @@ class Format(ABC):
     @abstractmethod
     def _read_tools(self, tools: Any) -> Segment: ...
 
+    def _is_server_tool(self, tool: Json) -> bool:
+        """Whether the provider runs this tool itself."""
+        return False
+
     @abstractmethod
     def _read_system(self, system: Any) -> Segment: ...
 
@@ -99,24 +104,33 @@ class Format(ABC):
         return None
 
     def decode(self, data: bytes) -> Json:
-        """A body for these methods and msgspec's encoder, in which no message is decoded before its use."""
-        return decode_body(data, self.messages_field)
+        """A body for these methods and msgspec's encoder, in which the prompt is decoded only when used."""
+        return decode_body(data, *self.prompt_fields)
+
+    @cached_property
+    def prompt_fields(self) -> tuple[str, ...]:
+        """The fields whose lists may be left `Undecoded`."""
+        return self.tools_field, self.system_field, self.messages_field
 
     def held_messages(self, body: Json) -> list[Any]:
         """As `messages`, but what is undecoded stays so."""
         held = body.get(self.messages_field)
         return held.copy() if type(held) is Undecoded else self.messages(body)
 
-    def _read_held(self, message: Any) -> Segment:
-        return self._read_message(decoded(message))
+    def _read_tools_field(self, value: Any) -> Segment:
+        tools = self.tools({self.tools_field: value})
+        found = self._read_tools(tools)
+        found.has_server_tools = any(map(self._is_server_tool, tools))
+        return found
 
     def outline(self, body: Json, memo: SegmentMemo, url: str = "") -> Outline:
         seed = self._seed
         try:
-            segments = memo.read([self.tools(body)], self._read_tools, seed + TOOLS)
+            segments = memo.read([body.get(self.tools_field)], self._read_tools_field, seed + TOOLS)
             segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
-            segments += memo.read(self.held_messages(body), self._read_held, seed + FIRST_MESSAGE)
+            segments += memo.read(self.held_messages(body), self._read_message, seed + FIRST_MESSAGE)
             outline = self._describe(body, segments, url)
+            outline.server_tools |= segments[TOOLS].has_server_tools
             outline.fields = self._other_fields(body)
             tail_ttl = outline.tail_marker.ttl if outline.tail_marker else ""
             require_names(outline.model, outline.mode, outline.default_ttl, tail_ttl)

@@ -5,9 +5,11 @@ sentences, so that one sentence can be moved out of a paragraph.
 """
 
 import re
+import struct
 from collections.abc import Iterable
 from enum import IntFlag
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
+from operator import not_
 
 from msgspec import Struct
 from xxhash import xxh3_64_digest
@@ -29,8 +31,10 @@ _CLOSING_TAG = re.compile(rb"</([\w:.-]+)>")
 _FENCE = re.compile(rb"```\w*")
 _HEADING = re.compile(rb"#{1,6} .{1,80}")
 _COLONS = (b":", "\N{FULLWIDTH COLON}".encode())
+_COLON, _WIDE_COLON_END = (colon[-1] for colon in _COLONS)  # as single bytes
 _LEAD_IN = re.compile(rb".{1,80}(?:%s)" % b"|".join(_COLONS))
-_LABEL = re.compile(rb"[^:]{0,40}:|\S*")
+_AFTER_LINE = b"\xff"  # no UTF-8 text holds it, so it can part lines that are searched together
+_LABEL = re.compile(rb"([^:\xff]{0,40}+:|[^\s\xff]*+)[^\xff]*+\xff")
 
 
 class Trait(IntFlag):
@@ -45,7 +49,7 @@ class Trait(IntFlag):
     LEAD_IN = 64  # a short line that ends in a colon
 
 
-class TextLines(Struct, frozen=True, gc=False):
+class TextLines(Struct, frozen=True, array_like=True, gc=False):
     """One entry for each line, in every field. It holds no text."""
 
     prints: bytes
@@ -59,6 +63,10 @@ class TextLines(Struct, frozen=True, gc=False):
 
     def print_of(self, line: int) -> bytes:
         return self.prints[line * ATOM : (line + 1) * ATOM]
+
+    def numbers(self) -> tuple[int, ...]:
+        """The fingerprints as numbers, which sort as they do."""
+        return struct.unpack(f">{len(self.sizes)}Q", self.prints)
 
     def label_of(self, line: int) -> bytes:
         return self.labels[line * ATOM : (line + 1) * ATOM]
@@ -101,7 +109,7 @@ class TextLines(Struct, frozen=True, gc=False):
         )
 
 
-_ONLY_BLANK, _ONLY_CONTINUED = bytes([Trait.BLANK]), bytes([Trait.CONTINUED])
+_NO_TRAITS, _ONLY_BLANK, _ONLY_CONTINUED = bytes([0]), bytes([Trait.BLANK]), bytes([Trait.CONTINUED])
 _KEEP_CONTINUED = bytes([value & Trait.CONTINUED.value for value in range(256)])
 _NO_LABEL = xxh3_64_digest(b"")
 EMPTY_LINE = TextLines(xxh3_64_digest(b""), (0,), _ONLY_BLANK, _NO_LABEL)
@@ -109,7 +117,7 @@ EMPTY_LINE = TextLines(xxh3_64_digest(b""), (0,), _ONLY_BLANK, _NO_LABEL)
 
 def one_line(fingerprint: bytes, size: int) -> TextLines:
     """A line of which nothing else is known."""
-    return TextLines(fingerprint, (size,), b"\0", _NO_LABEL)
+    return TextLines(fingerprint, (size,), _NO_TRAITS, _NO_LABEL)
 
 
 def joined(texts: Iterable[TextLines]) -> TextLines:
@@ -126,7 +134,7 @@ def joined(texts: Iterable[TextLines]) -> TextLines:
 
 def read_lines(data: bytes) -> TextLines:
     lines = _split(data)
-    blanks = bytes([not line or line.isspace() for line in map(bytes.decode, lines)])
+    blanks = bytes(map(not_, map(str.strip, data.decode().split("\n", len(lines) - 1))))
     return TextLines(b"".join(map(xxh3_64_digest, lines)), tuple(map(len, lines)), blanks)
 
 
@@ -164,30 +172,39 @@ _MOST_DESCRIPTIONS = 20_000
 
 def _described(lines: list[bytes]) -> TextLines:
     prints = list(map(xxh3_64_digest, lines))
-    found = [
-        known or _describe_anew(fingerprint, line)
-        for known, fingerprint, line in zip(map(_descriptions.get, prints), prints, lines, strict=True)
-    ]
-    described = bytearray().join(found)
+    found = list(map(_descriptions.get, prints))
+    is_new = list(map(not_, found))
+    new = _describe(compress(lines, is_new))
+    if len(_descriptions) >= _MOST_DESCRIPTIONS:
+        _descriptions.clear()
+    _descriptions.update(zip(compress(prints, is_new), new[:_MOST_DESCRIPTIONS], strict=False))
+    next_new = iter(new).__next__
+    described = bytearray().join([known or next_new() for known in found])
     traits = bytes(described[:: 1 + ATOM])
     del described[:: 1 + ATOM]
     return TextLines(b"".join(prints), tuple(map(len, lines)), traits, bytes(described))
 
 
-def _describe_anew(fingerprint: bytes, line: bytes) -> bytes:
-    traits, label = _describe(line.decode().strip().encode())
-    if len(_descriptions) >= _MOST_DESCRIPTIONS:
-        _descriptions.clear()
-    description = _descriptions[fingerprint] = traits.to_bytes() + xxh3_64_digest(label)
-    return description
+def _describe(lines: Iterable[bytes]) -> list[bytes]:
+    """For each line, its traits and the fingerprint of its label. One search finds all the labels."""
+    stripped = [line.decode().strip().encode() for line in lines]
+    without_digits = _AFTER_LINE.join([*stripped, b""]).translate(None, b"0123456789")
+    labels = map(xxh3_64_digest, _LABEL.findall(without_digits))
+    # Most lines are prose, which is told by a glance.
+    return [
+        _NO_TRAITS + label
+        if line and line[0] not in b"<`#" and _COLON not in line and line[-1] != _WIDE_COLON_END
+        else _describe_closely(line, label)
+        for line, label in zip(stripped, labels, strict=True)
+    ]
 
 
-def _describe(line: bytes) -> tuple[int, bytes]:
-    """A line's traits and its label. Most lines are prose, and are spared the patterns by their ends."""
+def _describe_closely(line: bytes, label: bytes) -> bytes:
     if not line:
-        return Trait.BLANK, b""
+        return _ONLY_BLANK + label
     if line[0] in b"<`" and (delimiter := _describe_delimiter(line)):
-        return delimiter
+        trait, name = delimiter
+        return trait.to_bytes() + xxh3_64_digest(name)
     traits = 0
     if line.startswith(b"#") and _HEADING.fullmatch(line):
         traits = Trait.HEADING
@@ -195,8 +212,7 @@ def _describe(line: bytes) -> tuple[int, bytes]:
         traits = Trait.LEAD_IN
     if len(line) <= _LONGEST_CLOCK_LINE and _CLOCK.search(line):
         traits |= Trait.CLOCK
-    label = _LABEL.match(line.translate(None, b"0123456789"))
-    return traits, label[0] if label else b""
+    return traits.to_bytes() + label
 
 
 def _describe_delimiter(line: bytes) -> tuple[Trait, bytes] | None:

@@ -1,16 +1,16 @@
 """Remembers how messages were read, so that a growing conversation costs only its new turns."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress, count, repeat
-from operator import not_
-from typing import Any, cast
+from typing import Any
 
-from msgspec.json import encode
+from msgspec import Raw
+from msgspec.json import Decoder, encode
 from xxhash import xxh3_64_intdigest
 
-from warmfront.wire.outline import ATOM, Segment
+from warmfront.wire.outline import Segment
 
 _SEGMENT_BYTES, _BLOCK_BYTES, _LINE_BYTES = 520, 360, 80
+_decode = Decoder(float_hook=float).decode  # without the hook, it would refuse a number such as 1e999
 
 
 class SegmentMemo:
@@ -24,18 +24,17 @@ class SegmentMemo:
 
     def read(self, items: Sequence[Any], reader: Callable[[Any], Segment], seed: int) -> list[Segment]:
         """`seed` names the reader, since equal items can mean different things in different places."""
-        digests = list(map(xxh3_64_intdigest, map(encode, items), repeat(seed)))
-        found = list(map(self._recent.get, digests))
-        for index in compress(count(), map(not_, found)):
-            digest = digests[index]
-            found[index] = segment = self._older.get(digest) or reader(items[index])
-            self._keep(digest, segment)
-        return cast(list[Segment], found)
+        known = self._recent.get
+        texts = [item if type(item) is Raw else encode(item) for item in items]
+        return [
+            known(digest := xxh3_64_intdigest(text, seed)) or self._read_anew(digest, text, reader)
+            for text in texts
+        ]
 
-    def _keep(self, digest: int, segment: Segment) -> None:
-        self._recent[digest] = segment
-        self._bytes += (
-            _SEGMENT_BYTES + _BLOCK_BYTES * len(segment.blocks) + _LINE_BYTES * len(segment.atoms) // ATOM
-        )
+    def _read_anew(self, digest: int, text: bytes | Raw, reader: Callable[[Any], Segment]) -> Segment:
+        # Read from the text, an item has one fingerprint whether it came decoded or not.
+        segment = self._recent[digest] = self._older.get(digest) or reader(_decode(text))
+        self._bytes += _SEGMENT_BYTES + _BLOCK_BYTES * len(segment.blocks) + _LINE_BYTES * segment.atom_count
         if self._bytes > self._generation_bytes:
             self._older, self._recent, self._bytes = self._recent, {}, 0
+        return segment

@@ -32,8 +32,12 @@ class UsageReader(ABC):
 
 def count(counts: Json | None, *names: str) -> int | None:
     """The first of these token counts that is reported."""
+    if not counts:
+        return None
     for name in names:
-        value = counts.get(name) if counts else None
+        value = counts.get(name)
+        if type(value) is int and value >= 0:
+            return value
         if value is None:
             continue
         if isinstance(value, str):  # as protobuf's JSON and some databases write 64-bit integers

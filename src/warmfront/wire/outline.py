@@ -6,7 +6,6 @@ size of four is roughly a token until reported usage says otherwise.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -31,7 +30,7 @@ class Marker(Struct, frozen=True, gc=False):
     earlier: tuple[str, ...] = ()  # the `ttl` of each further marker inside the same block, ahead of this one
 
 
-class Block(Struct, frozen=True, gc=False):
+class Block(Struct, frozen=True, array_like=True, gc=False):
     """One tool definition or content part. Its marker is no part of its digest."""
 
     kind: str  # "tool", "text", "tool_use", "tool_result", "thinking", "image", or the API's own type
@@ -51,7 +50,7 @@ class Block(Struct, frozen=True, gc=False):
     cites: bool = False  # a source with citations switched on, which changes the system prompt
 
 
-class Segment(Struct, gc=False, eq=False):
+class Segment(Struct, array_like=True, gc=False, eq=False):
     """The tool list, the top-level system prompt, or one message. Make one with `segment`."""
 
     role: str  # "tools", "system", "developer", "user", "assistant" or "tool"
@@ -65,6 +64,9 @@ class Segment(Struct, gc=False, eq=False):
     marked: bool
     has_thinking: bool
     has_image: bool
+    cites: bool
+    has_unseen: bool  # one of its blocks is no part of the prefix
+    has_server_tools: bool = False  # noted as a tool list is read, for `Outline.server_tools`
 
 
 def require_names(*names: str) -> None:
@@ -82,23 +84,40 @@ def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> 
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
     if header is None:
         header = role_header(role) if blocks else b""
-    markers = [block.marker for block in blocks if block.marker]
-    require_names(role, *[block.kind for block in blocks], *[marker.ttl for marker in markers])
-    pieces = [header, *[block.lines + block.digest for block in blocks]]
-    atom_ends = tuple(accumulate([len(piece) // ATOM for piece in pieces]))
-    size_ends = tuple(accumulate([block.size for block in blocks], initial=0))
+    pieces, atom_ends, size_ends = [header], [], []
+    names = [role]
+    atom_count, size = len(header) // ATOM, 0
+    marked = has_thinking = has_image = cites = has_unseen = False
+    for block in blocks:
+        atoms = block.lines + block.digest
+        atom_count += len(atoms) // ATOM
+        size += block.size
+        pieces.append(atoms)
+        atom_ends.append(atom_count)
+        size_ends.append(size)
+        names.append(block.kind)
+        if block.marker:
+            marked = True
+            names.append(block.marker.ttl)
+        has_thinking |= block.kind == "thinking"
+        has_image |= block.has_image
+        cites |= block.cites
+        has_unseen |= not block.digest
+    require_names(*names)
     return Segment(
-        role=role,
-        header=header,
-        blocks=tuple(blocks),
-        atoms=b"".join(pieces),
-        atom_ends=atom_ends[1:],
-        size_ends=size_ends[1:],
-        atom_count=atom_ends[-1],
-        size=size_ends[-1],
-        marked=bool(markers),
-        has_thinking=any(block.kind == "thinking" for block in blocks),
-        has_image=any(block.has_image for block in blocks),
+        role,
+        header,
+        tuple(blocks),
+        b"".join(pieces),
+        tuple(atom_ends),
+        tuple(size_ends),
+        atom_count,
+        size,
+        marked,
+        has_thinking,
+        has_image,
+        cites,
+        has_unseen,
     )
 
 

@@ -23,7 +23,7 @@ _FEW = 4
 
 
 class Undecoded(list[Any]):
-    """Messages that stay JSON text until they are read, since most of them have been seen before.
+    """Messages or tools that stay JSON text until they are read, since most of them have been seen before.
 
     Indexing and iterating decode the items. msgspec's encoder and `copy` take them as they are held.
     """
@@ -43,10 +43,10 @@ def decoded(item: Any) -> Any:
     return _decode(item) if type(item) is Raw else item
 
 
-def decode_body(data: bytes, lazy_field: str = "") -> Json:
-    """Raises `ValueError` for anything but a JSON object. A list under `lazy_field` stays `Undecoded`."""
+def decode_body(data: bytes, *lazy_fields: str) -> Json:
+    """Raises `ValueError` for anything but a JSON object. Lists under `lazy_fields` stay `Undecoded`."""
     return {
-        name: Undecoded(_items(raw)) if name == lazy_field and _opens(raw, b"[") else _decode(raw)
+        name: Undecoded(_items(raw)) if name in lazy_fields and _opens(raw, b"[") else _decode(raw)
         for name, raw in _fields(data).items()
     }
 

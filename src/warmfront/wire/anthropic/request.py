@@ -37,6 +37,7 @@ _NO_PING = (
     "container",
     "fallback_credit_token",
 )
+_PLAIN_TEXT = {"type", "text"}  # the fields of a text that has no citations
 _OPENAI_ROLES = ("system", "developer")
 
 
@@ -81,29 +82,36 @@ class AnthropicMessages(Format):
     def _read_tools(self, tools: Any) -> Segment:
         return segment("tools", [_tool(tool) for tool in tools])
 
+    def _is_server_tool(self, tool: Json) -> bool:
+        return bool((tool.get("type") or "").startswith(_SERVER_TOOLS))
+
     def _read_system(self, system: Any) -> Segment:
         return segment("system", [_block(part, "system") for part in self.content_parts(system or None)])
 
     def _read_message(self, message: Json) -> Segment:
         role = message["role"]
-        found = [_block(part, role) for part in self.message_parts(message)]
+        if isinstance(content := message.get("content"), str):
+            found = [blocks.text_block(content, role)]
+        else:
+            found = [_block(part, role) for part in content or ()]
         if message.get("clear_at"):
             found = [replace(block, markable=False) for block in found]
         return segment(role, found, blocks.header(message, "content"))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
         model = body.get("model") or _model_in(url)
-        tool_types = [tool.get("type") or "" for tool in self.tools(body)]
         thinks = not settings.thinking_is_off(body.get("thinking"))
+        # Few messages hold any of what bears on the request as a whole.
+        unusual = [each for each in segments if each.has_image or each.cites or each.has_unseen]
         return Outline(
             self.name,
             model,
-            _without_results_of_code(segments),
-            _settings(model, body, segments),
+            _without_results_of_code(segments, unusual) if unusual else segments,
+            _settings(model, body, unusual),
             tail_marker=blocks.marker_of(body),
             partial=bool(body.get("thread")),
             may_think=thinks or any(each.has_thinking for each in segments),
-            server_tools="mcp_servers" in body or any(kind.startswith(_SERVER_TOOLS) for kind in tool_types),
+            server_tools="mcp_servers" in body,
             output_limit=int(body.get("max_tokens") or 0),
         )
 
@@ -124,7 +132,7 @@ def _settings(model: str, body: Json, segments: list[Segment]) -> tuple[Setting,
     return blocks.settings(
         [
             ("speed", "system", None if speed == "standard" else speed),
-            ("citations", "system", any(block.cites for each in segments for block in each.blocks) or None),
+            ("citations", "system", any(each.cites for each in segments) or None),
             ("tool_choice", "messages", None if choice == {"type": "auto"} else choice),
             ("thinking", "messages", settings.thinking(model, body.get("thinking"))),
             ("output_config.effort", "messages", settings.effort(model, output.get("effort"))),
@@ -157,16 +165,18 @@ def _block(part: Json, role: str) -> Block:
     markers = blocks.markers_in(part)
     if not markers:
         return _unmarked_block(part, role)
-    earlier = tuple(marker.ttl for marker in markers[:-1])
-    require_names(*earlier)
-    marker = replace(markers[-1], nested=blocks.marker_of(part) is None, earlier=earlier)
+    marker = blocks.marker_of(part)
+    if marker is None or len(markers) > 1:
+        earlier = tuple(each.ttl for each in markers[:-1])
+        require_names(*earlier)
+        marker = replace(markers[-1], nested=marker is None, earlier=earlier)
     return replace(_unmarked_block(blocks.unmarked(part), role), marker=marker)
 
 
 def _unmarked_block(part: Json, role: str) -> Block:
     kind = part["type"]
     if kind == "text":
-        if not blocks.fields(part, "type", "text"):
+        if part.keys() == _PLAIN_TEXT or not blocks.fields(part, *_PLAIN_TEXT):
             return blocks.text_block(part["text"], role)
         return blocks.data_block(kind, part, bool(part["text"].strip()))
     if kind in ("thinking", "redacted_thinking"):
@@ -177,7 +187,7 @@ def _unmarked_block(part: Json, role: str) -> Block:
         block = _tool_result(part)
     else:
         block = blocks.data_block(kind, part, kind in _MARKABLE or kind.endswith("_tool_result"))
-    if str((part.get("caller") or {}).get("type")).startswith("code_execution"):
+    if (caller := part.get("caller")) and str(caller.get("type")).startswith("code_execution"):
         block = _unseen(block)
     return blocks.for_call(block, part.get("tool_use_id") or part.get("id"))
 
@@ -204,11 +214,11 @@ def _unseen(block: Block) -> Block:
     return replace(block, digest=b"", size=0, markable=False, has_image=False)
 
 
-def _without_results_of_code(segments: list[Segment]) -> list[Segment]:
+def _without_results_of_code(segments: list[Segment], unusual: list[Segment]) -> list[Segment]:
     """Only the call says who made it, and its result stands in another message."""
     calls = {
         block.identity
-        for each in segments
+        for each in unusual
         for block in each.blocks
         if block.kind == "tool_use" and not block.digest
     }

@@ -13,6 +13,8 @@ _DEFAULT_EFFORTS = {
 
 
 def thinking(model: str, stated: Json | None) -> Json | None:
+    if stated is None:
+        return None
     default = "adaptive" if _THINKS_BY_DEFAULT.search(model) else "disabled"
     return None if stated == {"type": default} else stated
 

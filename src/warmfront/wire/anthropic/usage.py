@@ -17,7 +17,8 @@ _MAIN_PASSES = ("message", "fallback_message")
 # Refusals before any output: https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback/pricing
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
-_REPLY_FIELDS = ("id", "model", "diagnostics", "context_management", "input_transformations")
+_REMARKS = ("diagnostics", "context_management", "input_transformations")
+_REPLY_FIELDS = ("id", "model", *_REMARKS)
 
 
 class AnthropicUsage(UsageReader):
@@ -28,7 +29,7 @@ class AnthropicUsage(UsageReader):
         total = _counted(counts, response.get("model") or "")
         if total is None:
             return None
-        if _ran_other_passes(counts):
+        if (passes := counts.get("iterations")) and _ran_other_passes(passes):
             total = _summed(total, response)
         elif response.get("stop_reason") == "refusal" and not total.output:
             total = replace(total, charge=_charge(response.get("stop_details")))
@@ -72,6 +73,8 @@ def _counted_twice(usage: Usage, outline: Outline) -> bool:
 def _with_remarks(usage: Usage, response: Json) -> Usage:
     """Add what the reply says of where the call ran, and of what was done with its prompt."""
     region = response["usage"].get("inference_geo")
+    if region in _ANYWHERE and not any(map(response.get, _REMARKS)):
+        return usage
     edits = (response.get("context_management") or {}).get("applied_edits") or ()
     changes = response.get("input_transformations") or ()
     miss = (response.get("diagnostics") or {}).get("cache_miss_reason") or {}
@@ -105,9 +108,8 @@ def _counted(counts: Json, model: str) -> Usage | None:
     )
 
 
-def _ran_other_passes(counts: Json) -> bool:
+def _ran_other_passes(passes: list[Json]) -> bool:
     """The top-level counts cover the main passes only: no compaction, advisor or declined attempt."""
-    passes = counts.get("iterations") or ()
     return len(passes) > 1 or any(entry.get("type") not in _MAIN_PASSES for entry in passes)
 
 

@@ -29,6 +29,7 @@ class Converse(Format):
     name = "converse"
     vendor = "bedrock"
     usage_reader = ConverseUsage()
+    tools_field = "toolConfig"
     system_field = "system"
 
     def serves(self, path: str) -> bool:
@@ -138,7 +139,7 @@ def _settings(model: str, body: Json, segments: list[Segment]) -> tuple[Setting,
     choice = (body.get("toolConfig") or {}).get("toolChoice")
     return blocks.settings(
         [
-            ("citations", "system", any(block.cites for each in segments for block in each.blocks) or None),
+            ("citations", "system", any(each.cites for each in segments) or None),
             ("toolChoice", "messages", None if choice == {"auto": {}} else choice),
             ("thinking", "messages", settings.thinking(model, _native(body).get("thinking"))),
             ("outputConfig.effort", "messages", settings.effort(model, output.get("effort"))),

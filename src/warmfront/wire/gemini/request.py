@@ -77,6 +77,9 @@ class GenerateContent(Format):
     def _read_tools(self, tools: Any) -> Segment:
         return segment("tools", [blocks.tool_block(t, t.get("name") or list(t), False) for t in tools])
 
+    def _is_server_tool(self, tool: Json) -> bool:
+        return "name" not in tool
+
     def _read_system(self, system: Any) -> Segment:
         return segment("system", [_block(part, "system") for part in listed(system)])
 
@@ -91,7 +94,6 @@ class GenerateContent(Format):
             unquote(found[1]) if found else body.get("model") or "",
             segments,
             partial=bool(field(body, "cachedContent")),
-            server_tools=any("name" not in tool for tool in self.tools(body)),
             output_limit=int(field(field(body, "generationConfig") or {}, "maxOutputTokens") or 0),
         )
 

@@ -1,13 +1,13 @@
 """Gemini's Interactions API. It has no markers."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 from warmfront.wire import blocks
 from warmfront.wire.format import Format
 from warmfront.wire.interactions.usage import InteractionsUsage
 from warmfront.wire.outline import SYSTEM, Block, Json, Outline, Segment, segment
-from warmfront.wire.undecoded import decode_body
 
 _PATH = re.compile(r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions$")
 _OWN_FIELDS = ("generation_config", "system_instruction", "previous_interaction_id")
@@ -33,9 +33,9 @@ class Interactions(Format):
     def stores_request(self, body: Json) -> bool:
         return body.get("store") is not False
 
-    def decode(self, data: bytes) -> Json:
-        # The input's items may be the parts of one step.
-        return decode_body(data)
+    @cached_property
+    def prompt_fields(self) -> tuple[str, ...]:
+        return (self.tools_field,)  # the input's items may be the parts of one step
 
     def messages(self, body: Json) -> list[Json]:
         """The steps. A string, a part or a list of parts is one step by the user."""
@@ -68,6 +68,9 @@ class Interactions(Format):
     def _read_tools(self, tools: Any) -> Segment:
         return segment("tools", [blocks.tool_block(t, t.get("name") or t.get("type"), False) for t in tools])
 
+    def _is_server_tool(self, tool: Json) -> bool:
+        return tool.get("type") != "function"
+
     def _read_system(self, system: Any) -> Segment:
         return segment("system", [_block(part, "system") for part in self.content_parts(system or None)])
 
@@ -84,7 +87,6 @@ class Interactions(Format):
             body.get("model") or body.get("agent") or "",
             segments,
             partial=bool(body.get("previous_interaction_id") or body.get("agent")),
-            server_tools=any(tool.get("type") != "function" for tool in self.tools(body)),
             output_limit=int((body.get("generation_config") or {}).get("max_output_tokens") or 0),
         )
 

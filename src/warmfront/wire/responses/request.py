@@ -90,16 +90,16 @@ class Responses(Format):
             ],
             partial=any(body.get(name) for name in ("previous_response_id", "conversation", "prompt")),
             may_think=effort != "none" or any(each.has_thinking for each in segments),
-            server_tools=self._has_server_tools(body),
             output_limit=int(body.get("max_output_tokens") or 0),
         )
 
-    def _has_server_tools(self, body: Json) -> bool:
-        return any(tool.get("type") not in _CLIENT_TOOLS for tool in self.tools(body))
+    def _is_server_tool(self, tool: Json) -> bool:
+        return tool.get("type") not in _CLIENT_TOOLS
 
     def ping(self, body: Json, tokens: int) -> Json | None:
         # Even a few tokens can call a tool that the provider runs, which may be billed or change something.
-        if body.get("conversation") or body.get("background") or (tokens and self._has_server_tools(body)):
+        may_call_tools = tokens and any(map(self._is_server_tool, self.tools(body)))
+        if body.get("conversation") or body.get("background") or may_call_tools:
             return None
         kept = {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
         if tokens:

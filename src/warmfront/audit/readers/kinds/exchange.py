@@ -3,21 +3,17 @@
 from base64 import b64decode
 from typing import Any
 
-from msgspec import Raw, Struct, msgpack
-from xxhash import xxh3_64_intdigest
+from msgspec import Raw, Struct
 
 from warmfront.accounts.record import Source
 from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts
-from warmfront.audit.readers.kinds.http import HttpReader, Reply, body_of
-from warmfront.audit.readers.reader import Found, Label, ReadingContext, label
+from warmfront.audit.readers.kinds.http import HttpReader, Reply, body_of, format_at
+from warmfront.audit.readers.reader import Found, Label, label
 from warmfront.audit.readers.rows import BadRow, decode, embedded
 from warmfront.audit.readers.times import Time
-from warmfront.bounded import BoundedMap
 from warmfront.wire import Json
 from warmfront.wire.undecoded import Undecoded
 
-_WORTH_KEEPING = range(1_000, 200_000)  # bytes in a list such as the tools or the system prompt's blocks
-_LISTS_KEPT = 32
 _HISTORY_FIELDS = ("messages", "input", "contents")
 _TIME_FIELDS = ("time", "ts", "timestamp", "created")
 # Any one of these shows that a list of messages is a request, and not a saved chat or a training example.
@@ -57,10 +53,6 @@ class ExchangeReader(HttpReader[_Exchange]):
     shape = _Exchange
     quick_shape = _UndecodedExchange
 
-    def __init__(self, context: ReadingContext) -> None:
-        super().__init__(context)
-        self._decoded: BoundedMap[int, list[Any]] = BoundedMap(_LISTS_KEPT)
-
     @staticmethod
     def claims(row: Json) -> bool:
         return "request" in row
@@ -80,7 +72,7 @@ class ExchangeReader(HttpReader[_Exchange]):
         call = self.call(
             source,
             row.url or "",
-            self._lazily(row.request) if isinstance(row, _UndecodedExchange) else embedded(row.request),
+            _lazily(row.request, row.url) if isinstance(row, _UndecodedExchange) else embedded(row.request),
             _reply(row),
             time=self.time(row.time, source),
             status=200 if row.status is None else row.status,
@@ -95,21 +87,15 @@ class ExchangeReader(HttpReader[_Exchange]):
         )
         return (call,)
 
-    def _lazily(self, request: Json) -> Json:
-        """Most of a request has been seen before, and fingerprinting knows it by its text."""
-        for name, value in request.items():
-            if type(value) is list:
-                request[name] = Undecoded(value) if name in ("messages", "input") else self._items(value)
-        return request
 
-    def _items(self, undecoded: list[Raw]) -> list[Any]:
-        text = msgpack.encode(undecoded)
-        digest = xxh3_64_intdigest(text)
-        if (items := self._decoded.get(digest)) is None:
-            items = list(map(decode, undecoded))
-            if len(text) in _WORTH_KEEPING:
-                self._decoded[digest] = items
-        return items
+def _lazily(request: Json, url: str | None) -> Json:
+    """Most of a prompt has been seen before, and fingerprinting knows it by its text."""
+    format = format_at(url or "")
+    for name, value in request.items():
+        if type(value) is list:
+            is_prompt = format and name in format.prompt_fields
+            request[name] = Undecoded(value) if is_prompt else list(map(decode, value))
+    return request
 
 
 def _reply(row: _Exchange) -> Reply:

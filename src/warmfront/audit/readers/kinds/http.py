@@ -96,6 +96,11 @@ def body_of(value: Any) -> Reply:
     return value if isinstance(value, dict | list) else None
 
 
+def format_at(url: str) -> Format | None:
+    """The API that a logged URL belongs to, if it names one."""
+    return detect_format(_public(url)[0])
+
+
 @lru_cache(maxsize=256)
 def _public(url: str) -> tuple[str, str]:
     """The URL without the places that hold keys, and its endpoint unless it is only a base URL."""
