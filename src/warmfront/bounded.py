@@ -1,6 +1,7 @@
 """A map that cannot grow without bound."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 Key = TypeVar("Key")
@@ -22,6 +23,16 @@ class BoundedMap(OrderedDict[Key, Value]):
         self.move_to_end(key)
         if len(self) > self.capacity:
             self.popitem(last=False)
+
+    def swap(self, keys: Iterable[Key], value: Value) -> list[Value | None]:
+        """Store one value under all of these keys, and give what each held before."""
+        earlier, store = [], super().__setitem__
+        for key in keys:
+            earlier.append(self.pop(key, None))
+            store(key, value)
+        while len(self) > self.capacity:
+            self.popitem(last=False)
+        return earlier
 
     def __reduce__(self) -> tuple[type[Self], tuple[int], None, None, Any]:
         """Lets it be pickled and copied, which `OrderedDict` would try without the capacity."""

@@ -99,7 +99,7 @@ def _breaks(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> tuple[
     reusable = found.reusable
     for change in found.changes[:MAX_CHANGES]:
         site, evidence = site_of("", change, found, follows), _evidence(before, after, change.new.segment)
-        each = explain_site(site, [evidence._replace(change=change)], bodies, ever_new=True)
+        each = explain_site(site, [replace(evidence, change=change)], bodies, ever_new=True)
         reusable += round(change.size * each.alike) if change.is_long_line else 0
         # What ends a request is bound to differ, and so is all of a line that only looked like a template.
         is_question = site.trailing and change.new.segment >= after.head and not each.inside_a_line

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import ExaminedCall
@@ -19,7 +20,7 @@ _STEADY = 0.6  # the gaps' deviation over their mean: 1 for people who arrive at
 _MOST_ROUTES = 1_000
 
 
-class Workload(NamedTuple):
+class Workload(Struct, frozen=True, gc=False):
     scope: str
     model: str
 

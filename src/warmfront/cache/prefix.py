@@ -60,11 +60,10 @@ class Prefix:
         self.outline, self.rules, self.head = outline, rules, outline.head
         self.segments = segments = _as_cached(outline, rules)
         pieces, counts = [each.atoms for each in segments], [each.atom_count for each in segments]
-        leads = _leads(scope, rules.provider, rules.model, outline.cache_key, outline.settings)
+        self.root, leads = _openings(scope, rules.provider, rules.model, outline.cache_key, outline.settings)
         for index, lead in enumerate(leads):
             pieces[index] = lead + pieces[index]
             counts[index] += 1
-        self.root = xxh3_64_intdigest(f"{scope}\0{rules.provider}\0{rules.model}".encode())
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
         # Arrays take a fifth of the memory of lists, and many prefixes of one conversation may be held.
@@ -169,12 +168,13 @@ class Prefix:
     def own_markers(self) -> list[OwnMarker]:
         """Markers inside a block each take a slot, and are taken to stand at that block's end."""
         found = []
-        for index, each in enumerate(self.segments):
-            for number, block in enumerate(each.blocks if each.marked else ()):
+        for index in [index for index, each in enumerate(self.segments) if each.marked]:
+            for number, block in enumerate(self.segments[index].blocks):
                 if marker := block.marker:
-                    inner = [Marker(marker.field, ttl, nested=True) for ttl in marker.earlier]
                     end = self.block_end(index, number)
-                    found += [OwnMarker(end, index, number, own) for own in (*inner, marker)]
+                    for ttl in marker.earlier:
+                        found.append(OwnMarker(end, index, number, Marker(marker.field, ttl, nested=True)))
+                    found.append(OwnMarker(end, index, number, marker))
         if self.outline.tail_marker:
             position = self.markable_before(self.end)
             index, number, _ = self.locate(position)
@@ -191,9 +191,8 @@ class Prefix:
     def placement(self) -> Placement:
         """What the request asks for as it stands."""
         implicit = self.rules.style == "breakpoints" and self.outline.mode != "explicit"
-        if not self.marked:
+        if not (markers := self.own_markers()):
             return Placement(implicit=implicit)
-        markers = self.own_markers()
         asked = {(own.position, self.seconds(own.marker)) for own in markers if own.position}
         marks = dict(sorted(asked))  # the longest lifetime at each place
         taken = len(markers)
@@ -204,12 +203,15 @@ class Prefix:
 
 
 @lru_cache(maxsize=256)
-def _leads(scope: str, provider: str, model: str, key: bytes, settings: tuple[Setting, ...]) -> list[bytes]:
-    """Each section opens with one atom for the settings that take effect there."""
+def _openings(
+    scope: str, provider: str, model: str, key: bytes, settings: tuple[Setting, ...]
+) -> tuple[int, list[bytes]]:
+    """A prefix's `root`, and each section's first atom, which stands for the settings that start there."""
+    root = xxh3_64_intdigest(f"{scope}\0{provider}\0{model}".encode())
     leads = [f"{scope}\0{provider}\0{model}\0".encode() + key, b"", b""]
     for setting in settings:
         leads[_SECTIONS[setting.section]] += setting.name.encode() + setting.digest
-    return list(map(xxh3_64_digest, leads))
+    return root, list(map(xxh3_64_digest, leads))
 
 
 def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:

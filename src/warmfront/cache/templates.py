@@ -16,20 +16,22 @@ _MAX_LINES = 400
 class LineSample(Struct, frozen=True, array_like=True, gc=False):
     """The telling lines of a prompt, or an even sample of them, without their text."""
 
-    sizes: dict[bytes, int]  # by fingerprint; in a sample, scaled up to stand for the lines left out
+    sizes: dict[int, int]  # by fingerprint; in a sample, scaled up to stand for the lines left out
     size: int  # of the whole prompt
 
-    def clues(self, count: int) -> list[bytes]:
+    def clues(self, count: int) -> list[int]:
         """Fingerprints that a like prompt probably has too, by which to look for one in a table."""
         return sorted(self.sizes)[:count]
 
 
 def sample_lines(blocks: Iterable[Block]) -> LineSample:
-    sizes: dict[bytes, int] = {}
+    sizes: dict[int, int] = {}
     total = 0
     for block in blocks:
         lines = lines_of(block)
-        sizes |= {lines.print_of(line): size for line, size in enumerate(lines.sizes) if size >= _SHORT_LINE}
+        sizes |= {
+            line: size for line, size in zip(lines.numbers(), lines.sizes, strict=True) if size >= _SHORT_LINE
+        }
         total += block.size
     if len(sizes) > _MAX_LINES:
         # The smallest fingerprints are a sample that two like prompts have in common.
@@ -40,7 +42,7 @@ def sample_lines(blocks: Iterable[Block]) -> LineSample:
 
 def shared_size(one: LineSample, other: LineSample) -> int:
     """About how many bytes of lines the two have in common."""
-    return sum([min(size, other.sizes.get(line, 0)) for line, size in one.sizes.items()])
+    return sum([min(one.sizes[line], other.sizes[line]) for line in one.sizes.keys() & other.sizes.keys()])
 
 
 def is_same_template(shared: float, one_size: int, other_size: int, enough: float = inf) -> bool:

@@ -1,7 +1,8 @@
 """Names the kind of call that a request is, from its shape alone."""
 
-from typing import NamedTuple
+from itertools import compress, count, islice
 
+from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from warmfront.bounded import BoundedMap
@@ -16,12 +17,12 @@ _SAMPLED_CLUES = 6
 _TAG_DIGITS = 6
 
 
-class _Route(NamedTuple):
+class _Route(Struct, eq=False, gc=False):
     name: str
     lines: LineSample  # of the first system prompt seen
 
 
-class _Clue(NamedTuple):
+class _Clue(Struct, frozen=True, gc=False):
     """A fingerprint that other requests of the same route are likely to have too."""
 
     scope: str
@@ -59,8 +60,11 @@ class Routes:
         anchor = ends[0] if is_brief else _longest_opening_line(system)
 
         telling = [anchor, *ends] if is_brief else [anchor]
-        others = [*ends, *list(lines.sizes)[:2], *list(lines.sizes)[-2:], *lines.clues(_SAMPLED_CLUES)]
-        clues = [_Clue(scope, tool_names, fingerprint) for fingerprint in (*telling, *others)]
+        in_order = list(lines.sizes)
+        sampled = [
+            line.to_bytes(ATOM) for line in (*in_order[:2], *in_order[-2:], *lines.clues(_SAMPLED_CLUES))
+        ]
+        clues = [_Clue(scope, tool_names, fingerprint) for fingerprint in (*telling, *ends, *sampled)]
         for clue in clues:
             route = self._by_clue.get(clue)
             if route and ((is_brief and clue.fingerprint in telling) or same_template(route.lines, lines)):
@@ -76,7 +80,7 @@ def _longest_opening_line(system: list[Block]) -> bytes:
     opening: list[tuple[int, bytes]] = []
     for block in system:
         lines = lines_of(block)
-        worded = [number for number, size in enumerate(lines.sizes) if size][: _OPENING_LINES - len(opening)]
+        worded = islice(compress(count(), lines.sizes), _OPENING_LINES - len(opening))
         opening += [(lines.sizes[number], lines.print_of(number)) for number in worded]
     _, fingerprint = max(opening)
     return fingerprint

@@ -7,6 +7,8 @@ intact prefix, which timing or markers kept out of reach; and then what stands b
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import DroppedHistory, Evidence, ExaminedCall, LossSite
 from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, Difference
@@ -144,7 +146,7 @@ class MissAnalysis:
         if change and change.site.trailing and any(site.cause == "separate-processes" for site in sites):
             change = None
         if change and (stranded or not (obstacle.causes or change.site.trailing)):
-            sites, evidence = (change.site,), change.evidence._replace(place=evidence.place)
+            sites, evidence = (change.site,), replace(change.evidence, place=evidence.place)
         if obstacle.causes == ("misplaced-marker",):
             self._stranded = sites
         if sites:
@@ -216,7 +218,7 @@ class MissAnalysis:
             and worthwhile
             and not call.outlived(earlier)
         ):
-            evidence = self._evidence(earlier, tokens=tokens)._replace(place=(SYSTEM, 0, 0))
+            evidence = replace(self._evidence(earlier, tokens=tokens), place=(SYSTEM, 0, 0))
             self._losses.charge_uncached((call.site("unmarked", earlier, "instructions"),), tokens, evidence)
 
     def note_unread_writes(self) -> None:
@@ -261,7 +263,8 @@ class MissAnalysis:
             end = next(prefix.blocks_back(position), None)
             place = end and prefix.locate(end[0])
         index = change.new.segment if change else place[0] if place else -1
-        return self._call.evidence(earlier, prefix.outline.format)._replace(
+        return replace(
+            self._call.evidence(earlier, prefix.outline.format),
             change=change,
             place=place,
             head=prefix.head,

@@ -1,9 +1,11 @@
 """A call as the diagnosis remembers it, and the terms in which its losses are recorded."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.diagnosis.changes import Change
@@ -28,7 +30,7 @@ class LossSite(NamedTuple):
     trailing: bool = False  # nothing that is shared follows it
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True, gc=False):
     """The two calls behind a loss."""
 
     earlier: Source
@@ -48,11 +50,11 @@ class Evidence(NamedTuple):
     again: bool = False  # the earlier call had changed too
     repaired: bool = False  # warmfront moved text out of a head, so its lines are not those of the log's text
     time: float | None = None  # of the later call, in epoch seconds
-    earlier_clues: dict[str, str] = {}  # noqa: RUF012
-    clues: dict[str, str] = {}  # noqa: RUF012
+    earlier_clues: dict[str, str] = {}
+    clues: dict[str, str] = {}
 
 
-class Loss(NamedTuple):
+class Loss(Struct, frozen=True, gc=False):
     """A stretch of a prompt that was paid for in full. Each of its sites alone would have caused that."""
 
     sites: tuple[LossSite, ...]
@@ -61,13 +63,11 @@ class Loss(NamedTuple):
     usd: float | None
     evidence: Evidence  # for the last of the sites
     confirmed: bool = False
-    long_line: LossSite | None = (
-        None  # of a changed long line: the loss counts as far as that is the old line
-    )
+    long_line: LossSite | None = None  # a changed one: the loss counts as far as that is the old line
 
     def times(self, factor: float) -> "Loss":
         usd = None if self.usd is None else self.usd * factor
-        return self._replace(tokens=self.tokens * factor, units=self.units * factor, usd=usd)
+        return replace(self, tokens=self.tokens * factor, units=self.units * factor, usd=usd)
 
 
 class DroppedHistory(NamedTuple):
@@ -78,8 +78,7 @@ class DroppedHistory(NamedTuple):
     evidence: Evidence
 
 
-@dataclass(slots=True, eq=False)
-class ExaminedCall:
+class ExaminedCall(Struct, eq=False, gc=False):
     """What later calls need to know of an earlier one. Counts are in tokens."""
 
     source: Source
@@ -102,9 +101,7 @@ class ExaminedCall:
     history: list[Segment] | None = None  # its messages as the caller wrote them
     anchors: tuple[int, ...] = ()  # the keys under which its last messages are found
 
-    fields: dict[str, bytes] = field(
-        default_factory=dict
-    )  # of the request, with no known bearing on the cache
+    fields: dict[str, bytes] = {}  # of the request, with no known bearing on the cache
     instructions: bytes = b""  # their fingerprint, on a model that never caches them
     head: int = 0  # segments ahead of its messages
     messages: int = 0
@@ -112,7 +109,7 @@ class ExaminedCall:
     changed: bool = False  # it did more than append to its conversation
     repaired: bool = False  # warmfront moved text out of its head
     continued: bool = False
-    entries: list[Entry] = field(default_factory=list)  # those that it read, renewed or wrote
+    entries: Sequence[Entry] = ()  # those that it read, renewed or wrote
     last_mark: int = 0
 
     prompt: int = 0

@@ -1,16 +1,17 @@
 """Finds conversations without ids, and for a first request the earlier one that it is most like."""
 
-from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from heapq import nsmallest
 from itertools import groupby
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.bounded import BoundedMap
 from warmfront.cache import Match, Prefix, PrefixIndex
-from warmfront.wire.outline import ATOM, TOOLS, Block, Outline, Segment
+from warmfront.wire.outline import ATOM, Block, Outline, Segment
 
 _HORIZON = 86_400  # seconds for which a conversation is remembered
 _SEARCHED_MESSAGES = 60
@@ -25,7 +26,7 @@ _CALL_BYTES, _MESSAGE_BYTES, _ATOM_BYTES = 1_500, 700, 56
 Matches = list[Match[ExaminedCall]]
 
 
-class Predecessor(NamedTuple):
+class Predecessor(Struct, frozen=True, gc=False):
     """The earlier call that a call is compared with, if there is one."""
 
     matches: Matches  # the calls that last used each stretch of the exact prefix
@@ -33,6 +34,13 @@ class Predecessor(NamedTuple):
     outline: Outline | None = None  # that call's, unless the new one only appends to it
     follows: bool = False  # the new call continues its conversation
     end: int = 0  # the position up to which the exact prefix was there to be reused
+
+
+class _Opening(Struct, eq=False, gc=False):
+    """A conversation's first call, which keeps its outline for as long as it is known by a trait."""
+
+    call: ExaminedCall
+    outline: Outline
 
 
 class ConversationIndex:
@@ -45,7 +53,7 @@ class ConversationIndex:
         self._room = memory * 2 // 3
         self._latest: OrderedDict[ExaminedCall, int] = OrderedDict()  # with the bytes that each takes
         self._by_message: dict[int, ExaminedCall] = {}
-        self._by_trait: BoundedMap[int, tuple[ExaminedCall, Outline]] = BoundedMap(_MAX_TRAITS)
+        self._by_trait: BoundedMap[int, _Opening] = BoundedMap(_MAX_TRAITS)
         # Calls of one long message, with their scopes.
         self._unanswered: deque[tuple[str, ExaminedCall]] = deque(maxlen=_MAX_UNANSWERED)
 
@@ -138,20 +146,21 @@ class ConversationIndex:
         return Predecessor(matches, parent, parent.outline, True, _end(matches))
 
     def _most_alike(self, matches: Matches, call: ExaminedCall, root: int, outline: Outline) -> Predecessor:
-        shared: Counter[ExaminedCall] = Counter()
-        outlines: dict[ExaminedCall, Outline] = {}
-        for trait, size in _traits(outline):
-            key = hash((root, trait))
-            other, its_outline = self._by_trait.get(key) or (call, outline)
-            if other is not call and other.time >= call.time - _HORIZON:
-                shared[other] += size
-                outlines[other] = its_outline
-            self._by_trait[key] = call, outline
+        traits = _traits(outline)
+        holders = self._by_trait.swap([root ^ trait for trait in traits], _Opening(call, outline))
+        shared: dict[_Opening, int] = {}
+        for other, size in zip(holders, traits.values(), strict=True):
+            if other and other.call.time >= call.time - _HORIZON:
+                shared[other] = shared.get(other, 0) + size
         if not shared:
             return Predecessor(matches, end=_end(matches))
-        # A call that is still warm shows what could have been read, even if an older one is more alike.
-        best = max(shared, key=lambda other: (shared[other] * (1 if call.outlived(other) else 2), other.time))
-        return Predecessor(matches, best, outlines[best], False, _end(matches))
+
+        def rank(other: _Opening) -> tuple[int, float]:
+            """One that is still warm shows what could have been read, even if an older is more alike."""
+            return shared[other] * (1 if call.outlived(other.call) else 2), other.call.time
+
+        best = max(shared, key=rank)
+        return Predecessor(matches, best.call, best.outline, False, _end(matches))
 
     def _retire(self, call: ExaminedCall) -> None:
         self._release(call)
@@ -185,7 +194,7 @@ def _branch_point(prefix: Prefix, shared: int) -> int:
 
 def _replies(messages: Sequence[Segment]) -> int:
     """How many turns the model took in these messages."""
-    return sum(role == "assistant" for role, _ in groupby(message.role for message in messages))
+    return [role for role, _ in groupby(messages, attrgetter("role"))].count("assistant")
 
 
 def _edited_size(old: Segment, new: Segment) -> int:
@@ -203,27 +212,29 @@ def _continues(old: list[Segment], new: list[Segment], anchor: int, present: set
     return len(kept) == len(old) or (3 * len(kept) >= len(old) - 1 and sum(kept) >= _MORE_THAN_A_WORD)
 
 
-def _traits(outline: Outline) -> Iterator[tuple[object, int]]:
-    """Features that survive a changed line or a reordering, each with the size that it stands for."""
-    tools = outline.segments[TOOLS]
-    if tools.size >= _NOTABLE:
-        for name in nsmallest(2, [block.likeness for block in tools.blocks]):
-            yield name, tools.size // 2
-    for text in outline.segments[TOOLS + 1 : outline.head + 1]:
-        yield from _text_traits(text)
+def _traits(outline: Outline) -> dict[int, int]:
+    """Hashes of features that survive a changed line or a reordering, with the size that each stands for."""
+    traits: dict[int, int] = {}
+    for segment in outline.segments[: outline.head + 1]:
+        if segment.size >= _NOTABLE:
+            for trait, size in _segment_traits(segment):
+                traits.setdefault(trait, size)
+    return traits
 
 
-@lru_cache(maxsize=64)  # first calls mostly have the system prompt of one just before
-def _text_traits(text: Segment) -> list[tuple[object, int]]:
-    return [trait for block in text.blocks if block.size >= _NOTABLE for trait in _block_traits(block)]
+@lru_cache(maxsize=64)  # first calls mostly have the head of one just before
+def _segment_traits(segment: Segment) -> list[tuple[int, int]]:
+    if segment.role == "tools":
+        names = sorted([tool.likeness for tool in segment.blocks])
+        return [(hash(name), segment.size // 2) for name in names[:2]]
+    return [trait for block in segment.blocks if block.size >= _NOTABLE for trait in _block_traits(block)]
 
 
-def _block_traits(block: Block) -> Iterator[tuple[object, int]]:
-    yield block.digest, block.size
-    for line in nsmallest(3, set(memoryview(block.lines).cast("Q"))):
-        yield line, block.size // 3
+def _block_traits(block: Block) -> list[tuple[int, int]]:
+    traits = [(hash(block.digest), block.size)]
+    traits += [(line, block.size // 3) for line in sorted(set(memoryview(block.lines).cast("Q")))[:3]]
     if block.likeness:
-        yield block.likeness[:ATOM], block.size // 4
-        yield block.likeness[ATOM:], block.size // 4
+        traits += [(hash(end), block.size // 4) for end in (block.likeness[:ATOM], block.likeness[ATOM:])]
     elif block.size > _NOTABLE * len(block.line_ends):
-        yield block.size.bit_length(), 1  # long lines have only their length to go by
+        traits.append((block.size.bit_length(), 1))  # long lines have only their length to go by
+    return traits

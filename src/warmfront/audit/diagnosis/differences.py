@@ -6,10 +6,10 @@ much could have been read without any of them.
 
 from warmfront.audit.diagnosis.changes import Change, Difference, compare_blocks, placed_blocks
 from warmfront.audit.diagnosis.history import compare_histories
-from warmfront.audit.diagnosis.lines import PARAMETERS, SHORT, Place, PlacedBlocks
+from warmfront.audit.diagnosis.lines import PARAMETERS, SHORT, Place
 from warmfront.audit.report import Cause
 from warmfront.rules.model import Rules
-from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Outline, Segment
+from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM, TOOLS, Block, Outline, Segment
 
 _TEMPLATE_SHARE = 0.6  # of a first message, from its first change on
 _MAY_HIDE_A_TEMPLATE = 10 * SHORT  # bytes in one line
@@ -81,15 +81,24 @@ def _tool_numbers(tools: Segment) -> dict[bytes, int]:
 def _compare_system_prompts(found: Difference, old: Outline, new: Outline, rules: Rules) -> None:
     start = FIRST_MESSAGE if rules.instructions_last else SYSTEM
     skipped = "attribution" if rules.ignores_attribution else ""
-    before, after = (placed_blocks(each, start, each.head, skipped) for each in (old, new))
-    compare_blocks(found, before, after, "system-changed")
+    was, now = old.segments[start : old.head], new.segments[start : new.head]
+    if was == now:  # the very same segments, as most are
+        found.reusable += sum([block.size for text in now for block in text.blocks if block.kind != skipped])
+    else:
+        before, after = (placed_blocks(each, start, each.head, skipped) for each in (old, new))
+        compare_blocks(found, before, after, "system-changed")
 
 
-def _have_nothing_in_common(old: PlacedBlocks, new: PlacedBlocks) -> bool:
+def _message_blocks(outline: Outline) -> list[Block]:
+    return [block for message in outline.segments[outline.head :] for block in message.blocks]
+
+
+def _have_nothing_in_common(old: Outline, new: Outline) -> bool:
     """The usual case of two questions, which need not be lined up: short, with no line that is the same."""
-    if len(old) != 1 or len(new) != 1:
+    before, after = _message_blocks(old), _message_blocks(new)
+    if len(before) != 1 or len(after) != 1:
         return False
-    (_, was), (_, now) = old[0], new[0]
+    was, now = before[0], after[0]
     if was.digest == now.digest or now.size > _MAY_HIDE_A_TEMPLATE:
         return False
     return set(memoryview(was.lines).cast("Q")).isdisjoint(memoryview(now.lines).cast("Q"))
@@ -97,9 +106,9 @@ def _have_nothing_in_common(old: PlacedBlocks, new: PlacedBlocks) -> bool:
 
 def _compare_openings(found: Difference, old: Outline, new: Outline) -> None:
     """First messages differ by nature. That is a fault only where most of the text is a shared template."""
-    before, after = (placed_blocks(each, each.head, len(each.segments)) for each in (old, new))
-    if _have_nothing_in_common(before, after):
+    if _have_nothing_in_common(old, new):
         return
+    before, after = (placed_blocks(each, each.head, len(each.segments)) for each in (old, new))
     own = Difference([], found.reusable)
     compare_blocks(own, before, after, "personalization")
     if own.changes:

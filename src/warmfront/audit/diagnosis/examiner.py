@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import count
 from math import inf
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
@@ -45,7 +45,7 @@ _SHAPE_NAME = re.compile(r"((\d+k?-)?(tools|system)-)+[0-9a-f]+")  # as `Routes`
 _EXACT_MARGIN, _ESTIMATE_MARGIN, _CONFIRMING = 0.05, 0.35, 0.1
 
 
-class Assessment(NamedTuple):
+class Assessment(Struct, frozen=True, gc=False):
     """What the diagnosis makes of one call."""
 
     call: ExaminedCall
@@ -152,9 +152,8 @@ class Examiner:
         known = record.usage.prompt_tokens if record.usage and not reported else None
         ready = call.time + write_delay(record, call.rules)
         outcome = self._cache.serve(prefix, placement, call.time, ready, known)
-        call.entries = [*outcome.renewed, *outcome.entries]
-        if outcome.hit:
-            call.entries.append(outcome.hit)
+        entries = outcome.renewed + outcome.entries
+        call.entries = [*entries, outcome.hit] if outcome.hit else entries
         if placement.implicit or call.rules.style == "automatic":
             call.last_mark, call.lifetime = prefix.end, prefix.seconds()
         elif placement.marks:
@@ -240,7 +239,7 @@ class Examiner:
             return
         # What a long line has in common with an earlier one has been charged in full already.
         refunds = [
-            premium.times(-min(loss.tokens, tokens))._replace(long_line=loss.long_line)
+            replace(premium.times(-min(loss.tokens, tokens)), long_line=loss.long_line)
             for loss in call.long_lines
         ]
         self._on_unread([premium.times(tokens), *refunds])
@@ -305,7 +304,10 @@ def _same_template(old: Outline | None, new: Outline, found: Difference | None) 
     """Whether a head is still mostly the old one."""
     if old is None or found is None:
         return False
-    was, now = (sum([text.size for text in each.segments[SYSTEM : each.head]]) for each in (old, new))
+    was = sum([text.size for text in old.segments[SYSTEM : old.head]])
+    now = sum([text.size for text in new.segments[SYSTEM : new.head]])
+    if now and not found.changes:
+        return True
     changes = [change for change in found.changes if change.new.segment < new.head]
     if now <= SHORT and any(change.cause == "tools-changed" for change in changes):
         return False  # so short a system prompt says nothing of which application is calling

@@ -7,6 +7,7 @@ from math import nan
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.call import Evidence, Loss, LossSite
 
@@ -61,7 +62,7 @@ class LossLedger:
                 if site not in self.samples or (loss.units >= 0 and site not in involved):
                     # A change has come last in a loss of its own before it shares one.
                     is_last = site is key.sites[-1]
-                    self._sample(site, loss.evidence if is_last else loss.evidence._replace(change=None))
+                    self._sample(site, loss.evidence if is_last else replace(loss.evidence, change=None))
             involved.update(key.sites if loss.units >= 0 else ())
         involved.difference_update(counted)
         sites = frozenset(involved if len(self.times) < _MAX_KEYS else key.sites)

@@ -3,6 +3,8 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import ne, sub
 from typing import NamedTuple
 
 from warmfront.wire.outline import ATOM, Block
@@ -43,8 +45,8 @@ class Lines:
         self._starts: list[int] = []
         for _, block in blocks:
             self._starts.append(len(self.keys))
-            self.sizes += map(int.__sub__, (*block.line_ends, block.size), (0, *block.line_ends))
-            self.keys += memoryview(block.lines).cast("Q")
+            self.sizes += map(sub, (*block.line_ends, block.size), (0, *block.line_ends))
+            self.keys += memoryview(block.lines).cast("Q").tolist()
             # A last line has no fingerprint of its own. Its size and the text's ending stand in.
             self.keys.append((block.likeness[ATOM:], self.sizes[-1]) if block.lines else block.digest)
 
@@ -70,20 +72,35 @@ class Alignment:
         self._old, self._new = old, new
         self._runs: list[LineRun] = []
         self._next_old = self._next_new = self._shared_size = 0
-        # Counted, since one more copy of a line that the text has already is new text, and no reordering.
-        self._only_old, self._only_new = _surplus(old.keys, new.keys), _surplus(new.keys, old.keys)
 
     def differing_runs(self) -> list[LineRun]:
         old, new = self._old, self._new
-        if old.keys == new.keys:  # only the last line can differ unseen
-            last = range(len(new.keys) - 1, len(new.keys))
+        start = _equal_lines(old.keys, new.keys)
+        if start == len(old.keys) == len(new.keys):  # only the last line can differ unseen
+            last = range(start - 1, start)
             return [LineRun(last, last, sum(new.sizes[:-1]), new.sizes[-1])]
-        self._pass_equal_lines()
-        while self._next_old < len(old.keys) or self._next_new < len(new.keys):
-            if not self._take_changed_lines():
+        self._next_old = self._next_new = start
+        self._shared_size = sum(new.sizes[:start])
+        end = _equal_lines(old.keys[start:][::-1], new.keys[start:][::-1])
+        was, now = old.keys[start : len(old.keys) - end], new.keys[start : len(new.keys) - end]
+        if set(was).isdisjoint(now):  # the usual case, in which one stretch was replaced
+            self._take_run(range(start, start + len(was)), range(start, start + len(now)))
+        else:
+            self._walk(was, now)
+        return [field for run in _joined(self._runs) for field in _fields(run, new)]
+
+    def _walk(self, was: list[object], now: list[object]) -> None:
+        """`was` and `now` are the lines between the texts' equal starts and ends."""
+        # Counted, since one more copy of a line that the text has already is new text, and no reordering.
+        only_old, only_new = _surplus(was, now), _surplus(now, was)
+        while self._next_old < len(self._old.keys) or self._next_new < len(self._new.keys):
+            old = _surplus_run(self._old.keys, self._next_old, only_old)
+            new = _surplus_run(self._new.keys, self._next_new, only_new)
+            if old or new:
+                self._take_run(old, new)
+            else:
                 self._take_displaced_line()
             self._pass_equal_lines()
-        return [field for run in _joined(self._runs) for field in _fields(run, new)]
 
     def _pass_equal_lines(self) -> None:
         before, after = self._old.keys, self._new.keys
@@ -93,14 +110,9 @@ class Alignment:
         self._shared_size += sum(self._new.sizes[self._next_new : new])
         self._next_old, self._next_new = old, new
 
-    def _take_changed_lines(self) -> bool:
-        old = _surplus_run(self._old.keys, self._next_old, self._only_old)
-        new = _surplus_run(self._new.keys, self._next_new, self._only_new)
-        if not old and not new:
-            return False
+    def _take_run(self, old: range, new: range) -> None:
         self._runs.append(LineRun(old, new, self._shared_size, sum(self._new.sizes[new.start : new.stop])))
         self._next_old, self._next_new = old.stop, new.stop
-        return True
 
     def _take_displaced_line(self) -> None:
         """Both next lines stand elsewhere in the other text. Blank lines do that without any reordering."""
@@ -117,6 +129,12 @@ class Alignment:
             self._runs.append(LineRun(*steps, self._shared_size, 0))
         self.moved = self.moved or not blank
         self._shared_size += sum(self._new.sizes[new : self._next_new])
+
+
+def _equal_lines(one: list[object], other: list[object]) -> int:
+    """How many lines the two start with alike."""
+    differing = compress(count(), map(ne, one, other))
+    return next(differing, min(len(one), len(other)))
 
 
 def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:

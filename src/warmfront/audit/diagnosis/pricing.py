@@ -1,5 +1,7 @@
 """What it cost one call not to read a stretch of its prompt."""
 
+from msgspec.structs import replace
+
 from warmfront.audit.diagnosis.call import Evidence, ExaminedCall, Loss, LossSite
 from warmfront.rules import Prices, Rules
 from warmfront.wire.usage import Usage
@@ -53,7 +55,7 @@ class CallLosses:
         """Charge for a changed long line, which is the last of the sites."""
         price = self._write if self._usage.write >= tokens else 1.0
         loss = self._loss(sites, tokens, tokens * (price - self._read), evidence)
-        self.items.append(loss._replace(long_line=sites[-1]))
+        self.items.append(replace(loss, long_line=sites[-1]))
         return self.items[-1]
 
     def credit(self, sites: Sites, tokens: float, evidence: Evidence) -> None:

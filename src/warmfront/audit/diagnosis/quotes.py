@@ -30,22 +30,30 @@ def quote(format: Format, body: Json, start: Place, stop: Place, empty: bool, by
     if start.segment < 0:
         return Quote()
     stop = max(start, stop)
-    lines = [
-        (Place(segment, block, number), "\n" * (block > 0 and not number) + line.decode(errors="replace"))
-        for segment in range(start.segment, stop.segment + 1)
-        for block, part in enumerate(format.parts(body, segment))
-        for number, line in enumerate(_lines(part, by_line))
-    ]
+    lines: list[str] = []
+    first = end = 0  # of the lines that differ, as indexes into `lines`
+    for segment in range(start.segment, stop.segment + 1):
+        for block, part in enumerate(format.parts(body, segment)):
+            own = [line.decode(errors="replace") for line in _lines(part, by_line)]
+            own[0] = "\n" * (block > 0) + own[0]
+            first += _lines_ahead(start, Place(segment, block), len(own))
+            end += _lines_ahead(stop._replace(line=stop.line + 1), Place(segment, block), len(own))
+            lines += own
     if empty:
-        stop = start._replace(line=start.line - 1)
+        end = first
     return Quote(
-        "".join(line for place, line in lines if start <= place <= stop).removeprefix(
-            "\n" * (start.block > 0 and not start.line)
-        ),
-        "".join(line for place, line in lines if place < start)[-_CONTEXT:],
-        "".join(line for place, line in lines if place > stop)[:_CONTEXT],
-        "".join(line for _, line in lines),
+        "".join(lines[first:end]).removeprefix("\n" * (start.block > 0 and not start.line)),
+        "".join(lines[:first])[-_CONTEXT:],
+        "".join(lines[end:])[:_CONTEXT],
+        "".join(lines),
     )
+
+
+def _lines_ahead(place: Place, block: Place, count: int) -> int:
+    """How many of a block's `count` lines stand ahead of a place."""
+    if (block.segment, block.block) == (place.segment, place.block):
+        return min(place.line, count)
+    return count if block < place else 0
 
 
 def _lines(part: Json, by_line: bool) -> list[bytes]:

@@ -86,7 +86,8 @@ def same_data(old: str, new: str) -> str:
     """How two texts with the same content differ: "whitespace", "key order" or "order". Else empty."""
     if old == new:
         return ""
-    if _squeezed(old) == _squeezed(new):
+    was, now = _differing_lines(old, new)
+    if _squeezed(was) == _squeezed(now):
         return "whitespace"
     try:
         if json.loads(old) == json.loads(new):
@@ -94,9 +95,17 @@ def same_data(old: str, new: str) -> str:
     except (ValueError, RecursionError):
         pass
     # 10:20 is no reordering of 20:10.
-    if _words(old) == _words(new) and not only_times_differ(old, new):
+    if _words(was) == _words(now) and not only_times_differ(old, new):
         return "order"
     return ""
+
+
+def _differing_lines(old: str, new: str) -> tuple[str, str]:
+    """The two texts without the whole lines that they share at both ends."""
+    start, end = parting(old, new)
+    start = old.rfind("\n", 0, start) + 1
+    end = len(old[len(old) - end :].partition("\n")[2])
+    return old[start : len(old) - end], new[start : len(new) - end]
 
 
 def _squeezed(text: str) -> str:

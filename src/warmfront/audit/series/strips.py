@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from heapq import nlargest
 from itertools import chain, groupby
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.examiner import Assessment
@@ -17,7 +18,7 @@ _STEPS = 500  # in a strip
 _CALLS_KEPT, _CONVERSATIONS_KEPT = 60_000, 20_000
 
 
-class StripKey(NamedTuple):
+class StripKey(Struct, frozen=True, gc=False):
     route: str
     conversation: str
 
@@ -47,7 +48,7 @@ class OpenStrip:
                 self.total_usd = (self.total_usd or 0.0) + cost.input_usd + cost.output_usd
         if call.losses:
             self.losses.add(call.losses)
-        if self.calls and self._slot(self.calls[-1]) == self._slot(call):
+        if self.stride > 1 and self._slot(self.calls[-1]) == self._slot(call):
             call = max(self.calls.pop(), call, key=ChartedCall.interest)
         self.calls.append(call)
         if len(self.calls) > _STEPS:
