@@ -46,12 +46,50 @@ from warmfront.wire.outline import (
 
 
 def edit_outline(format: Format, outline: Outline, edits: Sequence[Edit]) -> Outline:
-    return _Editor(format, outline, None, edits).outline() if edits else outline
+    if not edits:
+        return outline
+    if marks := _if_only_marks(edits):
+        return _marked_outline(outline, marks)
+    return _Editor(format, outline, None, edits).outline()
 
 
 def edit_body(format: Format, body: Json, outline: Outline, edits: Sequence[Edit]) -> Json:
     """A copy that shares what it leaves untouched, or `body` itself. `outline` must be that of `body`."""
-    return _Editor(format, outline, body, edits).body(body) if edits else body
+    if not edits:
+        return body
+    if marks := _if_only_marks(edits):
+        return _marked_body(format, body, outline, marks)
+    return _Editor(format, outline, body, edits).body(body)
+
+
+def _if_only_marks(edits: Sequence[Edit]) -> list[Mark]:
+    """Most requests get nothing but markers. Those move no block and change no fingerprint."""
+    marks = [edit for edit in edits if isinstance(edit, Mark)]
+    return marks if len(marks) == len(edits) else []
+
+
+def _marked_outline(outline: Outline, marks: list[Mark]) -> Outline:
+    segments = list(outline.segments)
+    for mark in marks:
+        found = list(segments[mark.segment].blocks)
+        found[mark.block] = replace(found[mark.block], marker=mark.marker)
+        is_marked = mark.marker is not None or any(block.marker for block in found)
+        segments[mark.segment] = replace(segments[mark.segment], blocks=tuple(found), marked=is_marked)
+    return replace(outline, segments=segments)
+
+
+def _marked_body(format: Format, body: Json, outline: Outline, marks: list[Mark]) -> Json:
+    edited: dict[int, list[Json]] = {}
+    for mark in marks:
+        if mark.segment not in edited:
+            edited[mark.segment] = format.parts(body, mark.segment)
+        parts = edited[mark.segment]
+        if len(parts) != len(outline.segments[mark.segment].blocks):
+            raise ValueError("the outline is not that of this body")
+        parts[mark.block] = format.with_marker(parts[mark.block], mark.marker)
+    for index, parts in edited.items():
+        body = format.with_parts(body, index, parts)
+    return body
 
 
 class _Item(Struct, frozen=True):
