@@ -3,8 +3,8 @@ loopback, and only the proxy's own CPU time and resident memory are counted. The
 conversations with ten tools: each joins at about the stated size, none of it seen before, and grows by one
 tool call for 20 turns. A streamed reply is 55 events, sent a millisecond or more apart.
 
-Workers are compared under 32 callers and a canned reply. Those run on the same cores as the proxy, so the
-last column says what the workers would reach if each had a core to itself.
+Workers are compared under 32 callers and a canned reply, which run on the same cores as the proxy. A
+conversation either stays on one connection, and so with one worker, or is scattered over them all.
 """
 
 import asyncio
@@ -16,12 +16,14 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
 import psutil
 from aiohttp import web
 
+from benchmarks import bare_http
 from benchmarks.figures import Figure
 from benchmarks.servers import KEY, cpu_seconds, proxy
 from warmfront import Engine
@@ -84,7 +86,7 @@ def upstream() -> Iterator[str]:
         yield url
 
 
-async def _send(url: str, conversations: Iterable[Iterable[bytes]], callers: int) -> None:
+async def _send(url: str, conversations: Iterable[Iterable[bytes]]) -> None:
     waiting = iter(conversations)
 
     async def caller(session: aiohttp.ClientSession) -> None:
@@ -94,11 +96,11 @@ async def _send(url: str, conversations: Iterable[Iterable[bytes]], callers: int
                     raise RuntimeError(f"{url} answered {reply.status}: {text[:300]!r}")
 
     async with aiohttp.ClientSession(headers=HEADERS) as session:
-        await asyncio.gather(*(caller(session) for _ in range(callers)))
+        await asyncio.gather(*(caller(session) for _ in range(CALLERS)))
 
 
 def send(url: str, conversations: Iterable[Iterable[bytes]]) -> None:
-    asyncio.run(_send(url, conversations, CALLERS))
+    asyncio.run(_send(url, conversations))
 
 
 def _megabytes(pid: int) -> float:
@@ -155,35 +157,45 @@ async def memory_with_open_streams(size: int) -> float:
             return peak
 
 
-async def calls_a_second(workers: int, conversations: int) -> tuple[float, float]:
-    """As measured, with the callers and the provider on the same cores; and if each process had its own."""
+class Throughput(NamedTuple):
+    calls_a_second: float
+    cpu_ms: float  # a call, over all of the proxy's processes
+
+
+def _as_sent(bodies: Iterable[bytes]) -> list[bytes]:
+    return [
+        bare_http.message("POST /v1/messages HTTP/1.1", HEADERS | {"host": "127.0.0.1"}, body)
+        for body in bodies
+    ]
+
+
+async def throughput(workers: int, conversations: int, scatter: bool) -> Throughput:
     provider, engine = FakeProvider(reply="word"), Engine()
     for body in conversation(SIZES["20 KB"], False):
         reply = provider.send("/v1/messages", engine.plan("/v1/messages", msgspec.json.decode(body)).body)
-    canned = msgspec.json.encode(reply)
-
-    async def answer(request: web.BaseRequest) -> web.Response:
-        await request.read()
-        return web.Response(body=canned, content_type="application/json")
-
-    prepared = [list(conversation(SIZES["20 KB"], False)) for _ in range(conversations)]
-    async with listening(answer, "127.0.0.1", 0, grace=1) as upstream_url:
+    warm_up = [_as_sent(conversation(0, False)) for _ in range(BUSY_CALLERS * workers)]
+    prepared = [_as_sent(conversation(SIZES["20 KB"], False)) for _ in range(conversations)]
+    async with bare_http.answering(msgspec.json.encode(reply)) as upstream_url:
         with proxy(upstream_url, "--workers", workers) as (url, pid):
-            await _send(url, (conversation(0, False) for _ in range(BUSY_CALLERS)), BUSY_CALLERS)
-            processes = [psutil.Process(pid), *psutil.Process(pid).children()]
-            before, started = [sum(each.cpu_times()[:2]) for each in processes], time.perf_counter()
-            await _send(url, prepared, BUSY_CALLERS)
-            seconds = time.perf_counter() - started
-            used = [sum(each.cpu_times()[:2]) - spent for each, spent in zip(processes, before, strict=True)]
-    return conversations * TURNS / seconds, conversations * TURNS / max(used)
+            await bare_http.Callers(warm_up, BUSY_CALLERS, scatter).send_all(url)
+            before, started = cpu_seconds(pid), time.perf_counter()
+            await bare_http.Callers(prepared, BUSY_CALLERS, scatter).send_all(url)
+            seconds, used = time.perf_counter() - started, cpu_seconds(pid) - before
+    calls = conversations * TURNS
+    return Throughput(calls / seconds, 1000 * used / calls)
 
 
 def _workers(conversations: int) -> Iterator[Figure]:
-    one, two = (asyncio.run(calls_a_second(workers, conversations)) for workers in (1, 2))
-    ratios = [more / fewer for fewer, more in zip(one, two, strict=True)]
-    for row, (measured, possible) in {"One": one, "Two": two, "Two over one": ratios}.items():
-        yield Figure(row, "Calls a second", measured, "Workers")
-        yield Figure(row, "Calls a CPU second of the busiest process", possible, "Workers")
+    one = asyncio.run(throughput(1, conversations, scatter=False))
+    rows = {"One": one}
+    for name, scatter in (("", False), (", scattered", True)):
+        two = rows[f"Two{name}"] = asyncio.run(throughput(2, conversations, scatter))
+        rows[f"Two over one{name}"] = Throughput(
+            two.calls_a_second / one.calls_a_second, two.cpu_ms / one.cpu_ms
+        )
+    for row, found in rows.items():
+        yield Figure(row, "Calls a second", found.calls_a_second, "Workers")
+        yield Figure(row, "CPU ms a call", found.cpu_ms, "Workers")
 
 
 def measure(scratch: Path, full: bool) -> Iterator[Figure]:

@@ -79,7 +79,7 @@ async def test_what_cannot_be_read_is_forwarded_as_it_came(way, seed):
 
 
 @ways
-@pytest.mark.parametrize("method", ["plan", "observe", "sent_outline", "failed", "next_due"])
+@pytest.mark.parametrize("method", ["read", "complete", "observe", "sent_outline", "failed", "next_due"])
 async def test_an_error_of_our_own_fails_no_call(way, method, monkeypatch, caplog):
     def fail(*arguments, **options):
         raise ValueError(question()["system"])

@@ -49,7 +49,7 @@ def threads_that_run(monkeypatch, owner, name):
         (Journal, "write", "Short."),
         (counters.Counters, "price", "Short."),
         (MissWatch, "_explain", question()["system"]),
-        (Engine, "plan", LARGE),
+        (Engine, "complete", LARGE),
         (Trimming, "rewrite", "Short."),
     ],
     ids=["state", "log", "prices", "diagnosis", "large request", "trimming"],
@@ -146,14 +146,14 @@ def test_a_thread_that_holds_the_budget_itself_does_not_wait_for_ever(monkeypatc
 
 
 async def test_a_call_that_is_cancelled_while_it_is_planned_gives_its_memory_back(monkeypatch):
-    planning, may_end, plan = threading.Event(), threading.Event(), Engine.plan
+    planning, may_end, plan = threading.Event(), threading.Event(), Engine.complete
 
     def plan_slowly(*arguments, **options):
         planning.set()
         may_end.wait(60)
         return plan(*arguments, **options)
 
-    monkeypatch.setattr(Engine, "plan", plan_slowly)
+    monkeypatch.setattr(Engine, "complete", plan_slowly)
     with closing(Interceptor()) as interceptor:
         content = json.dumps(question(system=LARGE)).encode()
         task = asyncio.create_task(interceptor.begin_async(MESSAGES, content, {"x-api-key": KEY}))

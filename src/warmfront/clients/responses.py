@@ -183,13 +183,13 @@ class _AsyncTee(_Tee):
                     chunks = self._chunks()
                 else:
                     if call.feed(opening):
-                        await call.run(call.finish)
+                        await call.finish_async()
                     yield opening
             async for chunk in chunks:
                 if call.feed(chunk):
-                    await call.run(call.finish)
+                    await call.finish_async()
                 yield chunk
-            await call.run(call.finish)
+            await call.finish_async()
         finally:
             await _close(chunks)
 

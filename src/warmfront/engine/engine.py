@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from threading import Lock
 
 from msgspec.structs import replace
@@ -83,6 +84,7 @@ class Engine:
             trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout),
             policy=policy if policy is None or isinstance(policy, Policy) else read_policy(policy),
         )
+        self._has_stages = bool(stages.repair or stages.trim or stages.policy)
         pipeline = Pipeline(stages, self._state, self._memo, self.rules)
         self._drafter = Drafter(pipeline, self._planner, self._memo, override)
 
@@ -105,32 +107,54 @@ class Engine:
         `stable` adds declared prefixes for this call. `transient` says that its last blocks will not
         be sent again, and `recurs` that all of it will. `subscription` rules out pings for it.
         """
-        plan = Plan(url, body, body, time.time() if now is None else now, scope, route or "")
-        plan.stable = self.stable + checked_prefixes(stable) if stable else self.stable
+        declared = checked_prefixes(stable) if stable else ()
+        plan = self.read(url, body, time.time() if now is None else now, scope, route)
+        plan.stable += declared
         call = CallHints(transient, recurs, may_ping=self.keep_alive and not subscription)
-        try:
-            with self._state.batch():
-                return self._plan(plan, call, observe_only or self.observe_only)
-        except UnreadableRequest as error:
-            return plan.untouched(f"sent as it came: {error}")
-        except Exception as error:
-            report_fault(error, "sent a request as it came")
-            return plan.untouched("sent as it came: planning failed")
+        return self.complete(plan, call, observe_only)
 
-    def _plan(self, plan: Plan, call: CallHints, observe_only: bool) -> Plan:
-        plan.format = format = detect_format(plan.url)
-        if format is None:
-            return plan.untouched("sent as it came: warmfront does not know this API")
-        plan.asked = outline = format.outline(plan.body, self._memo, plan.url)
-        rules = self.rules.resolve(plan.url, format.name, outline.model, self.provider)
-        plan.rules = rules = self._hosts.rules(plan, rules)
-        if not plan.route:
-            with self._lock:
-                plan.route = self._routes.name(outline, plan.scope)
-        if observe_only:
+    def read(self, url: str, body: Json, now: float, scope: str, route: str | None) -> Plan:
+        """The first half of `plan`, which never uses the state. A plan without `rules` is complete."""
+        plan = Plan(url, body, body, now, scope, route or "", stable=self.stable)
+        try:
+            plan.format = format = detect_format(url)
+            if format is None:
+                return plan.untouched("sent as it came: warmfront does not know this API")
+            plan.asked = outline = format.outline(body, self._memo, url)
+            if not plan.route:
+                with self._lock:
+                    plan.route = self._routes.name(outline, scope)
+            rules = self.rules.resolve(url, format.name, outline.model, self.provider)
+            plan.rules = self._hosts.rules(plan, rules)
+        except Exception as error:
+            return _unplanned(plan, error)
+        return plan
+
+    def needs_state(self, plan: Plan) -> bool:
+        """Whether `complete` may wait for a shared state."""
+        if not (self._planner.is_shared and plan.format and plan.rules):
+            return False
+        if self._has_stages or plan.stable or plan.format.claimed_credit(plan.body):
+            return True
+        plan.is_up_to_date = self._planner.is_up_to_date(plan)
+        return not plan.is_up_to_date
+
+    def complete(self, plan: Plan, call: CallHints, observe_only: bool) -> Plan:
+        """The second half of `plan`."""
+        if not (plan.format and plan.asked and plan.rules):
+            return plan
+        if observe_only or self.observe_only:
             return plan.untouched("sent as it came: only observing")
-        request = self._drafter.stage_input(plan, format, outline, rules)
-        if token := format.claimed_credit(plan.body):
+        try:
+            request = self._drafter.stage_input(plan, plan.format, plan.asked, plan.rules)
+            # The end of a batch would send other threads' writes too, and so might wait.
+            with nullcontext() if plan.is_up_to_date else self._state.batch():
+                return self._plan(plan, request, call)
+        except Exception as error:
+            return _unplanned(plan, error)
+
+    def _plan(self, plan: Plan, request: StageInput, call: CallHints) -> Plan:
+        if token := request.format.claimed_credit(plan.body):
             return self._as_declined(plan, request, token)
         refusal = self._hosts.refusal(plan)
         if refusal is None and self._hosts.is_in_doubt(plan):
@@ -215,6 +239,10 @@ class Engine:
             return edit_outline(plan.format, plan.outline, plan.edits)
         return plan.format.outline(plan.body, self._memo, plan.url)
 
+    def flush(self) -> None:
+        """Send the shared state what a busy process has put off."""
+        self._planner.flush()
+
     def next_due(self) -> float | None:
         """When `due` should next be called, or None. Ask again after each `observe`."""
         return self._planner.next_due()
@@ -239,6 +267,13 @@ class Engine:
             return None
         plan.body, plan.is_ping = warming, True
         return plan
+
+
+def _unplanned(plan: Plan, error: Exception) -> Plan:
+    if isinstance(error, UnreadableRequest):
+        return plan.untouched(f"sent as it came: {error}")
+    report_fault(error, "sent a request as it came")
+    return plan.untouched("sent as it came: planning failed")
 
 
 def _holds_bound_thinking(request: StageInput) -> bool:

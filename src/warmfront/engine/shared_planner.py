@@ -5,6 +5,7 @@ from dataclasses import replace
 from threading import Lock
 
 from warmfront.cache import Placement, Prefix
+from warmfront.engine.freshness import Freshness
 from warmfront.engine.plan import Plan
 from warmfront.planner.boundaries import Hints
 from warmfront.planner.decision import Decision
@@ -20,6 +21,16 @@ class SharedPlanner:
     def __init__(self, planner: Planner, state: StateStore | None, lock: Lock) -> None:
         self.planner, self._lock = planner, lock
         self._peers = PeerCoordination(state) if state else None
+        self._freshness = Freshness()
+        self.is_shared = self._peers is not None
+
+    def is_up_to_date(self, plan: Plan) -> bool:
+        """Whether this request can be planned without a trip to the state."""
+        return self._freshness.knows_route(plan) and self._freshness.knows_conversation(plan)
+
+    def flush(self) -> None:
+        if self._peers:
+            self._peers.flush()
 
     def warm_part(self, plan: Plan, prefix: Prefix) -> WarmPart:
         if plan.fetched_for is None:
@@ -35,7 +46,8 @@ class SharedPlanner:
             if decision.waits_for and isinstance(awaited := decision.waits_for.attachment, weakref.ref):
                 plan.waits_for = awaited()
         if self._peers:
-            self._peers.publish(decision)
+            self._freshness.note_planned(plan)
+            self._peers.publish(decision, may_put_off=plan.is_one_of_many)
         return decision
 
     def observe(self, plan: Plan, usage: Usage | None) -> None:
@@ -71,11 +83,16 @@ class SharedPlanner:
 
     def _fetch(self, plan: Plan, prefix: Prefix) -> None:
         """Let the planner know what other processes have learned that concerns this prefix."""
-        if self._peers and learns_from(prefix) and plan.fetched_for != prefix.key(prefix.end):
-            plan.fetched_for = prefix.key(prefix.end)
-            fetched = self._peers.fetch(prefix, plan.route, plan.time)
-            with self._lock:
-                self.planner.take_over(fetched)
+        if self._peers is None or plan.is_up_to_date or not learns_from(prefix):
+            return
+        if plan.fetched_for == (key := prefix.key(prefix.end)):
+            return
+        plan.fetched_for = key
+        if with_experiences := not self._freshness.knows_route(plan):
+            self._freshness.note_route_read(plan)
+        fetched = self._peers.fetch(prefix, plan.route, plan.time, with_experiences)
+        with self._lock:
+            self.planner.take_over(fetched)
 
     def _fetch_paused(self, now: float) -> None:
         """A conversation that seems to pause may have gone on through another process."""

@@ -6,7 +6,7 @@ from multidict import CIMultiDict, MultiMapping
 
 from warmfront.proxy.guard import TOKEN_HEADER
 
-_HOP_BY_HOP = (
+_HOP_BY_HOP = {
     "connection",
     "expect",
     "keep-alive",
@@ -18,7 +18,7 @@ _HOP_BY_HOP = (
     "transfer-encoding",
     "upgrade",
     TOKEN_HEADER,
-)
+}
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -44,7 +44,9 @@ def _serialize_exactly(status_line: str, headers: CIMultiDict[str]) -> bytes:
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     """A copy without the headers that concern one connection only."""
     kept = CIMultiDict(headers)
-    for name in (*_HOP_BY_HOP, *headers.get("connection", "").split(",")):
+    for name in _HOP_BY_HOP.intersection(map(str.lower, headers)):
+        del kept[name]
+    for name in headers["connection"].split(",") if "connection" in headers else ():
         kept.popall(name.strip(), None)
     return kept
 

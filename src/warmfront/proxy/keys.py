@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from warmfront.runtime.identity import credentials
+from warmfront.runtime.identity import CREDENTIAL_ENDINGS, credentials
 
 
 class Issuer(NamedTuple):
@@ -40,7 +40,8 @@ def issuers_of_keys(target: str, headers: Mapping[str, str]) -> list[Issuer | No
     """One for each key in a request: None for a key of no known form. `target` is the path and query."""
     keys = credentials(target, {})
     for name, value in headers.items():  # one at a time, since a header can stand twice
-        keys += credentials("", {name.lower(): value})
+        if name.lower().endswith(CREDENTIAL_ENDINGS):
+            keys.append(value)
     bare = [_SCHEME.sub("", key).strip() for key in keys]
     return [_issuer(key) for key in bare if key]
 

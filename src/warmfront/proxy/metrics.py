@@ -2,6 +2,7 @@
 
 import os
 import threading
+from functools import cache
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -60,6 +61,7 @@ class Metrics:
         self._interceptor = interceptor
         self._registry = registry = prometheus.CollectorRegistry()
         self._series: set[_Series] = set()
+        self._labelled = cache(prometheus.Counter.labels)  # labels are bounded, and checking them is slow
         self._unlogged_so_far = 0
         self._unlogged_lock = threading.Lock()
 
@@ -106,20 +108,28 @@ class Metrics:
         for total, counter in self._totals.items():
             amounts = [getattr(totals, field) for field in total.fields]
             if None not in amounts:  # an unknown price is not zero, so it has no series
-                counter.labels(*series).inc(sum(amounts))
+                self._add(sum(amounts), counter, *series)
         self._count_input(series, call)
         if done.miss:
-            self._misses.labels(*series, done.miss).inc()
+            self._add(1, self._misses, *series, done.miss)
         for name, value in call.figures.items():
             # A counter cannot fall, and a saving is negative at first, so there is one for each sign.
-            self._figures.labels(*series, name, "plus").inc(max(value, 0))
-            self._figures.labels(*series, name, "minus").inc(max(-value, 0))
-        self._replies.labels(_status_label(call.status)).inc()
-        self._retries.inc(done.plan.is_retry)
-        self._held.inc(call.waited or 0)
+            self._add(max(value, 0), self._figures, *series, name, "plus")
+            self._add(max(-value, 0), self._figures, *series, name, "minus")
+        self._add(1, self._replies, _status_label(call.status))
+        if done.plan.is_retry:
+            self._retries.inc()
+        if call.waited:
+            self._held.inc(call.waited)
         if call.ttft is not None:
             self._first_token.labels(_cache_label(totals.hit_rate)).observe(call.ttft)
         self._count_unlogged()
+
+    def _add(self, amount: float, counter: prometheus.Counter, *labels: str) -> None:
+        """An amount of zero still makes the series."""
+        labelled = self._labelled(counter, *labels)
+        if amount:
+            labelled.inc(amount)
 
     def _series_of(self, call: CallRecord) -> _Series:
         series = _Series(call.route, call.model[:_MAX_LABEL_CHARACTERS])
@@ -131,18 +141,19 @@ class Metrics:
         if (usage := call.usage) is None:
             return
         if not usage.cache_reported:
-            self._input.labels(*series, "unknown").inc(usage.input)
+            self._add(usage.input, self._input, *series, "unknown")
             return
         for kind in ("read", "write", "fresh"):
-            self._input.labels(*series, kind).inc(getattr(usage, kind))
+            self._add(getattr(usage, kind), self._input, *series, kind)
 
     def _count_unlogged(self) -> None:
         """The log is written in another thread, so its latest failure may show only at the next look."""
         journal = self._interceptor.journal
         with self._unlogged_lock:
             dropped = journal.dropped if journal else 0
-            self._unlogged.inc(dropped - self._unlogged_so_far)
-            self._unlogged_so_far = dropped
+            if dropped > self._unlogged_so_far:
+                self._unlogged.inc(dropped - self._unlogged_so_far)
+                self._unlogged_so_far = dropped
 
     def passed_through(self, reason: str) -> None:
         self._passed.labels(reason).inc()

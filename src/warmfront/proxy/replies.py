@@ -46,4 +46,4 @@ async def relay_reply(
 
 async def _meter(call: OpenCall | None, chunk: bytes, is_last: bool) -> None:
     if call and (call.feed(chunk) or is_last):
-        await call.run(call.finish)
+        await call.finish_async()

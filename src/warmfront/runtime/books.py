@@ -17,6 +17,7 @@ from warmfront.runtime.workers import JobQueue
 # A call in an event loop waits this long for its line of the log, and not at all behind a stuck disk.
 LOG_PATIENCE = 1.0
 _CLOSING_SECONDS = 5.0
+_GATHER_SECONDS = 0.1  # by which metrics and warnings may lag
 _STUCK_SECONDS = 10.0  # after which no more whole requests are kept in memory for the disk
 
 
@@ -37,7 +38,7 @@ class Books:
         self._misses = MissWatch(engine) if warn else None
         self._log_jobs = JobQueue("warmfront log")
         self._has_warned_of_log = False
-        self._other_jobs = JobQueue("warmfront accounts")
+        self._other_jobs = JobQueue("warmfront accounts", _GATHER_SECONDS)
 
     def add(self, done: Completed, secret: bytes, loop: asyncio.AbstractEventLoop | None) -> Gate | None:
         """`secret` keys the log's fingerprints. Where the log is written later, gives a gate to wait at."""
@@ -91,13 +92,22 @@ class Books:
         """Does what is quick, and gives the jobs that may be slow."""
         record = done.record
         jobs: list[Callable[[], object]] = [self.counters.price] if self.counters.add(done) else []
-        if (self._listeners or self._recorders) and record.usage and record.sent:
-            done.miss = self._miss_kinds.add(done.plan, record.sent, record.usage, done.time)
+        if self._listeners:
+            self._sort_miss(done)
         if self._misses and self._misses.wants(record):
             jobs.append(partial(self._misses.add, record))
         if self._recorders:
-            jobs.append(partial(_tell, self._recorders, done))
+            jobs.append(partial(self._record, done))
         return jobs
+
+    def _record(self, done: Completed) -> None:
+        if not self._listeners:
+            self._sort_miss(done)
+        _tell(self._recorders, done)
+
+    def _sort_miss(self, done: Completed) -> None:
+        if done.record.usage and done.record.sent:
+            done.miss = self._miss_kinds.add(done.plan, done.record.sent, done.record.usage, done.time)
 
 
 def _tell(listeners: list[Listener], done: Completed) -> None:

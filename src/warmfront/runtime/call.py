@@ -63,6 +63,7 @@ class OpenCall:
         self._abandoned_at: float | None = None
         self._logged: Gate | None = None
         self._prepare(plan, plan.time)
+        services.crowd.calls.add(self)
 
     def _prepare(self, plan: Plan, now: float) -> None:
         """Get ready for an attempt. All the work on its body is done here, which may be in a thread."""
@@ -205,11 +206,27 @@ class OpenCall:
         else:
             self.close()
 
-    async def run(self, step: Callable[[], _Result]) -> _Result:
+    async def finish_async(self) -> None:
+        if self._unfinished:
+            await self.run(self.finish, is_quick=not (self._services.may_be_slow and self._offers_credit()))
+
+    def _offers_credit(self) -> bool:
+        """Nothing else in a successful reply is written to the state."""
+        try:
+            format, reader = self.plan.format, self._reader
+            return bool(format and reader and format.offered_credit(reader.response()))
+        except Exception:
+            return False  # `finish` meets the same error, and reports it
+
+    async def run(self, step: Callable[[], _Result], is_quick: bool = False) -> _Result:
         """Run one of this call's methods without stalling its event loop."""
         if self.origin.loop is None or not self._unfinished:
             return step()
-        result = await self._services.threads.run(step, self._is_large, undo=lambda _: self.abandon())
+        threads = self._services.threads
+        if self._is_large or threads.is_planning_large or (self._services.may_be_slow and not is_quick):
+            result = await threads.run(step, self._is_large, undo=lambda _: self.abandon())
+        else:
+            result = step()
         logged, self._logged = self._logged, None
         if logged:
             await logged.wait_async(LOG_PATIENCE)
@@ -296,6 +313,7 @@ class OpenCall:
         self._write.gate.open()
         self._reader = None
         if is_last:
+            services.crowd.calls.discard(self)
             self._source, self._content = RequestBytes(), b""
             self._memory.release()
         if self.plan.format is None:  # it made a batch, and no model has run yet

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 
 class Gate:
@@ -28,15 +29,21 @@ class Gate:
         return self.is_open or opened.wait(seconds)
 
     async def wait_async(self, seconds: float) -> bool:
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        self._wakers.append(lambda: loop.call_soon_threadsafe(woken.set))
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+        self._wakers.append(partial(loop.call_soon_threadsafe, _wake, woken))
         if not self.is_open:
-            timer = loop.call_later(seconds, woken.set)
+            timer = loop.call_later(seconds, _wake, woken)
             try:
-                await woken.wait()
+                await woken
             finally:
                 timer.cancel()
         return self.is_open
+
+
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from msgspec import Struct
 
 # The vendors' own, and those of gateways, as in `ocp-apim-subscription-key` and `cf-aig-authorization`.
-_CREDENTIAL_ENDINGS = ("authorization", "api-key", "subscription-key", "virtual-key")
+CREDENTIAL_ENDINGS = ("authorization", "api-key", "subscription-key", "virtual-key")
 # Any gateway may name a credential in its own way. Such a header is known by a word, or by its value's start.
 _LOGIN_WORD = re.compile(
     r"auth(?!ority)|token(?!s)|key\b|secret|jwt|pass(word|wd|phrase|code|\b)|credential|login"
@@ -49,7 +49,7 @@ def credentials(url: str, headers: Mapping[str, str]) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _credential_names(names: tuple[str, ...]) -> list[str]:
-    return sorted({name for name in names if name.endswith(_CREDENTIAL_ENDINGS)})
+    return sorted({name for name in names if name.endswith(CREDENTIAL_ENDINGS)})
 
 
 def _other_logins(headers: Mapping[str, str], has_key: bool) -> list[str]:
@@ -70,7 +70,7 @@ def _other_logins(headers: Mapping[str, str], has_key: bool) -> list[str]:
 @lru_cache(maxsize=64)
 def _other_names(names: tuple[str, ...]) -> dict[str, bool]:
     """The headers that could hold a credential under an unknown name, and whether that name says so."""
-    unknown = [name for name in names if not (name.endswith(_CREDENTIAL_ENDINGS) or _NO_LOGIN.search(name))]
+    unknown = [name for name in names if not (name.endswith(CREDENTIAL_ENDINGS) or _NO_LOGIN.search(name))]
     return {name: _LOGIN_WORD.search(name) is not None for name in sorted(unknown)}
 
 

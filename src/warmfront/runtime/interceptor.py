@@ -12,8 +12,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from warmfront.bulk import mark_batch
-from warmfront.engine import Engine, Plan
+from warmfront.engine import Engine
 from warmfront.engine.faults import report_fault
 from warmfront.journal import Journal
 from warmfront.journal.state import open_state
@@ -29,16 +28,16 @@ from warmfront.runtime.counters import Stats
 from warmfront.runtime.gate import running_loop
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.identity import identify, public_url
+from warmfront.runtime.intake import Intake
 from warmfront.runtime.keepalive import KeepAlive
 from warmfront.runtime.labels import checked_label, route_of, tags_of
 from warmfront.runtime.options import LASTING_OPTIONS, PathLike, check_options, switches_on
-from warmfront.runtime.origin import AFFINITY_HEADER, Origin, affinity_key
-from warmfront.runtime.replies import UNDECODABLE
+from warmfront.runtime.origin import Origin
 from warmfront.runtime.services import Services
 from warmfront.runtime.workers import LARGE_REQUEST_BYTES, EngineThreads, Leftovers
 from warmfront.state.store import StateStore
-from warmfront.wire import Json, decode_body, detect_format, encode_body
-from warmfront.wire.batches import BATCH_FIELD, batched_url
+from warmfront.wire import Json, detect_format, encode_body
+from warmfront.wire.batches import batched_url
 
 # Set by `prewarm`: the calls that began as pre-warms in its context.
 warming: ContextVar[list[OpenCall] | None] = ContextVar("warmfront_warming", default=None)
@@ -94,7 +93,6 @@ class Interceptor:
         self.keep_alive = bool(engine_options.get("keep_alive"))
         self.listeners = list(listeners)
         self.recorders: list[Listener] = []  # listeners that may be slow, and so never run in an event loop
-        self.unreadable = 0  # calls to a known API that were forwarded without being understood
         self._scope, self._warn, self._record = scope, warn, record
         self._max_wait = max_wait if fan_out else 0.0
         self._request_memory = request_memory
@@ -103,6 +101,9 @@ class Interceptor:
             # Read once, so that a forked child splits as its parent does, whatever becomes of the file.
             engine_options["policy"] = read_policy(engine_options["policy"])
         self._engine_options = engine_options
+        self._trims = bool(
+            engine_options.get("trim")
+        )  # which reads a whole history, and loads the price list
         self._clues = {"written_by": str(written_by), "options": ",".join(switches_on(given))}
         self._keeps_requests = record or (bool(self.listeners) and written_by == "wrap")
         if otel:
@@ -126,12 +127,13 @@ class Interceptor:
             books=Books(engine, self.journal, self.listeners, self.recorders, self._warn),
             holds=Holds(self._max_wait),
             budget=MemoryBudget(self._request_memory, must_plan=any(map(options.get, LASTING_OPTIONS))),
-            threads=EngineThreads(uses_state=self._store is not None, trims=bool(options.get("trim"))),
+            threads=EngineThreads(uses_state=self._store is not None),
             leftovers=Leftovers(),
             clock=self.clock,
             clues={"process": secrets.token_hex(4), **self._clues},
             records_text=self._record,
             keeps_requests=self._keeps_requests,
+            may_be_slow=self._store is not None or self._trims,
         )
         self._pings = KeepAlive(services) if self.keep_alive else None
         services.after_call = self._pings.reschedule if self._pings else None
@@ -147,6 +149,11 @@ class Interceptor:
     def engine(self) -> Engine:
         return self.services.engine
 
+    @property
+    def unreadable(self) -> int:
+        """How many calls to a known API were forwarded without being understood."""
+        return self.services.unreadable
+
     def begin(
         self, url: str, body: Json | bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
     ) -> OpenCall | None:
@@ -158,9 +165,8 @@ class Interceptor:
         memory, size = details.get("memory") or Reservation(budget), len(content)
         if budget.must_plan and "content-encoding" in lowered:
             size = self._unpacked_size(content, lowered)
-        if not memory.make_room(size):
-            return _for_prewarm(None)
-        return _for_prewarm(self._begin(url, content, lowered, details, memory, None))
+        intake = self._intake(url, content, lowered, details, memory) if memory.make_room(size) else None
+        return _for_prewarm(intake.read_and_open() if intake else None)
 
     async def begin_async(
         self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
@@ -175,39 +181,48 @@ class Interceptor:
         memory, size = details.get("memory") or Reservation(services.budget), len(content)
         if services.budget.must_plan and "content-encoding" in lowered:
             size = await services.threads.run(partial(self._unpacked_size, content, lowered), is_large=True)
-        if not await memory.make_room_async(size):
+        has_room = await memory.make_room_async(size)
+        if not (has_room and (intake := self._intake(url, content, lowered, details, memory, loop))):
             return _for_prewarm(None)
-        step = partial(self._begin, url, content, lowered, details, memory, loop)
+        threads = services.threads
         is_large = len(content) > LARGE_REQUEST_BYTES or "content-encoding" in lowered
-        return _for_prewarm(await services.threads.run(step, is_large, undo=_abandon))
+        if is_large or self._trims or threads.is_planning_large:
+            call = await threads.run(intake.read_and_open, is_large, undo=_abandon)
+        elif intake.read():
+            call = await threads.run(intake.open, is_large, undo=_abandon)
+        else:
+            call = intake.open()
+        return _for_prewarm(call)
 
     def _unpacked_size(self, content: bytes, headers: dict[str, str]) -> int:
         """A request that waits for room must not hold its unpacked body meanwhile."""
         limit = self._services.budget.largest_request
         return len(decompress(content, headers["content-encoding"], limit) or content)
 
-    def _begin(
+    def _intake(
         self,
         url: str,
         content: bytes,
         headers: dict[str, str],
         details: CallDetails,
         memory: Reservation,
-        loop: asyncio.AbstractEventLoop | None,
-    ) -> OpenCall | None:
-        call = None
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> Intake | None:
         try:
-            origin = self._origin(url, headers, details, loop)
-            source = self._unpack(content, origin.encoding, memory)
-            if source and (plan := self._plan(source.plain, origin, route_of(headers))):
-                _add_headers(plan, origin, headers)
-                hold_limit = self._services.holds.limit(plan, headers, details.get("timeout"))
-                call = OpenCall(self._services, plan, origin, source, memory, hold_limit)
+            return Intake(
+                services=self._services,
+                origin=self._origin(url, headers, details, loop),
+                source=RequestBytes(content, content),
+                headers=headers,
+                memory=memory,
+                route=route_of(headers) or self._route,
+                timeout=details.get("timeout"),
+                is_prewarm=warming.get() is not None,
+            )
         except Exception as error:
             report_fault(error, "sent a request as it came")
-        if call is None:
             memory.release()
-        return call
+            return None
 
     def _origin(
         self, url: str, headers: dict[str, str], details: CallDetails, loop: asyncio.AbstractEventLoop | None
@@ -224,44 +239,6 @@ class Interceptor:
             loop=loop,
             send=details.get("send") if may_ping else None,
         )
-
-    def _unpack(self, content: bytes, encoding: str, memory: Reservation) -> RequestBytes | None:
-        budget = self._services.budget
-        plain = decompress(content, encoding, budget.largest_request) if encoding else content
-        self.unreadable += plain is None
-        return RequestBytes(content, plain) if plain is not None and memory.fit_request(len(plain)) else None
-
-    def _plan(self, content: bytes, origin: Origin, route: str | None) -> Plan | None:
-        format = detect_format(public_url(origin.url))
-        if format is None:
-            return self._plan_batch(content, origin)
-        if not self._services.budget.can_plan(content):
-            return None
-        try:
-            body = decode_body(content) if self._keeps_requests else format.decode(content)
-        except UNDECODABLE:
-            self.unreadable += 1
-            return None
-        engine, identity = self._services.engine, origin.identity
-        self._services.leftovers.finish()  # so that the engine has learned from every earlier call
-        request = (public_url(origin.url), body, self.clock(), identity.scope, route or self._route)
-        if warming.get() is not None:
-            return None if identity.signed or identity.subscription else engine.prewarm(*request)
-        plan = engine.plan(*request, subscription=origin.send is None, observe_only=identity.signed)
-        self.unreadable += plan.outline is None
-        return plan
-
-    def _plan_batch(self, content: bytes, origin: Origin) -> Plan | None:
-        engine, url = self._services.engine, public_url(origin.url)
-        if engine.observe_only or origin.identity.signed or warming.get() is not None:
-            return None
-        try:
-            body = decode_body(content, BATCH_FIELD)
-            marked = mark_batch(url, body, engine, self._services.budget.can_plan)
-        except UNDECODABLE:
-            self.unreadable += 1
-            return None
-        return Plan(url, marked, body, self.clock(), origin.identity.scope)
 
     def stats(self) -> Stats:
         """Totals for each route, over the calls that have ended in this process."""
@@ -283,6 +260,7 @@ class Interceptor:
             self._pings.stop()
         services.leftovers.finish()
         services.books.finish()
+        services.engine.flush()
         if self.journal:
             self.journal.close()
         if self._close_state:
@@ -296,14 +274,6 @@ def is_plannable(url: str) -> bool:
 
 def _lowered(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
-
-
-def _add_headers(plan: Plan, origin: Origin, callers: dict[str, str]) -> None:
-    """The caller's own value of a header stays."""
-    plan.attachment = origin
-    if plan.decision and (key := affinity_key(plan)):
-        plan.headers = {AFFINITY_HEADER: key, **plan.headers}
-    plan.headers = {name: value for name, value in plan.headers.items() if name.lower() not in callers}
 
 
 def _for_prewarm(call: OpenCall | None) -> OpenCall | None:

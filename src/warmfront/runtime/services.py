@@ -1,12 +1,13 @@
 """What all the calls of one interceptor share, in one process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from warmfront.accounts.record import CallRecord
 from warmfront.engine import Engine, Plan
 from warmfront.runtime.books import Books
 from warmfront.runtime.budget import MemoryBudget
+from warmfront.runtime.crowd import Crowd
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.workers import EngineThreads, Leftovers
@@ -26,6 +27,9 @@ class Services:
     clues: dict[str, str]  # what the log says of its writer
     records_text: bool
     keeps_requests: bool  # until their replies end, for the log or a listener
+    may_be_slow: bool  # the engine may wait for a shared state, or trim
+    crowd: Crowd = field(default_factory=Crowd)
+    unreadable: int = 0  # calls to a known API that were forwarded without being understood
     after_call: Callable[[], object] | None = None
 
     def record_of(self, plan: Plan, origin: Origin) -> CallRecord:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from warmfront.engine.faults import report_fault
 from warmfront.state.store import running_late
@@ -24,26 +24,26 @@ _MAX_BACKLOG = 2_000
 
 
 class EngineThreads:
-    """Runs the engine's steps for the calls of event loops: in the loop if they are quick, else in a thread.
+    """Runs the engine's slow steps for the calls of event loops.
 
     Large requests take turns in one thread, so that the memory that planning takes does not add up.
     """
 
-    def __init__(self, uses_state: bool, trims: bool) -> None:
-        # Trimming reads the text of a whole history, and loads the price list.
-        self._may_be_slow = uses_state or trims
+    def __init__(self, uses_state: bool) -> None:
         threads = _THREADS_FOR_STATE if uses_state else _THREADS_WITHOUT_STATE
         self._for_small = ThreadPoolExecutor(threads, "warmfront")
         self._for_large = ThreadPoolExecutor(1, "warmfront large")
         self._large_steps: set[Future[Any]] = set()
 
+    @property
+    def is_planning_large(self) -> bool:
+        """Meanwhile even a quick step might have to wait for the engine's lock."""
+        return bool(self._large_steps)
+
     async def run(
         self, step: Callable[[], _Result], is_large: bool, undo: Callable[[_Result], object] | None = None
     ) -> _Result:
         """The step runs even if this is cancelled. Its result then goes to `undo`."""
-        # During a large step, a small one might have to wait for the engine's lock.
-        if not (is_large or self._may_be_slow or self._large_steps):
-            return step()
         threads = self._for_large if is_large else self._for_small
         try:
             context = contextvars.copy_context()
@@ -66,45 +66,64 @@ def _run_queued(step: Callable[[], _Result], queued_at: float) -> _Result:
     return step()
 
 
-class JobQueue:
-    """Runs jobs in order, in one thread. A program does not end before its jobs have."""
+class _Job(NamedTuple):
+    run: Callable[[], object]
+    posted_at: float
 
-    def __init__(self, name: str) -> None:
+
+class JobQueue:
+    """Runs jobs in order, in one thread. A program does not end before its jobs have.
+
+    Waking a thread costs more than most jobs do, so those that can wait gather for `gather_seconds`.
+    """
+
+    def __init__(self, name: str, gather_seconds: float = 0.0) -> None:
         self._thread = ThreadPoolExecutor(1, name)
-        self._posted: deque[float] = deque()  # when each unfinished job was posted
+        self._gather_seconds = gather_seconds
+        self._jobs: deque[_Job] = deque()  # the first stays until it has ended
+        self._lock = threading.Lock()
+        self._is_awaited = threading.Event()
 
     @property
     def delay(self) -> float:
         """For how many seconds the oldest unfinished job has been waiting."""
         try:
-            return time.monotonic() - self._posted[0]
+            return time.monotonic() - self._jobs[0].posted_at
         except IndexError:
             return 0.0
 
     def post(self, job: Callable[[], object]) -> bool:
         """False: too many jobs are waiting, and this one is dropped."""
-        if len(self._posted) >= _MAX_BACKLOG:
-            return False
-        self._posted.append(time.monotonic())
-        try:
-            self._thread.submit(self._run, job)
-        except RuntimeError:  # the interpreter is shutting down
-            self._run(job)
+        with self._lock:
+            if (waiting := len(self._jobs)) >= _MAX_BACKLOG:
+                return False
+            self._jobs.append(_Job(job, time.monotonic()))
+        if not waiting:
+            try:
+                self._thread.submit(self._run_all)
+            except RuntimeError:  # the interpreter is shutting down
+                self._run_all()
         return True
 
     def finish(self, timeout: float) -> None:
-        if self._posted:
-            finished = threading.Event()
-            if self.post(finished.set):
-                finished.wait(timeout)
+        finished = threading.Event()
+        if self._jobs and self.post(finished.set):
+            self._is_awaited.set()
+            finished.wait(timeout)
 
-    def _run(self, job: Callable[[], object]) -> None:
-        try:
-            job()
-        except Exception as error:
-            report_fault(error, "left a call out of its accounts")
-        finally:
-            self._posted.popleft()
+    def _run_all(self) -> None:
+        if self._gather_seconds:
+            self._is_awaited.wait(self._gather_seconds)
+            self._is_awaited.clear()
+        while True:
+            try:
+                self._jobs[0].run()
+            except Exception as error:
+                report_fault(error, "left a call out of its accounts")
+            with self._lock:
+                self._jobs.popleft()
+                if not self._jobs:
+                    return
 
 
 class Leftovers:

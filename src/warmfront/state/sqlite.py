@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from warmfront.state import saved_lines
@@ -28,11 +29,14 @@ _SCHEMA = f"""
     COMMIT;
 """
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-_READ = "SELECT value, expiry FROM state WHERE key = ? AND expiry > ?"
+# One statement for many keys: each statement, and each row of an answer, lets other threads take their turn.
+_READ = "SELECT key, value, expiry FROM state WHERE key IN ({}) AND expiry > ?"
 _WRITE = """
-    INSERT INTO state VALUES (?, ?, ?)
+    INSERT INTO state VALUES {}
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expiry = excluded.expiry
 """
+_MOST_KEYS = 256  # in one statement, since an old SQLite takes only 999 parameters
+_KEYS_STEP = 16  # a read is padded to a multiple of this, so that few statements have to be compiled
 _SWEEP = f"DELETE FROM state WHERE rowid IN (SELECT rowid FROM state WHERE expiry <= ? LIMIT {_SWEEP_ROWS})"
 _SAVED_LINES = "FROM state WHERE key BETWEEN ? AND ? AND holds_saved_lines(value)"
 _OLD_REPAIR_KEYS = (saved_lines.KEY_PREFIX, saved_lines.KEY_PREFIX + b"\xff" * 32)
@@ -73,13 +77,11 @@ class SqliteBackend:
             connection = self._connection or self._connect()
             if now >= self._next_sweep:
                 self._sweep(connection, now)
-            with connection:
-                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                for write in writes:
-                    held = None if write.kind == "put" else _read(connection, write.key, now)
-                    if (stored := write.applied_to(held)) and stored is not held:
-                        connection.execute(_WRITE, (write.key, *stored))
-                return {key: found for key in keys if (found := _read(connection, key, now))}
+            if writes:
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    _write(connection, writes, now)
+            return _read(connection, list(keys), now)
 
     def close(self) -> None:
         with _sqlite_lock:
@@ -143,9 +145,28 @@ class SqliteBackend:
             self._journal_has_erased_text = bool(busy)
 
 
-def _read(connection: sqlite3.Connection, key: bytes, now: float) -> Stored | None:
-    row = connection.execute(_READ, (key, now)).fetchone()
-    return None if row is None else Stored(*row)
+def _read(connection: sqlite3.Connection, keys: list[bytes], now: float) -> dict[bytes, Stored]:
+    found = {}
+    for start in range(0, len(keys), _MOST_KEYS):
+        some = keys[start : start + _MOST_KEYS]
+        some += some[:1] * (-len(some) % _KEYS_STEP)
+        rows = connection.execute(_READ.format(",".join("?" * len(some))), (*some, now))
+        found.update({key: Stored(value, expiry) for key, value, expiry in rows})
+    return found
+
+
+def _write(connection: sqlite3.Connection, writes: Sequence[StateWrite], now: float) -> None:
+    held = _read(connection, [write.key for write in writes if write.kind != "put"], now)
+    changed: dict[bytes, Stored] = {}
+    for write in writes:
+        before = held.get(write.key)
+        stored = write.applied_to(before if before and before.expiry > now else None)
+        if stored and stored is not before:
+            held[write.key] = changed[write.key] = stored
+    rows = [(key, *stored) for key, stored in changed.items()]
+    for start in range(0, len(rows), _MOST_KEYS):
+        some = rows[start : start + _MOST_KEYS]
+        connection.execute(_WRITE.format(",".join(["(?, ?, ?)"] * len(some))), list(chain(*some)))
 
 
 def _before_fork() -> None:

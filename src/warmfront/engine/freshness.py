@@ -1,0 +1,68 @@
+"""What a busy process need not read from the shared state, since it knows it already."""
+
+import time
+from threading import Lock
+from typing import NamedTuple
+
+from warmfront.bounded import BoundedMap
+from warmfront.engine.plan import Plan
+from warmfront.wire import Outline
+
+_ROUTE_SECONDS = 0.25  # what is learned about a route changes slowly
+_TURN_SECONDS = 240  # any later, another process may have pinged the conversation
+_CAPACITY = 20_000
+
+
+class _Route(NamedTuple):
+    scope: str
+    model: str
+    name: str
+
+
+class Freshness:
+    """When each route was last read from the state, and which requests were planned here. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._routes_read: BoundedMap[_Route, float] = BoundedMap(_CAPACITY)
+        self._planned: BoundedMap[int, float] = BoundedMap(_CAPACITY)  # by a hash of the request
+        self._lock = Lock()
+
+    def knows_route(self, plan: Plan) -> bool:
+        read_at = self._routes_read.get(_route_of(plan)) if plan.is_one_of_many else None
+        return read_at is not None and time.monotonic() - read_at < _ROUTE_SECONDS
+
+    def knows_conversation(self, plan: Plan) -> bool:
+        """Whether its previous turn was planned here, so that no other process can know more of it."""
+        if plan.asked is None or not (length := _length_of_previous_turn(plan.asked)):
+            return False
+        planned_at = self._planned.get(_hash(plan, plan.asked, length))
+        return planned_at is not None and plan.time - planned_at < _TURN_SECONDS
+
+    def note_route_read(self, plan: Plan) -> None:
+        if plan.is_one_of_many:
+            with self._lock:
+                self._routes_read[_route_of(plan)] = time.monotonic()
+
+    def note_planned(self, plan: Plan) -> None:
+        if plan.is_one_of_many and plan.asked:
+            with self._lock:
+                self._planned[_hash(plan, plan.asked, len(plan.asked.segments))] = plan.time
+
+
+def _route_of(plan: Plan) -> _Route:
+    return _Route(plan.scope, plan.asked.model if plan.asked else "", plan.route)
+
+
+def _length_of_previous_turn(outline: Outline) -> int:
+    """How many segments stand before the model's last reply, which can be several. 0 if it has none."""
+    segments, length = outline.segments, len(outline.segments)
+    while length and segments[length - 1].role != "assistant":
+        length -= 1
+    while length and segments[length - 1].role == "assistant":
+        length -= 1
+    return length
+
+
+def _hash(plan: Plan, outline: Outline, length: int) -> int:
+    atoms = [segment.atoms for segment in outline.segments[:length]]
+    return hash((plan.scope, outline.model, outline.settings, *atoms))

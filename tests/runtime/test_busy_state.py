@@ -1,0 +1,78 @@
+"""A busy process uses the shared state sparingly, and still shares all that it learns."""
+
+from contextlib import AsyncExitStack, closing
+from itertools import cycle
+from random import Random
+
+import pytest
+
+from tests.promises.support import Host, calling, prose, question, ways
+from tests.proxy.support import until
+from warmfront.engine import freshness
+from warmfront.planner import sharing
+from warmfront.runtime import crowd
+from warmfront.state.shared import SharedStore
+from warmfront.state.sqlite import SqliteBackend
+
+
+class CountingFile(SqliteBackend):
+    reads = writes = 0
+
+    def trip(self, writes, keys, now):
+        self.reads, self.writes = self.reads + bool(keys), self.writes + bool(writes)
+        return super().trip(writes, keys, now)
+
+
+@pytest.fixture
+def busy(monkeypatch):
+    """No route goes stale, and nothing is sent before the test asks for it."""
+    monkeypatch.setattr(crowd, "_MANY_CALLS", 0)
+    monkeypatch.setattr(freshness, "_ROUTE_SECONDS", 600)
+    monkeypatch.setattr(sharing.PeerCoordination, "_start_timer", lambda _: True)
+
+
+def turns(seed, count=6):
+    rng, messages = Random(seed), []
+    for _ in range(count):
+        messages.append({"role": "user", "content": prose(rng, 20)})
+        yield question(messages=list(messages))
+        messages.append({"role": "assistant", "content": "OK."})
+
+
+@ways
+async def test_only_a_conversation_that_is_new_to_a_process_is_read_from_the_state(way, busy, tmp_path):
+    file = CountingFile(tmp_path / "state")
+    with closing(SharedStore(file)) as store:
+        async with calling(way, Host(), state=store) as caller:
+            for body in (*turns(0), *turns(1)):
+                await caller.post(body)
+            assert (file.reads, file.writes) == (2, 0)
+    assert file.writes == 1
+
+
+async def test_busy_processes_that_take_turns_read_as_much_as_one(busy, monkeypatch, tmp_path):
+    monkeypatch.setattr(freshness, "_ROUTE_SECONDS", 0)
+
+    async def reads(processes):
+        host = Host()
+        async with AsyncExitStack() as stack:
+            state = tmp_path / f"{processes}.sqlite"
+            callers = [
+                await stack.enter_async_context(calling("wrap", host, state=state)) for _ in range(processes)
+            ]
+            for number, caller in zip(range(8), cycle(callers)):
+                await caller.post(question(system=f"{question()['system']}Customer {number}.\n"))
+                caller.interceptor.engine.flush()
+        return [call.usage.read for call in host.provider.calls]
+
+    alone = await reads(1)
+    assert await reads(2) == alone and alone[-1] > 2000
+
+
+async def test_what_was_put_off_reaches_the_state_unasked(monkeypatch, tmp_path):
+    monkeypatch.setattr(crowd, "_MANY_CALLS", 0)
+    file = CountingFile(tmp_path / "state")
+    with closing(SharedStore(file)) as store:
+        async with calling("wrap", Host(), state=store) as caller:
+            await caller.post(question())
+            await until(lambda: file.writes == 1)
