@@ -1,6 +1,6 @@
 """A busy process uses the shared state sparingly, and still shares all that it learns."""
 
-from contextlib import AsyncExitStack, closing
+from contextlib import ExitStack, closing
 from itertools import cycle
 from random import Random
 
@@ -8,6 +8,7 @@ import pytest
 
 from tests.promises.support import Host, calling, prose, question, ways
 from tests.proxy.support import until
+from warmfront.clients import Interceptor, wrap
 from warmfront.engine import freshness
 from warmfront.planner import sharing
 from warmfront.runtime import crowd
@@ -54,15 +55,16 @@ async def test_busy_processes_that_take_turns_read_as_much_as_one(busy, monkeypa
     monkeypatch.setattr(freshness, "_ROUTE_SECONDS", 0)
 
     async def reads(processes):
-        host = Host()
-        async with AsyncExitStack() as stack:
-            state = tmp_path / f"{processes}.sqlite"
-            callers = [
-                await stack.enter_async_context(calling("wrap", host, state=state)) for _ in range(processes)
-            ]
-            for number, caller in zip(range(8), cycle(callers)):
-                await caller.post(question(system=f"{question()['system']}Customer {number}.\n"))
-                caller.interceptor.engine.flush()
+        host, state = Host(), tmp_path / f"{processes}.sqlite"
+        async with calling("wrap", host) as caller:
+            with ExitStack() as stack:
+                opened = [Interceptor(state=state, clock=host.provider.clock) for _ in range(processes)]
+                for number, interceptor in zip(
+                    range(8), cycle(map(stack.enter_context, map(closing, opened)))
+                ):
+                    caller.http = wrap(caller.http, interceptor=interceptor)
+                    await caller.post(question(system=f"{question()['system']}Customer {number}.\n"))
+                    interceptor.engine.flush()
         return [call.usage.read for call in host.provider.calls]
 
     alone = await reads(1)

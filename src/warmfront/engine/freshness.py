@@ -1,6 +1,7 @@
 """What a busy process need not read from the shared state, since it knows it already."""
 
 import time
+from math import inf
 from threading import Lock
 from typing import NamedTuple
 
@@ -27,9 +28,15 @@ class Freshness:
         self._planned: BoundedMap[int, float] = BoundedMap(_CAPACITY)  # by a hash of the request
         self._lock = Lock()
 
-    def knows_route(self, plan: Plan) -> bool:
-        read_at = self._routes_read.get(_route_of(plan)) if plan.is_one_of_many else None
-        return read_at is not None and time.monotonic() - read_at < _ROUTE_SECONDS
+    def reads_route(self, plan: Plan) -> bool:
+        """Whether this request is to read its route's experience, which then spares those that follow it."""
+        if plan.reads_route is None and plan.is_one_of_many:
+            route, now = _route_of(plan), time.monotonic()
+            plan.reads_route = now - self._routes_read.get(route, -inf) >= _ROUTE_SECONDS
+            if plan.reads_route:
+                with self._lock:
+                    self._routes_read[route] = now
+        return plan.reads_route is not False
 
     def knows_conversation(self, plan: Plan) -> bool:
         """Whether its previous turn was planned here, so that no other process can know more of it."""
@@ -37,11 +44,6 @@ class Freshness:
             return False
         planned_at = self._planned.get(_hash(plan, plan.asked, length))
         return planned_at is not None and plan.time - planned_at < _TURN_SECONDS
-
-    def note_route_read(self, plan: Plan) -> None:
-        if plan.is_one_of_many:
-            with self._lock:
-                self._routes_read[_route_of(plan)] = time.monotonic()
 
     def note_planned(self, plan: Plan) -> None:
         if plan.is_one_of_many and plan.asked:

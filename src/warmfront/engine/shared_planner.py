@@ -26,7 +26,7 @@ class SharedPlanner:
 
     def is_up_to_date(self, plan: Plan) -> bool:
         """Whether this request can be planned without a trip to the state."""
-        return self._freshness.knows_route(plan) and self._freshness.knows_conversation(plan)
+        return not self._freshness.reads_route(plan) and self._freshness.knows_conversation(plan)
 
     def flush(self) -> None:
         if self._peers:
@@ -88,9 +88,7 @@ class SharedPlanner:
         if plan.fetched_for == (key := prefix.key(prefix.end)):
             return
         plan.fetched_for = key
-        if with_experiences := not self._freshness.knows_route(plan):
-            self._freshness.note_route_read(plan)
-        fetched = self._peers.fetch(prefix, plan.route, plan.time, with_experiences)
+        fetched = self._peers.fetch(prefix, plan.route, plan.time, self._freshness.reads_route(plan))
         with self._lock:
             self.planner.take_over(fetched)
 
