@@ -21,7 +21,7 @@ from warmfront.audit import audit, readers, run, workers
 
 multiprocessing.set_start_method("spawn")
 workers.cores = lambda: 2
-readers.Logs.is_large = True
+run._READING_ALONE = 0
 run.open_logs = functools.partial(readers.open_logs, chunk_bytes=150_000)
 print("started", flush=True)
 

@@ -11,7 +11,7 @@ from benchmarks.planted.traffic import usual
 from tests.diagnosis.support import CLOCK, PAUSES, causes, log_of, planted
 from warmfront import Rulebook
 from warmfront.audit import audit, parts, run, survey, workers
-from warmfront.audit.readers import Logs, open_logs
+from warmfront.audit.readers import open_logs
 from warmfront.audit.replay import bills
 
 SWITCH = "the model changes"
@@ -79,7 +79,7 @@ def test_dividing_changes_no_figure(log, alone, monkeypatch):
 def test_a_pool_gives_the_same_report(log, alone, monkeypatch):
     monkeypatch.setattr(workers, "cores", lambda: 3)
     monkeypatch.setattr(run, "_WORTH_WORKERS", 1)
-    monkeypatch.setattr(Logs, "is_large", True)
+    monkeypatch.setattr(run, "_READING_ALONE", 0)
     assert audit(log, by="model") == alone
 
 

@@ -41,7 +41,7 @@ def test_the_prompts_of_a_version_1_log():
     assert [setting.name for setting in first.outline.settings] == ["tool_choice"]
 
     was, now = (found.outline.segments[1].blocks[0] for found in (first, second))
-    assert (was.lines, was.line_ends) == (now.lines, tuple(range(8, 81, 8)))
+    assert (was.lines, tuple(was.line_ends)) == (now.lines, tuple(range(8, 81, 8)))
     assert was.digest != now.digest
     assert [block.size for block in second.sent.segments[1].blocks] == [80, 12]
 
@@ -88,7 +88,7 @@ def test_the_log_stores_every_field_of_the_block_model():
     def names(kind):
         return {field.name for field in fields(kind)}
 
-    assert names(Block) - names(records.BlockDefinition) == {"marker", "line_ends", "text"}
+    assert names(Block) - names(records.BlockDefinition) == {"marker", "packed_ends", "text"}
     assert names(TextLines) <= names(records.TextDefinition)
     assert names(Outline) - names(records.SettingsDefinition) == {"format", "segments", "tail_marker"}
     assert names(Marker) <= names(records.PlacedMarker)

@@ -92,7 +92,7 @@ def test_urls(read, calls):
 
 def test_bad_rows_are_placed_and_the_rest_is_used(read, calls):
     first, second, third = jsonl(samples.exchange(calls)).splitlines(keepends=True)
-    absurd = second.replace(b'"input_tokens":3', b'"input_tokens":1e30')
+    absurd = second.replace(b'"input_tokens":3', b'"input_tokens":%d' % 10**30)
     wrong = b'{"request": {}, "status": "fine"}\n'
     log = read(first[40:] + first + b'{"pears": 4}\n' + second + b"7\n" + wrong + absurd + third + third[:50])
     assert log.counts == counts(calls)

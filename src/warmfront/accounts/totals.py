@@ -3,6 +3,7 @@
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import fields, replace
 
 from warmfront.accounts.record import CallRecord
 from warmfront.rules import Cost
@@ -63,7 +64,8 @@ class Totals(Struct):
         self.failed += not call.succeeded
         self.partial += call.partial
         self.pings += call.is_ping
-        self._add_figures(call.figures)
+        if call.figures:
+            self._add_figures(call.figures)
         usage = call.usage
         if usage is None:
             self.no_usage += call.succeeded
@@ -89,17 +91,22 @@ class Totals(Struct):
 
     def __add__(self, other: "Totals") -> Self:
         """New totals over the calls of both. `totals + Totals()` is therefore a copy."""
-        both = type(self)()
-        for name in Totals.__struct_fields__:
-            if name != "figures":
-                setattr(both, name, _sum_of_known(getattr(self, name), getattr(other, name)))
-        both._add_figures(self.figures)
+        both = replace(self, figures=dict(self.figures))
+        for name in _COUNTS:
+            if more := getattr(other, name):
+                setattr(both, name, getattr(both, name) + more)
+        both.input_usd = _sum_of_known(self.input_usd, other.input_usd)
+        both.uncached_usd = _sum_of_known(self.uncached_usd, other.uncached_usd)
+        both.output_usd = _sum_of_known(self.output_usd, other.output_usd)
         both._add_figures(other.figures)
         return both
 
     def _add_figures(self, figures: dict[str, float]) -> None:
         for name, value in figures.items():
             self.figures[name] = self.figures.get(name, 0) + value
+
+
+_COUNTS = [field.name for field in fields(Totals) if field.type is int]
 
 
 def _sum_of_known(one: float | None, other: float | None) -> float | None:

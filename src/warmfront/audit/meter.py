@@ -123,9 +123,7 @@ class RouteMeter:
         self.latest = record.time or self.latest
         self.written_by = record.clues.get("written_by") or record.kind
         self.options = record.clues.get("options", "")
-        if record.usage and (
-            lifetimes := [name for name, count in record.usage.write_by_ttl.items() if count]
-        ):
+        if record.usage and (lifetimes := record.usage.written_lifetimes):
             self.lifetime = lifetimes[0] if len(lifetimes) == 1 else ""
 
     def merge(self, other: "RouteMeter") -> None:

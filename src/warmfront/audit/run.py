@@ -10,19 +10,17 @@ from warmfront.audit.advising.ordering import ordering_step
 from warmfront.audit.parts import divide, is_worth_dividing, whole
 from warmfront.audit.policy.calls import MarkableCall, markable_calls
 from warmfront.audit.policy.staleness import check_policy
-from warmfront.audit.policy.writer import policy_for
 from warmfront.audit.readers import Inputs, Logs, open_logs
-from warmfront.audit.replay.bills import add_bills
 from warmfront.audit.report import CallRow, Report
-from warmfront.audit.survey import call_rows, survey
+from warmfront.audit.survey import Survey, call_rows, survey
 from warmfront.audit.termination import unwinding_on_termination
-from warmfront.audit.trimming.findings import add_trimming
 from warmfront.audit.window import When, Window
 from warmfront.audit.workers import Workers, open_workers
 from warmfront.planner.policy_file import policy_text, read_policy
 from warmfront.rules import Rulebook
 
 _WORTH_WORKERS = 4_000  # calls
+_READING_ALONE = 1.5  # seconds; for less, starting workers and passing calls to and fro takes what they gain
 
 
 def audit(
@@ -53,7 +51,7 @@ def audit(
     window = Window(since, until)
     to_check = None if policy is None else read_policy(policy)
     with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
-        timeline = opened.timeline(workers.map(opened.is_large), progress)
+        timeline = opened.timeline(workers.map(), progress, 0 if workers.remote else _READING_ALONE)
         parts = _parts(opened, window, rulebook, workers)
         is_large = timeline.sizes.total() >= _WORTH_WORKERS
         found = survey(parts, opened.bodies, rulebook, by, replay, workers.map(is_large and len(parts) > 1))
@@ -62,10 +60,7 @@ def audit(
         report.intake = opened.complete_intake()
         report.skipped = report.intake.skipped
         if replay:
-            add_bills(found, rulebook, workers if is_large or workers.remote else Workers())
-            add_trimming(
-                report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route
-            )
+            _replay(found, opened, rulebook, workers if is_large or workers.remote else Workers())
         report.trimming, report.holdout = found.trimming.done(), found.trimming.holdout.comparison()
         add_advice(report, ordering_step(found.interleaving, found.explanations.route))
 
@@ -75,6 +70,8 @@ def audit(
         if to_check:
             report.notes[:0] = check_policy(to_check, markable())
         if write_policy is not None:
+            from warmfront.audit.policy.writer import policy_for
+
             written = policy_for(markable, opened.bodies, rulebook)
             Path(write_policy).write_text(policy_text(written), encoding="utf-8")
             saving = written.expected.saving
@@ -85,6 +82,15 @@ def audit(
             for row in call_rows(found, rulebook):
                 on_call(row)
     return report
+
+
+def _replay(found: Survey, opened: Logs, rulebook: Rulebook, workers: Workers) -> None:
+    # These load the engine and all its stages, which nothing else in an audit needs.
+    from warmfront.audit.replay.bills import add_bills
+    from warmfront.audit.trimming.findings import add_trimming
+
+    add_bills(found, rulebook, workers)
+    add_trimming(found.report, found.trimming, opened.transcript_requests, rulebook, found.explanations.route)
 
 
 def _parts(

@@ -73,6 +73,8 @@ class Prefix:
         # Instructions that the model reads last are billed, but stand behind every boundary.
         self.uncached_size = outline.segments[SYSTEM].size if rules.instructions_last else 0
         self.size = self._sizes[-1] + self.uncached_size
+        self._own_markers: list[OwnMarker] | None = None
+        self._placement: Placement | None = None
 
     def key(self, position: int, splits: tuple[int, ...] = ()) -> int:
         """A text split in two differs from the whole, so earlier splits are part of the key."""
@@ -106,7 +108,7 @@ class Prefix:
             return index, -1, 0
         block = bisect_left(found.atom_ends, local)
         short = found.atom_ends[block] - local
-        return index, block, len(found.blocks[block].line_ends) + 1 - short if short else 0
+        return index, block, len(found.blocks[block].lines) // ATOM + 1 - short if short else 0
 
     def size_at(self, position: int) -> int:
         index = bisect_left(self._ends, position)
@@ -163,10 +165,15 @@ class Prefix:
 
     @property
     def marked(self) -> bool:
-        return self.outline.tail_marker is not None or any(each.marked for each in self.segments)
+        return bool(self.own_markers())
 
     def own_markers(self) -> list[OwnMarker]:
         """Markers inside a block each take a slot, and are taken to stand at that block's end."""
+        if self._own_markers is None:
+            self._own_markers = self._find_markers()
+        return self._own_markers
+
+    def _find_markers(self) -> list[OwnMarker]:
         found = []
         for index in [index for index, each in enumerate(self.segments) if each.marked]:
             for number, block in enumerate(self.segments[index].blocks):
@@ -190,6 +197,11 @@ class Prefix:
 
     def placement(self) -> Placement:
         """What the request asks for as it stands."""
+        if self._placement is None:
+            self._placement = self._find_placement()
+        return self._placement
+
+    def _find_placement(self) -> Placement:
         implicit = self.rules.style == "breakpoints" and self.outline.mode != "explicit"
         if not (markers := self.own_markers()):
             return Placement(implicit=implicit)

@@ -1,6 +1,7 @@
 """The one test for whether two prompts come from the same template, whatever was filled into it."""
 
 from collections.abc import Iterable
+from heapq import nsmallest
 from math import inf
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ class LineSample(Struct, frozen=True, array_like=True, gc=False):
 
     def clues(self, count: int) -> list[int]:
         """Fingerprints that a like prompt probably has too, by which to look for one in a table."""
-        return sorted(self.sizes)[:count]
+        return nsmallest(count, self.sizes)
 
 
 def sample_lines(blocks: Iterable[Block]) -> LineSample:

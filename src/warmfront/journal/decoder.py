@@ -17,7 +17,7 @@ from warmfront.journal.records import EMPTY_LIST, RUN_IDLE_SECONDS, VERSION, Log
 from warmfront.wire import Block, Json, Marker, Outline, Segment
 from warmfront.wire.blocks import lined_block
 from warmfront.wire.lines import ATOM, TextLines
-from warmfront.wire.outline import FIRST_MESSAGE, segment
+from warmfront.wire.outline import FIRST_MESSAGE, pack_offsets, segment
 
 _Piece = TypeVar("_Piece")
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"warmfront"\s*:\s*(\d{1,9})')
@@ -179,16 +179,7 @@ class _RunDecoder:
             other = self._get(new.like.number, Block).text
             if other is None:
                 raise ValueError("a text builds on a block that is none")
-            first, last = (
-                other.between(0, new.like.first),
-                other.between(len(other) - new.like.last, len(other)),
-            )
-            text = TextLines(
-                first.prints + text.prints + last.prints,
-                first.sizes + text.sizes + last.sizes,
-                first.traits + text.traits + last.traits,
-                first.labels + text.labels + last.labels,
-            )
+            text = other.with_middle(new.like.first, text, len(other.sizes) - new.like.last)
         lines = len(text.sizes)
         if not 0 < lines * ATOM == len(text.prints) == len(text.traits) * ATOM:
             raise ValueError("a text's sizes do not fit its fingerprints")
@@ -218,7 +209,7 @@ class _RunDecoder:
             lengths = old[:first] + lengths + old[rest:]
         if len(lines) != len(lengths) * ATOM:
             raise ValueError("a block's sizes do not fit its fingerprints")
-        return replace(block, lines=lines, line_ends=tuple(accumulate(lengths)))
+        return replace(block, lines=lines, packed_ends=pack_offsets(accumulate(lengths)))
 
     def _outline(self, stored: StoredRequest, format: str) -> Outline:
         messages = self._get(stored.messages, _SharedList)

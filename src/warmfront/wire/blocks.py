@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from warmfront.wire.lines import ATOM, TextLines, Trait, read_lines, read_system_lines
-from warmfront.wire.outline import BYTES_PER_TOKEN, Block, Json, Marker, Section, Setting, role_header
+from warmfront.wire.outline import (
+    BYTES_PER_TOKEN,
+    Block,
+    Json,
+    Marker,
+    Section,
+    Setting,
+    pack_offsets,
+    role_header,
+)
 
 CACHE_CONTROL, BREAKPOINT = "cache_control", "prompt_cache_breakpoint"
 MARKER_FIELDS = (CACHE_CONTROL, BREAKPOINT)
@@ -115,7 +124,7 @@ def lined_block(
     whole = text.whole_lines()
     # No split may leave a blank block, so the last line that has words is the last to start one.
     inner = max(0, len(whole.traits.rstrip(_BLANK)) - 1)
-    ends = tuple(accumulate([size + 1 for size in whole.sizes[:inner]]))
+    ends = pack_offsets(accumulate([size + 1 for size in whole.sizes[:inner]])) if inner else b""
     digest = xxh3_64_digest(whole.prints, _WHOLE_TEXT_SEED)
     size = sum(whole.sizes) + len(whole.sizes) - 1
     lines = whole.prints[: inner * ATOM]

@@ -90,6 +90,15 @@ class TextLines(Struct, frozen=True, array_like=True, gc=False):
             self.prints[atoms], self.sizes[start:stop], self.traits[start:stop], self.labels[atoms]
         )
 
+    def with_middle(self, start: int, middle: "TextLines", stop: int) -> "TextLines":
+        """With other lines in place of those from `start` up to `stop`."""
+        return TextLines(
+            self.prints[: start * ATOM] + middle.prints + self.prints[stop * ATOM :],
+            self.sizes[:start] + middle.sizes + self.sizes[stop:],
+            self.traits[:start] + middle.traits + self.traits[stop:],
+            self.labels[: start * ATOM] + middle.labels + self.labels[stop * ATOM :],
+        )
+
     def ended(self) -> "TextLines":
         """With the last sentence, if it was one, ending its line."""
         last = self.traits[-1] & ~Trait.CONTINUED.value
@@ -97,7 +106,7 @@ class TextLines(Struct, frozen=True, array_like=True, gc=False):
 
     def whole_lines(self) -> "TextLines":
         """With the sentences of each line taken together again."""
-        if _ONLY_CONTINUED not in self.traits.translate(_KEEP_CONTINUED):
+        if not _CONTINUED_LINE.search(self.traits):
             return self
         ends = [line + 1 for line in range(len(self)) if not self.has(line, Trait.CONTINUED)]
         lines = [self.between(start, stop) for start, stop in pairwise([0, *ends])]
@@ -109,8 +118,8 @@ class TextLines(Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-_NO_TRAITS, _ONLY_BLANK, _ONLY_CONTINUED = bytes([0]), bytes([Trait.BLANK]), bytes([Trait.CONTINUED])
-_KEEP_CONTINUED = bytes([value & Trait.CONTINUED.value for value in range(256)])
+_NO_TRAITS, _ONLY_BLANK = bytes([0]), bytes([Trait.BLANK])
+_CONTINUED_LINE = re.compile(b"[%s]" % re.escape(bytes([n for n in range(256) if n & Trait.CONTINUED.value])))
 _NO_LABEL = xxh3_64_digest(b"")
 EMPTY_LINE = TextLines(xxh3_64_digest(b""), (0,), _ONLY_BLANK, _NO_LABEL)
 
@@ -134,7 +143,7 @@ def joined(texts: Iterable[TextLines]) -> TextLines:
 
 def read_lines(data: bytes) -> TextLines:
     lines = _split(data)
-    blanks = bytes(map(not_, map(str.strip, data.decode().split("\n", len(lines) - 1))))
+    blanks = bytes(map(not_, map(str.strip, map(bytes.decode, lines))))
     return TextLines(b"".join(map(xxh3_64_digest, lines)), tuple(map(len, lines)), blanks)
 
 
@@ -168,6 +177,7 @@ def _sentences(line: bytes) -> list[bytes]:
 # It is emptied when full, which needs no lock, and costs a new line less than keeping an order would.
 _descriptions: dict[bytes, bytes] = {}  # fingerprint -> traits, then label
 _MOST_DESCRIPTIONS = 20_000
+_NEARLY_ALL, _SAMPLE_STRIDE = 0.95, 16
 
 
 def _described(lines: list[bytes]) -> TextLines:
@@ -175,14 +185,20 @@ def _described(lines: list[bytes]) -> TextLines:
     found = list(map(_descriptions.get, prints))
     is_new = list(map(not_, found))
     new = _describe(compress(lines, is_new))
-    if len(_descriptions) >= _MOST_DESCRIPTIONS:
-        _descriptions.clear()
-    _descriptions.update(zip(compress(prints, is_new), new[:_MOST_DESCRIPTIONS], strict=False))
+    # A text that is nearly all new may never come again. A sample of its lines will show if it does.
+    stride = _SAMPLE_STRIDE if len(new) > _NEARLY_ALL * len(lines) else 1
+    _remember(list(compress(prints, is_new))[::stride], new[::stride])
     next_new = iter(new).__next__
     described = bytearray().join([known or next_new() for known in found])
     traits = bytes(described[:: 1 + ATOM])
     del described[:: 1 + ATOM]
     return TextLines(b"".join(prints), tuple(map(len, lines)), traits, bytes(described))
+
+
+def _remember(prints: list[bytes], descriptions: list[bytes]) -> None:
+    if len(_descriptions) >= _MOST_DESCRIPTIONS:
+        _descriptions.clear()
+    _descriptions.update(zip(prints[:_MOST_DESCRIPTIONS], descriptions, strict=False))
 
 
 def _describe(lines: Iterable[bytes]) -> list[bytes]:

@@ -4,8 +4,9 @@ An outline holds no prompt text. Sizes are UTF-8 bytes of text, or the equivalen
 size of four is roughly a token until reported usage says otherwise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from struct import pack
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -40,7 +41,7 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     marker: Marker | None = None
     # For a system or user text that may be split: a fingerprint and an end offset per line but the last.
     lines: bytes = b""
-    line_ends: tuple[int, ...] = ()
+    packed_ends: bytes = b""  # from `pack_offsets`; a tuple would take five times the memory
     # For tools, the digest of the name. For system text, digests of its two ends without digits.
     likeness: bytes = b""
     has_image: bool = False
@@ -48,6 +49,15 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     # What stays the same when things are reordered: a tool with its keys sorted, or the id of a tool call.
     identity: bytes = b""
     cites: bool = False  # a source with citations switched on, which changes the system prompt
+
+    @property
+    def line_ends(self) -> Sequence[int]:
+        return memoryview(self.packed_ends).cast("Q")
+
+
+def pack_offsets(offsets: Iterable[int]) -> bytes:
+    listed = list(offsets)
+    return pack(f"{len(listed)}Q", *listed)
 
 
 class Segment(Struct, array_like=True, gc=False, eq=False):

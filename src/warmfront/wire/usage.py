@@ -40,7 +40,11 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     @property
     def prompt_tokens(self) -> int:
         """The size of the prompt itself."""
-        return self.input if self.context is None else self.context
+        return self.read + self.write + self.fresh if self.context is None else self.context
+
+    @property
+    def written_lifetimes(self) -> list[str]:
+        return list(filter(self.write_by_ttl.get, self.write_by_ttl))
 
     @property
     def hit_rate(self) -> float | None:

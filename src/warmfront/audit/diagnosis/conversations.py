@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from heapq import nsmallest
 from itertools import groupby
 from operator import attrgetter
 
@@ -232,7 +233,7 @@ def _segment_traits(segment: Segment) -> list[tuple[int, int]]:
 
 def _block_traits(block: Block) -> list[tuple[int, int]]:
     traits = [(hash(block.digest), block.size)]
-    traits += [(line, block.size // 3) for line in sorted(set(memoryview(block.lines).cast("Q")))[:3]]
+    traits += [(line, block.size // 3) for line in nsmallest(3, set(memoryview(block.lines).cast("Q")))]
     if block.likeness:
         traits += [(hash(end), block.size // 4) for end in (block.likeness[:ATOM], block.likeness[ATOM:])]
     elif block.size > _NOTABLE * len(block.line_ends):

@@ -25,8 +25,12 @@ class CountedConversations:
         earlier = self._latest.get(key)
         self._latest[key] = call
         # The reply's split of the writes says which lifetime was granted, whatever was configured.
-        granted = [life.seconds for life in call.rules.lifetimes if usage.write_by_ttl.get(life.name)]
-        call.lifetime = granted[0] if granted else (earlier or call).lifetime
+        for granted in call.rules.lifetimes:
+            if usage.write_by_ttl.get(granted.name):
+                call.lifetime = granted.seconds
+                break
+        else:
+            call.lifetime = (earlier or call).lifetime
         if earlier is None:
             call.first_prompt, call.first_read = call.prompt, call.read
             return None

@@ -45,7 +45,8 @@ class Lines:
         self._starts: list[int] = []
         for _, block in blocks:
             self._starts.append(len(self.keys))
-            self.sizes += map(sub, (*block.line_ends, block.size), (0, *block.line_ends))
+            ends = [0, *block.line_ends, block.size]
+            self.sizes += map(sub, ends[1:], ends)
             self.keys += memoryview(block.lines).cast("Q").tolist()
             # A last line has no fingerprint of its own. Its size and the text's ending stand in.
             self.keys.append((block.likeness[ATOM:], self.sizes[-1]) if block.lines else block.digest)

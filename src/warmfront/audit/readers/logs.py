@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from warmfront.audit.readers.checks import rename_model
 from warmfront.audit.readers.chunks import (
     CHUNK_BYTES,
     ChunkSummary,
+    FileChunk,
     SkipCounts,
     divide,
     read_chunk,
@@ -26,7 +28,7 @@ from warmfront.audit.readers.chunks import (
 from warmfront.audit.readers.files import InputFile, find_files, open_private
 from warmfront.audit.readers.kinds.batch import paired
 from warmfront.audit.readers.reader import ReadingContext
-from warmfront.audit.readers.runs import SortedRun
+from warmfront.audit.readers.runs import PackedRun, SortedRun
 from warmfront.audit.readers.scanner import FilePiece, Scanner, is_divisible
 from warmfront.audit.readers.timeline import Timeline, moved
 from warmfront.audit.workers import Map
@@ -34,11 +36,12 @@ from warmfront.wire import Json
 
 PathName = str | os.PathLike[str]
 Inputs = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]
+ChunkParts = Iterable[SortedRun | PackedRun | ChunkSummary]
 Progress = Callable[[int, int], object]
 
 _REASONS_SHOWN = 5
-_WORTH_WORKERS = 250_000_000  # bytes, which one core reads in a second or two
 _COMPRESSED, _COMPRESSION = (".gz", ".xz", ".zst", ".zstd"), 10  # and about how much they unpack to
+_FASTEST_READING = 500_000_000  # bytes a second, which is assumed until some have been read
 
 
 class Logs:
@@ -55,12 +58,6 @@ class Logs:
         self.chunks = divide(files, model, chunk_bytes)
         self.intake = Intake(files=len(files), size=self.size)
 
-    @property
-    def is_large(self) -> bool:
-        """Whether reading on several cores gains more than starting their processes costs."""
-        packed = sum(file.size for file in self._files.values() if file.name.endswith(_COMPRESSED))
-        return len(self.chunks) > 1 and self.size + packed * _COMPRESSION >= _WORTH_WORKERS
-
     def exchanges(self) -> Iterator[CallRecord]:
         """Each call once, in time order. `intake` is complete when the last has been taken."""
         yield from self.timeline()
@@ -73,10 +70,13 @@ class Logs:
         self.intake.kinds = dict((self._found.kinds - timeline.repeats).most_common())
         return self.intake
 
-    def timeline(self, map: Map = map, progress: Progress | None = None) -> Timeline:
-        """Read the files, the first time only. `map` keeps its order, as an executor's does."""
+    def timeline(self, map: Map = map, progress: Progress | None = None, patience: float = 0.0) -> Timeline:
+        """Read the files, the first time only. `map` keeps its order, as an executor's does.
+
+        It is given the rest of the work once that would take this process more than `patience` seconds.
+        """
         if self._timeline is None:
-            timeline = self._read(map, progress or (lambda done, total: None))
+            timeline = self._read(self._read_chunks(map, patience), progress or (lambda done, total: None))
             self._add_batches(timeline)
             self.intake.skips = self._found.skips.most_common()
             caveats = self._found.caveats
@@ -119,12 +119,22 @@ class Logs:
                     call.body = {**call.body, "model": call.model}
                     yield call
 
-    def _read(self, map: Map, progress: Progress) -> Timeline:
+    def _read_chunks(self, map: Map, patience: float) -> Iterator[ChunkParts]:
+        sizes = list(builtins.map(_unpacked_size, self.chunks))
+        started, done, later = time.perf_counter(), 0, sum(sizes)
+        for number, chunk in enumerate(self.chunks):
+            pace = (time.perf_counter() - started) / done if done else 1 / _FASTEST_READING
+            later -= sizes[number]  # only later chunks could be read at the same time as this one
+            if map is not builtins.map and later * pace >= patience:
+                yield from map(read_chunk, self.chunks[number:])
+                return
+            yield stream_chunk(chunk)  # in this process, a chunk's runs can go to disk one by one
+            done += sizes[number]
+
+    def _read(self, results: Iterable[ChunkParts], progress: Progress) -> Timeline:
         timeline = Timeline(str(self.scratch / "timeline"))
         done = lines_before = 0
         progress(done, self.size)
-        # In this process, a chunk's runs can go to disk one by one.
-        results = map(stream_chunk if map is builtins.map else read_chunk, self.chunks)
         for chunk, parts in zip(self.chunks, results, strict=True):
             if not chunk.pieces[0].start:
                 lines_before = 0
@@ -179,6 +189,11 @@ class Logs:
             + (f" (and {skip.count - 1:,} more)" if skip.count > 1 else "")
             for skip in self.intake.skips[:_REASONS_SHOWN]
         )
+
+
+def _unpacked_size(chunk: FileChunk) -> int:
+    packed = sum(piece.file.size for piece in chunk.pieces if piece.file.name.endswith(_COMPRESSED))
+    return chunk.size + packed * _COMPRESSION
 
 
 def _bodies(piece: FilePiece, wanted: dict[tuple[int, int], Source]) -> dict[Source, Json]:

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from msgspec import to_builtins
+import msgspec
 from msgspec.structs import astuple, fields
 
 from warmfront.audit.report import REPORT_VERSION, CallRow, Report
@@ -16,6 +17,7 @@ from warmfront.audit.reports.wording import printable
 
 Sink = Callable[[CallRow], None]
 
+_BEYOND_ASCII = re.compile(r"[^\0-~]+")
 _ROW_GROUP = 20_000
 _FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -26,7 +28,8 @@ class ExportError(ValueError):
 
 def to_json(report: Report) -> str:
     # ASCII only, so that no text from a log can steer the terminal that shows it.
-    return json.dumps(to_builtins(report), indent=2)
+    text = msgspec.json.format(msgspec.json.encode(report), indent=2).decode()
+    return _BEYOND_ASCII.sub(lambda found: json.dumps(found[0]).strip('"'), text)
 
 
 def exporter(name: str) -> Callable[[Path], AbstractContextManager[Sink]]:

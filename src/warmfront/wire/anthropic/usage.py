@@ -1,15 +1,15 @@
 """Usage in Anthropic's replies. Here `input_tokens` leaves out what was read or written."""
 
 from collections import Counter
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from msgspec import Meta, Struct, convert, field
 from msgspec.structs import replace
 
 from warmfront.wire.metering import UsageReader, copy_fields, count, merge_counts
 from warmfront.wire.outline import BYTES_PER_TOKEN, Json, Outline
 from warmfront.wire.usage import Usage
 
-_WRITE_COUNTS = {"5m": "ephemeral_5m_input_tokens", "1h": "ephemeral_1h_input_tokens"}
 _PRICED_TIERS = ("batch", "priority", "fast")
 _DENSEST = 1.6  # times the tokens that a text's size suggests; more is taken to be a wrong count
 _ANYWHERE = (None, "", "global", "not_available")
@@ -19,6 +19,28 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 _REMARKS = ("diagnostics", "context_management", "input_transformations")
 _REPLY_FIELDS = ("id", "model", *_REMARKS)
+
+
+_Count = Annotated[int, Meta(ge=0)] | None
+
+
+class _WritesByLifetime(Struct, gc=False):
+    ephemeral_5m_input_tokens: _Count = None
+    ephemeral_1h_input_tokens: _Count = None
+
+
+class _AnthropicCounts(Struct, gc=False):
+    """A reply's `usage`, or one of its passes."""
+
+    input_tokens: _Count = None
+    output_tokens: _Count = None
+    read: _Count = field(default=None, name="cache_read_input_tokens")
+    write: _Count = field(default=None, name="cache_creation_input_tokens")
+    bedrock_read: _Count = field(default=None, name="cacheReadInputTokenCount")
+    bedrock_write: _Count = field(default=None, name="cacheWriteInputTokenCount")
+    cache_creation: _WritesByLifetime | None = None
+    speed: Any = None
+    service_tier: Any = None
 
 
 class AnthropicUsage(UsageReader):
@@ -87,21 +109,25 @@ def _with_remarks(usage: Usage, response: Json) -> Usage:
     )
 
 
-def _counted(counts: Json, model: str) -> Usage | None:
-    fresh = count(counts, "input_tokens")
-    if fresh is None:
+def _counted(reported: Json, model: str) -> Usage | None:
+    counts = convert(reported, _AnthropicCounts, strict=False)
+    if counts.input_tokens is None:
         return None
-    read = count(counts, "cache_read_input_tokens", "cacheReadInputTokenCount")
-    write = count(counts, "cache_creation_input_tokens", "cacheWriteInputTokenCount")
-    split = counts.get("cache_creation")
-    by_ttl = {ttl: tokens for ttl, name in _WRITE_COUNTS.items() if (tokens := count(split, name))}
-    tier = "fast" if counts.get("speed") == "fast" else counts.get("service_tier")
+    read = counts.bedrock_read if counts.read is None else counts.read
+    write = counts.bedrock_write if counts.write is None else counts.write
+    by_ttl = {}
+    if split := counts.cache_creation:
+        if split.ephemeral_5m_input_tokens:
+            by_ttl["5m"] = split.ephemeral_5m_input_tokens
+        if split.ephemeral_1h_input_tokens:
+            by_ttl["1h"] = split.ephemeral_1h_input_tokens
+    tier = "fast" if counts.speed == "fast" else counts.service_tier
     return Usage(
-        read=read or 0,
-        write=max(write or 0, sum(by_ttl.values())),
-        fresh=fresh,
-        output=count(counts, "output_tokens") or 0,
-        write_by_ttl=by_ttl,
+        read or 0,
+        max(write or 0, sum(by_ttl.values())),
+        counts.input_tokens,
+        counts.output_tokens or 0,
+        by_ttl,
         cache_reported=read is not None or write is not None,
         model=str(model),
         tier=tier if tier in _PRICED_TIERS else "",

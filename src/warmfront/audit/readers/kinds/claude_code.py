@@ -1,5 +1,6 @@
 """Claude Code's transcripts. One reply is spread over several rows, each repeating its usage."""
 
+import re
 from typing import ClassVar
 
 from msgspec import Raw, Struct
@@ -14,7 +15,11 @@ from warmfront.wire import FORMATS, Json
 
 _OPEN_REPLIES = 1_000  # tool results and other agents' rows can fall between the rows of a reply
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")
+# The start of a content's JSON shows what kind it is, without the time that decoding it takes.
 _OPENING_BYTES = 256
+_TOOL_RESULT = re.compile(rb'"tool_(?:use_id|result)"')
+_TOOL_REFERENCE = re.compile(rb'"tool_reference"')
+_SKILL = re.compile(rb'"Skill"')
 _SKILL_ATTACHMENTS = ("command_permissions", "invoked_skills")
 _FORMAT = FORMATS["anthropic"]
 
@@ -125,9 +130,8 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         if not isinstance(row.message, _ClaudeMessage):
             return
         content = row.message.content
-        opening = _opening(content)
-        if b'"tool_use_id"' in opening or b'"tool_result"' in opening:
-            if b'"tool_reference"' in opening:
+        if _TOOL_RESULT.search(content, 0, _OPENING_BYTES):
+            if _TOOL_REFERENCE.search(content, 0, _OPENING_BYTES):
                 thread.events.add("tool-search")
         elif not row.is_meta:
             thread.note_prompt(content)
@@ -184,7 +188,7 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
 
     def _note_content(self, thread: AgentThread, content: Raw) -> None:
         thread.blocks += 1
-        if b'"Skill"' in _opening(content):
+        if _SKILL.search(content, 0, _OPENING_BYTES):
             thread.events.add("skill")
         if self.context.histories:
             thread.add_blocks("assistant", blocks_of(content))
@@ -198,11 +202,6 @@ class ClaudeCodeReader(AgentReader[ClaudeRow]):
         call.duration = elapsed(call.time, self.time(reply.ended, call.source))
         call.title = self._titles.get(call.conversation, reply.thread.title)
         return call
-
-
-def _opening(content: Raw) -> bytes:
-    """Enough of a content's JSON to show what kind it is, without the time that decoding it takes."""
-    return bytes(memoryview(content)[:_OPENING_BYTES])
 
 
 def _output(message: _ClaudeMessage) -> float:
