@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import IO, Any, cast
 
 _ATTEMPTS = 2  # in workers, before a piece of work is done in the audit's own process
-_GC_THRESHOLD = 200_000  # an audit makes millions of objects and hardly any cycles
+GC_THRESHOLD = 1_000_000  # an audit makes millions of objects and hardly any cycles
 
 
 def pickled(work: Callable[[Any], Any], item: Any) -> bytes:
@@ -117,7 +117,7 @@ class ProcessPool:
 def serve() -> None:
     """The life of a worker."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(_GC_THRESHOLD)
+    gc.set_threshold(GC_THRESHOLD)
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     requests: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()

@@ -20,7 +20,7 @@ from warmfront.planner.policy_file import policy_text, read_policy
 from warmfront.rules import Rulebook
 
 _WORTH_WORKERS = 4_000  # calls
-_READING_ALONE = 1.5  # seconds; for less, starting workers and passing calls to and fro takes what they gain
+_READING_ALONE = 2.0  # seconds; for less, starting workers and passing calls to and fro takes what they gain
 
 
 def audit(

@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+from warmfront.audit.processes import GC_THRESHOLD
 from warmfront.audit.report import Cause, Report
 from warmfront.audit.reports import data, gates
 from warmfront.audit.reports.files import make_output_private, private_draft
@@ -145,7 +146,7 @@ def _run(
     **options: Any,
 ) -> Report:
     # An audit and its imports make millions of objects and hardly any cycles, even at the exit.
-    gc.set_threshold(200_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
 
     from warmfront.audit import audit

@@ -2,7 +2,7 @@
 
 from itertools import compress, count, islice
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from xxhash import xxh3_64_digest
 
 from warmfront.bounded import BoundedMap
@@ -15,11 +15,15 @@ _FEW_LINES = 3  # a prompt with fewer changes as a whole, and only its ends can 
 _OPENING_LINES = 12
 _SAMPLED_CLUES = 6
 _TAG_DIGITS = 6
+_unpack_lines = msgpack.Decoder(LineSample).decode
 
 
 class _Route(Struct, eq=False, gc=False):
     name: str
-    lines: LineSample  # of the first system prompt seen
+    packed_lines: bytes  # of the first system prompt seen; as objects they would take six times the memory
+
+    def fits(self, lines: LineSample) -> bool:
+        return same_template(_unpack_lines(self.packed_lines), lines)
 
 
 class _Clue(Struct, frozen=True, gc=False):
@@ -65,11 +69,14 @@ class Routes:
             line.to_bytes(ATOM) for line in (*in_order[:2], *in_order[-2:], *lines.clues(_SAMPLED_CLUES))
         ]
         clues = [_Clue(scope, tool_names, fingerprint) for fingerprint in (*telling, *ends, *sampled)]
+        unlike = None  # several clues often lead to one route
         for clue in clues:
             route = self._by_clue.get(clue)
-            if route and ((is_brief and clue.fingerprint in telling) or same_template(route.lines, lines)):
-                return route
-        route = _Route(_name(len(naming_tools), bool(system), tool_names + anchor), lines)
+            if route and route is not unlike:
+                if (is_brief and clue.fingerprint in telling) or route.fits(lines):
+                    return route
+                unlike = route
+        route = _Route(_name(len(naming_tools), bool(system), tool_names + anchor), msgpack.encode(lines))
         for clue in clues:
             self._by_clue.setdefault(clue, route)
         return route

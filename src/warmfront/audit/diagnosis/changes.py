@@ -77,7 +77,7 @@ def _compare_lines(found: Difference, old: Lines, new: Lines, cause: Cause) -> N
     runs = alignment.differing_runs()
     for number, run in enumerate(runs[:MAX_CHANGES]):
         was, now = old.block(run.old.start), new.block(run.new.start)
-        place, old_size = new.place(run.new.start), sum(old.sizes[run.old.start : run.old.stop])
+        place, old_size = new.place(run.new.start), old.size_of(run.old)
         detail = _detail(run, now, alignment.moved)
         is_long_line = _is_long_line(run, new)
         found.changes.append(
@@ -98,7 +98,7 @@ def _compare_lines(found: Difference, old: Lines, new: Lines, cause: Cause) -> N
                 spot=(detail or _landmark(new, run, runs[:number]), bool(run.old), bool(run.new)),
             )
         )
-    found.reusable += sum(new.sizes) - sum([run.size for run in runs])
+    found.reusable += new.size - sum([run.size for run in runs])
 
 
 def _detail(run: LineRun, block: Block | None, moved: bool) -> str:
@@ -108,8 +108,8 @@ def _detail(run: LineRun, block: Block | None, moved: bool) -> str:
 
 
 def _is_long_line(run: LineRun, new: Lines) -> bool:
-    block, longest = new.block(run.new.start), max(new.sizes[run.new.start : run.new.stop], default=0)
-    return longest > max(SHORT, run.size // 2) and block is not None and block.kind == "text"
+    block, middle = new.block(run.new.start), new.middle_line_size(run.new)
+    return middle > max(SHORT, run.size // 2) and block is not None and block.kind == "text"
 
 
 def _landmark(lines: Lines, run: LineRun, earlier: list[LineRun]) -> object:
@@ -128,8 +128,8 @@ def _same_end(old: Lines, new: Lines, run: LineRun) -> bool:
     if not was or not now or not now.likeness:
         return False
     first, last = run.new.start, run.new.stop - 1
-    opens = new.place(first).line == 0 and new.sizes[first] > SHORT
-    closes = new.place(last).line == len(now.line_ends) and new.sizes[last] > SHORT
+    opens = new.place(first).line == 0 and new.line_size(first) > SHORT
+    closes = new.place(last).line == len(now.line_ends) and new.line_size(last) > SHORT
     same_start, same_end = (
         was.likeness[:ATOM] == now.likeness[:ATOM],
         was.likeness[ATOM:] == now.likeness[ATOM:],

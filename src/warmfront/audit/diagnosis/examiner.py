@@ -31,6 +31,7 @@ from warmfront.audit.diagnosis.logged import (
 )
 from warmfront.audit.diagnosis.prediction import PredictionScore
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses
+from warmfront.audit.diagnosis.unread import UnreadWrites
 from warmfront.cache import CacheModel, Outcome, Prefix
 from warmfront.cache.templates import is_same_template
 from warmfront.planner.routes import Routes
@@ -69,13 +70,12 @@ class Examiner:
         conversation_numbers: Iterator[int] | None = None,
     ) -> None:
         self.prediction = PredictionScore()
-        self.conversations = ConversationIndex(self._retire)
-        self._rulebook, self._on_unread = rulebook, on_unread
+        self._rulebook, self._unread = rulebook, UnreadWrites(on_unread)
+        self.conversations = ConversationIndex(self._unread.retire)
         self._cache, self._counted, self._routes = CacheModel(_CACHE_MEMORY), CountedConversations(), Routes()
         self._clock = LogClock()
         self._call_numbers, self._conversation_numbers = count(), conversation_numbers or count(1)
         self._last_call: dict[str, float] = {}  # by route
-        self._partial = False  # some calls continue a prompt that the server holds, which may be any call's
 
     def examine(self, record: CallRecord) -> Assessment:
         call = ExaminedCall.of(record, rules_for(record, self._rulebook), self._clock.at(record))
@@ -87,7 +87,7 @@ class Examiner:
     def _without_prompt(self, record: CallRecord, call: ExaminedCall) -> Assessment:
         outline, usage = record.sent, record.usage
         if outline:
-            self._partial = self._partial or outline.partial
+            self._unread.in_doubt |= outline.partial
             call.route = call.route or self._routes.name(outline, record.scope)
         call.route = call.route or call.rules.model or "unknown"
         if record.is_ping or not record.succeeded:
@@ -232,17 +232,6 @@ class Examiner:
             if call.write and _caller_asked_to_write(record, call):
                 analysis.note_unread_writes()
         return tuple(losses.items)
-
-    def _retire(self, call: ExaminedCall) -> None:
-        tokens, premium = call.read + call.write - max(call.reach, call.reused), call.unread
-        if premium is None or call.continued or self._partial or tokens <= 0 or premium.units <= 0:
-            return
-        # What a long line has in common with an earlier one has been charged in full already.
-        refunds = [
-            replace(premium.times(-min(loss.tokens, tokens)), long_line=loss.long_line)
-            for loss in call.long_lines
-        ]
-        self._on_unread([premium.times(tokens), *refunds])
 
 
 def _read_less(usage: Usage, outcome: Outcome) -> bool:

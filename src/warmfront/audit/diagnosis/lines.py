@@ -3,11 +3,12 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, count
-from operator import ne, sub
 from typing import NamedTuple
 
-from warmfront.wire.outline import ATOM, Block
+from xxhash import xxh3_64_digest
+
+from warmfront.cache.index import shared_atoms
+from warmfront.wire.outline import ATOM, Block, pack_offsets
 
 SHORT = 200  # bytes: a field in a template, as against a passage
 _FEW_LINES = 6
@@ -39,17 +40,34 @@ class Lines:
     """The lines of some blocks. A block that is not text, or has one line, is one line."""
 
     def __init__(self, blocks: PlacedBlocks) -> None:
-        self.keys: list[object] = []
-        self.sizes: list[int] = []
         self._blocks = blocks
         self._starts: list[int] = []
+        prints, offsets = [], [pack_offsets([0])]
+        count = size = 0
         for _, block in blocks:
-            self._starts.append(len(self.keys))
-            ends = [0, *block.line_ends, block.size]
-            self.sizes += map(sub, ends[1:], ends)
-            self.keys += memoryview(block.lines).cast("Q").tolist()
-            # A last line has no fingerprint of its own. Its size and the text's ending stand in.
-            self.keys.append((block.likeness[ATOM:], self.sizes[-1]) if block.lines else block.digest)
+            self._starts.append(count)
+            prints += [block.lines, _last_print(block)]
+            ends = pack_offsets([size + end for end in block.line_ends]) if size else block.packed_ends
+            count += len(block.lines) // ATOM + 1
+            size += block.size
+            offsets += [ends, pack_offsets([size])]
+        self.prints = b"".join(prints)
+        self.keys: Sequence[int] = memoryview(self.prints).cast("Q")  # the same, line by line
+        self._offsets = memoryview(b"".join(offsets)).cast("Q")  # of each line, and of the end
+        self.size = size
+
+    def size_of(self, lines: range) -> int:
+        last = len(self.keys)
+        return self._offsets[min(lines.stop, last)] - self._offsets[min(lines.start, last)]
+
+    def middle_line_size(self, lines: range) -> int:
+        """Of the line in which their middle falls. No other can take up more than half of them."""
+        if not (size := self.size_of(lines)):
+            return 0
+        return self.line_size(bisect_right(self._offsets, self._offsets[lines.start] + size // 2) - 1)
+
+    def line_size(self, index: int) -> int:
+        return self._offsets[index + 1] - self._offsets[index]
 
     def place(self, index: int) -> Place:
         if not self._blocks:
@@ -62,7 +80,14 @@ class Lines:
         return self._blocks[bisect_right(self._starts, index) - 1][1] if self._blocks else None
 
     def is_blank(self, index: int) -> bool:
-        return index < len(self.sizes) and self.sizes[index] <= _BLANK
+        return index < len(self.keys) and self.line_size(index) <= _BLANK
+
+
+def _last_print(block: Block) -> bytes:
+    """A last line has no fingerprint of its own. Its size and the text's ending stand in."""
+    if not block.lines:
+        return block.digest or bytes(ATOM)
+    return xxh3_64_digest(block.likeness[ATOM:], seed=block.size - block.line_ends[-1])
 
 
 class Alignment:
@@ -76,13 +101,12 @@ class Alignment:
 
     def differing_runs(self) -> list[LineRun]:
         old, new = self._old, self._new
-        start = _equal_lines(old.keys, new.keys)
-        if start == len(old.keys) == len(new.keys):  # only the last line can differ unseen
-            last = range(start - 1, start)
-            return [LineRun(last, last, sum(new.sizes[:-1]), new.sizes[-1])]
-        self._next_old = self._next_new = start
-        self._shared_size = sum(new.sizes[:start])
-        end = _equal_lines(old.keys[start:][::-1], new.keys[start:][::-1])
+        if old.prints == new.prints:  # only the last line can differ unseen
+            last = range(len(new.keys) - 1, len(new.keys))
+            return [LineRun(last, last, new.size - new.size_of(last), new.size_of(last))]
+        self._next_old = self._next_new = start = shared_atoms(old.prints, 0, new.prints)
+        self._shared_size = new.size_of(range(start))
+        end = shared_atoms(old.prints[start * ATOM :][::-1], 0, new.prints[start * ATOM :][::-1])
         was, now = old.keys[start : len(old.keys) - end], new.keys[start : len(new.keys) - end]
         if set(was).isdisjoint(now):  # the usual case, in which one stretch was replaced
             self._take_run(range(start, start + len(was)), range(start, start + len(now)))
@@ -90,7 +114,7 @@ class Alignment:
             self._walk(was, now)
         return [field for run in _joined(self._runs) for field in _fields(run, new)]
 
-    def _walk(self, was: list[object], now: list[object]) -> None:
+    def _walk(self, was: Sequence[int], now: Sequence[int]) -> None:
         """`was` and `now` are the lines between the texts' equal starts and ends."""
         # Counted, since one more copy of a line that the text has already is new text, and no reordering.
         only_old, only_new = _surplus(was, now), _surplus(now, was)
@@ -108,11 +132,11 @@ class Alignment:
         old, new = self._next_old, self._next_new
         while old < len(before) and new < len(after) and before[old] == after[new]:
             old, new = old + 1, new + 1
-        self._shared_size += sum(self._new.sizes[self._next_new : new])
+        self._shared_size += self._new.size_of(range(self._next_new, new))
         self._next_old, self._next_new = old, new
 
     def _take_run(self, old: range, new: range) -> None:
-        self._runs.append(LineRun(old, new, self._shared_size, sum(self._new.sizes[new.start : new.stop])))
+        self._runs.append(LineRun(old, new, self._shared_size, self._new.size_of(new)))
         self._next_old, self._next_new = old.stop, new.stop
 
     def _take_displaced_line(self) -> None:
@@ -129,16 +153,10 @@ class Alignment:
             steps = range(old, self._next_old), range(new, self._next_new)
             self._runs.append(LineRun(*steps, self._shared_size, 0))
         self.moved = self.moved or not blank
-        self._shared_size += sum(self._new.sizes[new : self._next_new])
+        self._shared_size += self._new.size_of(range(new, self._next_new))
 
 
-def _equal_lines(one: list[object], other: list[object]) -> int:
-    """How many lines the two start with alike."""
-    differing = compress(count(), map(ne, one, other))
-    return next(differing, min(len(one), len(other)))
-
-
-def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:
+def _surplus(lines: Sequence[int], others: Sequence[int]) -> dict[int, int]:
     """How many more times each line stands in `lines` than in `others`."""
     distinct = set(lines)
     if len(distinct) == len(lines):
@@ -146,7 +164,7 @@ def _surplus(lines: list[object], others: list[object]) -> dict[object, int]:
     return Counter(lines) - Counter(others)
 
 
-def _surplus_run(lines: list[object], start: int, surplus: dict[object, int]) -> range:
+def _surplus_run(lines: Sequence[int], start: int, surplus: dict[int, int]) -> range:
     """The lines from `start` on that the other text lacks. They are taken out of `surplus`."""
     stop = start
     while stop < len(lines) and surplus.get(lines[stop]):
@@ -177,6 +195,6 @@ def _fields(run: LineRun, new: Lines) -> list[LineRun]:
     if not 1 < len(run.new) == len(run.old) <= _FEW_LINES or run.size > SHORT:
         return [run]
     return [
-        LineRun(range(was, was + 1), range(now, now + 1), run.at, new.sizes[now])
+        LineRun(range(was, was + 1), range(now, now + 1), run.at, new.line_size(now))
         for was, now in zip(run.old, run.new, strict=True)
     ]

@@ -73,7 +73,7 @@ class Logs:
     def timeline(self, map: Map = map, progress: Progress | None = None, patience: float = 0.0) -> Timeline:
         """Read the files, the first time only. `map` keeps its order, as an executor's does.
 
-        It is given the rest of the work once that would take this process more than `patience` seconds.
+        It is given the rest of the work once that would take this process more than `patience` CPU seconds.
         """
         if self._timeline is None:
             timeline = self._read(self._read_chunks(map, patience), progress or (lambda done, total: None))
@@ -121,9 +121,9 @@ class Logs:
 
     def _read_chunks(self, map: Map, patience: float) -> Iterator[ChunkParts]:
         sizes = list(builtins.map(_unpacked_size, self.chunks))
-        started, done, later = time.perf_counter(), 0, sum(sizes)
+        started, done, later = time.thread_time(), 0, sum(sizes)
         for number, chunk in enumerate(self.chunks):
-            pace = (time.perf_counter() - started) / done if done else 1 / _FASTEST_READING
+            pace = (time.thread_time() - started) / done if done else 1 / _FASTEST_READING
             later -= sizes[number]  # only later chunks could be read at the same time as this one
             if map is not builtins.map and later * pace >= patience:
                 yield from map(read_chunk, self.chunks[number:])

@@ -32,7 +32,7 @@ class ReadingContext:
 
     def keep(self, source: Source, body: Json) -> None:
         if self.wanted and (source.line, source.item) in self.wanted:
-            self.bodies[source.line, source.item] = decode(json.encode(body))
+            self.bodies[source.line, source.item] = _decoded(body) if _has_undecoded(body) else body
 
 
 class Reader(ABC, Generic[Shape]):
@@ -101,8 +101,8 @@ class Reader(ABC, Generic[Shape]):
         try:
             outline = FORMATS[call.format].outline(body, self.context.memo, call.url)
         except UnreadableRequest:
-            if Undecoded in map(type, body.values()):  # `decode` mends what a strict decoder refuses
-                return self.with_prompt(call, decode(json.encode(body)))
+            if _has_undecoded(body):  # `decode` mends what a strict decoder refuses
+                return self.with_prompt(call, _decoded(body))
             if call.usage and not call.approximate:
                 self.context.caveats.setdefault(
                     "request",
@@ -121,6 +121,14 @@ class Reader(ABC, Generic[Shape]):
         call.model = outline.model or call.model
         call.body = body if self.context.histories else None
         return call
+
+
+def _has_undecoded(body: Json) -> bool:
+    return Undecoded in map(type, body.values())
+
+
+def _decoded(body: Json) -> Any:
+    return decode(json.encode(body))
 
 
 def identity(*parts: object) -> int:

@@ -12,7 +12,7 @@ from warmfront.audit.readers.files import open_private
 from warmfront.audit.readers.pages import read_page
 from warmfront.audit.readers.runs import PackedRun, Sizes, SortedRun
 
-IN_MEMORY_BYTES = 100_000_000  # of runs that are kept as they are. Later ones go to disk, which takes time.
+IN_MEMORY_BYTES = 100_000_000  # of runs that are kept as they are. Past it all go to disk, which takes time.
 REMEMBERED = 250_000  # a repeat is recognised at least this many calls after its original
 _HELD = 32  # a repeat within this many calls takes its original's place if it holds more
 
@@ -44,6 +44,7 @@ class Timeline:
             self._runs.append(run)
         else:
             self._runs.append(self._stored(run, lines_before))
+            self._store_all()  # the diagnosis of so large a log will need the room
 
     def _has_room_for(self, run: SortedRun) -> bool:
         if self._memory > IN_MEMORY_BYTES or run.has_long_conversations:
@@ -56,9 +57,12 @@ class Timeline:
         with open_private(self._path) as file:
             return _StoredRun(run.start, [(file.tell(), file.write(page)) for page in pages], lines_before)
 
+    def _store_all(self) -> None:
+        self._runs = [self._stored(run) if isinstance(run, SortedRun) else run for run in self._runs]
+
     def __getstate__(self) -> dict[str, Any]:
         """Another process reads every run from the file."""
-        self._runs = [self._stored(run) if isinstance(run, SortedRun) else run for run in self._runs]
+        self._store_all()
         return vars(self)
 
     def __iter__(self) -> Iterator[CallRecord]:
