@@ -16,7 +16,7 @@ from warmfront.runtime.call import OpenCall
 from warmfront.runtime.exchange import exchange, exchange_async
 from warmfront.runtime.identity import credentials, is_signed
 from warmfront.runtime.interceptor import CallDetails, Interceptor
-from warmfront.runtime.labels import is_own_header
+from warmfront.runtime.labels import own_headers
 
 if TYPE_CHECKING:
     from httpx2 import Request, Response
@@ -140,8 +140,8 @@ def _headers_if_plannable(request: "Request") -> dict[str, str] | None:
     headers = {name.decode("latin-1").lower(): value.decode(errors="replace") for name, value in raw}
     if len(headers) < len(raw):  # `items` joins repeated headers, but takes three times as long
         headers = dict(request.headers.items())
-    if not is_signed(headers):
-        for name in filter(is_own_header, headers):
+    if (own := own_headers(tuple(headers))) and not is_signed(headers):
+        for name in own:
             del request.headers[name]
     if request.method != "POST" or "content-length" not in headers:
         return None

@@ -33,13 +33,14 @@ def answer_of(post: Callable[[Attempt], Any], attempt: Attempt) -> HostAnswer:
     except Exception as error:
         return _raised_answer(attempt, error)
     response = _response_in(result)
+    answer = _answer(attempt, response, result)
     try:
-        if _is_read_here(attempt, response):
-            response.read()
+        if _is_read_here(attempt, answer, response):
+            answer.body = response.read()
     except BaseException:
         response.close()
         raise
-    return _answer(attempt, response, result)
+    return answer
 
 
 async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: Attempt) -> HostAnswer:
@@ -48,13 +49,14 @@ async def async_answer_of(post: Callable[[Attempt], Awaitable[Any]], attempt: At
     except Exception as error:
         return _raised_answer(attempt, error)
     response = _response_in(result)
+    answer = _answer(attempt, response, result)
     try:
-        if _is_read_here(attempt, response):
-            await response.aread()
+        if _is_read_here(attempt, answer, response):
+            answer.body = await response.aread()
     except BaseException:
         await response.aclose()
         raise
-    return _answer(attempt, response, result)
+    return answer
 
 
 def hand_over(call: OpenCall, answer: HostAnswer, send: Sender | AsyncSender, *, asynchronous: bool) -> Any:
@@ -72,9 +74,9 @@ def _response_in(result: Any) -> "Response":
     return cast("Response", getattr(result, "http_response", result))
 
 
-def _is_read_here(attempt: Attempt, response: "Response") -> bool:
-    if response.is_success:
-        return attempt.is_ping or not attempt.is_stream(response.headers.get("content-type", ""))
+def _is_read_here(attempt: Attempt, answer: HostAnswer, response: "Response") -> bool:
+    if answer.succeeded:
+        return attempt.is_ping or not answer.is_stream
     # An SDK may give up on a slow rate-limit reply so as to retry in time, and its text decides nothing.
     return not response.is_closed and (attempt.is_ping or response.status_code != _RATE_LIMITED)
 
@@ -86,7 +88,7 @@ def _answer(attempt: Attempt, response: "Response", result: object) -> HostAnswe
         body = None
     is_stream = attempt.is_stream(response.headers.get("content-type", ""))
     # A stream's opening is read only once the caller asks for it, so that the call returns as soon as ever.
-    opening = None if body is None and attempt.may_be_refused else b""
+    opening = None if is_stream and body is None and attempt.may_be_refused else b""
     return HostAnswer(response.status_code, body, is_stream, response=result, opening=opening)
 
 

@@ -19,7 +19,7 @@ from warmfront.runtime.compression import readable_encodings
 from warmfront.runtime.exchange import exchange_async
 from warmfront.runtime.identity import is_signed, public_url
 from warmfront.runtime.interceptor import Interceptor, is_plannable
-from warmfront.runtime.labels import is_own_header
+from warmfront.runtime.labels import own_headers
 from warmfront.runtime.openings import is_whole_opening
 
 SUMMARY_HEADER = "x-warmfront"  # of a reply: what was done to its request
@@ -36,7 +36,7 @@ class Relay:
     async def handle(self, request: web.BaseRequest, upstream: str, url: str) -> web.StreamResponse:
         headers = end_to_end(request.headers)
         if not is_signed(headers):  # an AWS signature covers the host, and any header that the caller chose
-            for name in ["Host", *filter(is_own_header, headers)]:
+            for name in ["Host", *own_headers(tuple(headers))]:
                 headers.popall(name, None)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -25,18 +25,20 @@ async def relay_reply(
     if content.is_eof() and request.method != "HEAD":
         body = start + content.read_nowait()
         if content.at_eof():
-            await _meter(call, body, is_last=True)
+            await _finish(call, body)
             return web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
         start = body
     response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
     try:
         await response.prepare(request)
         chunk = start or await content.readany()
-        while chunk:
-            await _meter(call, chunk, is_last=content.at_eof())
+        while not content.at_eof():
+            if call and call.feed(chunk):
+                await call.finish_async()
             await response.write(chunk)
             chunk = await content.readany()
-        await _meter(call, b"", is_last=True)
+        await _finish(call, chunk)
+        await response.write_eof(chunk)
     except UPSTREAM_ERRORS:
         # A proper ending would pass a cut-off reply off as a whole one.
         if request.transport:
@@ -44,6 +46,7 @@ async def relay_reply(
     return response
 
 
-async def _meter(call: OpenCall | None, chunk: bytes, is_last: bool) -> None:
-    if call and (call.feed(chunk) or is_last):
+async def _finish(call: OpenCall | None, last_chunk: bytes) -> None:
+    if call:
+        call.feed(last_chunk)
         await call.finish_async()

@@ -171,7 +171,7 @@ class OpenCall:
 
     def feed(self, chunk: bytes) -> bool:
         """True: that was a stream's last event. Finish now, since its reader may never ask for more."""
-        if (reader := self._reader) is None:
+        if (reader := self._reader) is None or reader.can_skip(chunk):
             return False
         try:
             reader.feed(chunk)

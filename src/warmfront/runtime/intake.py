@@ -67,18 +67,18 @@ class Intake:
             if plain is None or not self.memory.fit_request(len(plain)):
                 return None
             source.plain = plain
-        try:
-            format = detect_format(url)
-            return self._read_call(url, format) if format else self._plan_batch(url)
-        except UNDECODABLE:
-            services.unreadable += 1
-            return None
+        format = detect_format(url)
+        return self._read_call(url, format) if format else self._plan_batch(url)
 
     def _read_call(self, url: str, format: Format) -> Plan | None:
         services, content = self.services, self.source.plain
         if not services.budget.can_plan(content):
             return None
-        body = decode_body(content) if services.keeps_requests else format.decode(content)
+        try:
+            body = decode_body(content) if services.keeps_requests else format.decode(content)
+        except UNDECODABLE:
+            services.unreadable += 1
+            return None
         plan = services.engine.read(url, body, services.clock(), self.origin.identity.scope, self.route)
         plan.is_one_of_many = services.crowd.is_large()
         services.unreadable += plan.asked is None
@@ -88,8 +88,12 @@ class Intake:
         services = self.services
         if services.engine.observe_only or self.origin.identity.signed or self.is_prewarm:
             return None
-        body = decode_body(self.source.plain, BATCH_FIELD)
-        marked = mark_batch(url, body, services.engine, services.budget.can_plan)
+        try:
+            body = decode_body(self.source.plain, BATCH_FIELD)
+            marked = mark_batch(url, body, services.engine, services.budget.can_plan)
+        except UNDECODABLE:
+            services.unreadable += 1
+            return None
         return Plan(url, marked, body, services.clock(), self.origin.identity.scope)
 
     def _completed(self, plan: Plan) -> Plan | None:

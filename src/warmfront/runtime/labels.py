@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import islice
 
 ROUTE_HEADER = "x-warmfront-route"
@@ -54,14 +55,20 @@ def is_own_header(name: str) -> bool:
     return name.lower().startswith((ROUTE_HEADER, TAG_HEADER))
 
 
+@lru_cache(maxsize=64)
+def own_headers(names: tuple[str, ...]) -> list[str]:
+    """A client sends the same names with nearly every call."""
+    return list(filter(is_own_header, names))
+
+
 def route_of(headers: Mapping[str, str]) -> str | None:
     """`headers` has lower-case names. A header counts for more than a `with` block."""
-    return _cleaned(headers.get(ROUTE_HEADER, "")) or _route.get()
+    return (ROUTE_HEADER in headers and _cleaned(headers[ROUTE_HEADER])) or _route.get()
 
 
 def tags_of(headers: Mapping[str, str]) -> dict[str, str]:
     found = dict(_tags.get() or {})
-    for header in headers:
+    for header in own_headers(tuple(headers)):
         if header.startswith(TAG_HEADER):
             name, value = _cleaned(header.removeprefix(TAG_HEADER)), _cleaned(headers[header])
             if name and value:

@@ -31,6 +31,9 @@ class ReplyReader:
         self._collected = bytearray()
         self._gave_up = False
 
+    def can_skip(self, chunk: bytes) -> bool:
+        return self.stream is not None and self._unpacker is None and self.stream.can_skip(chunk)
+
     def feed(self, chunk: bytes) -> None:
         if self._gave_up:
             return

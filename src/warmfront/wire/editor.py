@@ -43,6 +43,7 @@ from warmfront.wire.outline import (
     Segment,
     segment,
 )
+from warmfront.wire.undecoded import Undecoded
 
 
 def edit_outline(format: Format, outline: Outline, edits: Sequence[Edit]) -> Outline:
@@ -82,7 +83,7 @@ def _marked_body(format: Format, body: Json, outline: Outline, marks: list[Mark]
     edited: dict[int, list[Json]] = {}
     for mark in marks:
         if mark.segment not in edited:
-            edited[mark.segment] = format.parts(body, mark.segment)
+            edited[mark.segment] = _parts_to_mark(format, body, mark.segment)
         parts = edited[mark.segment]
         if len(parts) != len(outline.segments[mark.segment].blocks):
             raise ValueError("the outline is not that of this body")
@@ -90,6 +91,13 @@ def _marked_body(format: Format, body: Json, outline: Outline, marks: list[Mark]
     for index, parts in edited.items():
         body = format.with_parts(body, index, parts)
     return body
+
+
+def _parts_to_mark(format: Format, body: Json, index: int) -> list[Json]:
+    """Of many tools only one is marked, and the others stay undecoded."""
+    if index == TOOLS and isinstance(tools := format.tools(body), Undecoded):
+        return Undecoded(tools.copy())
+    return format.parts(body, index)
 
 
 class _Item(Struct, frozen=True):

@@ -28,6 +28,7 @@ class StreamMeter:
 
     def __init__(self, format: Format) -> None:
         self._reader = format.usage_reader
+        self._find_wanted_word = _wanted_words(self._reader).search
         self._response: Json = {}
         self._unfinished = bytearray()
         self._feed: Callable[[StreamMeter, bytes], None] | None = None
@@ -59,14 +60,16 @@ class StreamMeter:
 
     def wants(self, data: bytes) -> bool:
         """Nearly all of a stream is text deltas, which metering need not decode."""
-        return not self.saw_output or _wanted_words(self._reader).search(data) is not None
+        return not self.saw_output or self._find_wanted_word(data) is not None
+
+    def can_skip(self, chunk: bytes) -> bool:
+        """Whether a chunk is whole events that `feed` would pass over, as nearly all are."""
+        is_whole = chunk.endswith(b"\n\n") and not (self._unfinished or self._after_return)
+        is_midway = self.saw_output and not self.complete and self._feed is StreamMeter._feed_events
+        return is_whole and is_midway and self._find_wanted_word(chunk) is None
 
     def _feed_events(self, chunk: bytes) -> None:
         """A blank line ends an event."""
-        if not self._unfinished and chunk.endswith(b"\n\n") and b"\r" not in chunk:  # as nearly all chunks do
-            self._after_return = False
-            self._read_events(chunk)
-            return
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")

@@ -39,16 +39,29 @@ class Undecoded(list[Any]):
         return Undecoded(found) if isinstance(index, slice) else decoded(found)
 
 
+class _Parsed(dict[str, Any]):
+    """A body that remembers the text of its fields, so that writing it back need not parse that again."""
+
+    __slots__ = ("sources",)
+    sources: dict[str, Raw]
+
+
 def decoded(item: Any) -> Any:
     return _decode(item) if type(item) is Raw else item
 
 
 def decode_body(data: bytes, *lazy_fields: str) -> Json:
     """Raises `ValueError` for anything but a JSON object. Lists under `lazy_fields` stay `Undecoded`."""
-    return {
+    sources = _fields(data)
+    fields = {
         name: Undecoded(_items(raw)) if name in lazy_fields and _opens(raw, b"[") else _decode(raw)
-        for name, raw in _fields(data).items()
+        for name, raw in sources.items()
     }
+    if not lazy_fields:
+        return fields  # which, unlike a lazy body, does not keep `data` alive
+    parsed = _Parsed(fields)
+    parsed.sources = sources
+    return parsed
 
 
 def encode_body(body: Json, source: bytes = b"", original: Json | None = None) -> bytes:
@@ -58,16 +71,22 @@ def encode_body(body: Json, source: bytes = b"", original: Json | None = None) -
     """
     if not source:
         return encode(body)
-    sources = _fields(source)
-    untouched = {
-        name: sources[name] for name, value in (original or {}).items() if body.get(name, ...) is value
-    }
-    return encode(_keep_fields(body | untouched, sources))
+    sources = original.sources if isinstance(original, _Parsed) else _fields(source)
+    kept, original = dict(body), original or {}
+    for name in body.keys() & sources.keys():
+        value, before = body[name], original.get(name, ...)
+        if value is before:
+            kept[name] = sources[name]
+        elif type(value) is Undecoded and type(before) is Undecoded:
+            kept[name] = _keep_items(value.copy(), before.copy())
+        else:
+            kept[name] = _keep(value, sources[name])
+    return encode(kept)
 
 
 def _keep(value: Any, source: Raw) -> Any:
     """The value, with its unchanged parts replaced by their text in `source`."""
-    if type(value) is Raw:
+    if type(value) is Raw or (isinstance(value, list) and not _opens(source, b"[")):
         return value
     if type(value) is not Undecoded:
         our_spelling = encode(_decode(source))
@@ -77,7 +96,7 @@ def _keep(value: Any, source: Raw) -> Any:
             return source
     if isinstance(value, dict) and _opens(source, b"{"):
         return _keep_fields(value, _fields(source))
-    if isinstance(value, list) and _opens(source, b"["):
+    if isinstance(value, list):
         return _keep_items(value.copy(), _items(source))
     return value
 
@@ -88,13 +107,17 @@ def _keep_fields(fields: Json, sources: dict[str, Raw]) -> Json:
 
 def _keep_items(items: list[Any], sources: list[Raw]) -> list[Any]:
     """An item may have moved, so it is looked for by its value first, and then at its own place."""
-    if all(type(item) is Raw for item in items):
+    if set(map(type, items)) <= {Raw}:
         return items
-    displaced = [raw for raw, item in zip_longest(sources, items) if raw is not None and raw != item]
+    displaced = [
+        raw for raw, item in zip_longest(sources, items) if raw is not item and raw not in (None, item)
+    ]
     if len(displaced) > _FEW:  # messages were added or removed, and those behind them only shifted
         still_text = {bytes(item) for item in items if type(item) is Raw}
         displaced = [raw for raw in displaced if bytes(raw) not in still_text]
     by_value = {encode(_decode(raw)): raw for raw in displaced}
+    if all(Raw(our_spelling) == raw for our_spelling, raw in by_value.items()):
+        return items  # as with most SDKs, there is no other spelling to keep
     kept = []
     for index, item in enumerate(items):
         if type(item) is Raw:
