@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 _MEGABYTE = 1_000_000
 _LOGS_KEPT = 10
+_OBJECTS_BETWEEN_COLLECTIONS = (
+    20_000  # with Python's 700, each open call's objects are visited again and again
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,7 @@ def command(service: ServiceOptions, calls: CallOptions) -> None:
         interceptor = _open_interceptor(service, calls)
     # Nothing loaded so far is ever garbage, so the collector need not visit it again.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     stop = asyncio.Event()
     proxy = partial(

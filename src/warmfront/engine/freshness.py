@@ -14,7 +14,7 @@ _TURN_SECONDS = 240  # any later, another process may have pinged the conversati
 _CAPACITY = 20_000
 
 
-class _Route(NamedTuple):
+class _RouteName(NamedTuple):
     scope: str
     model: str
     name: str
@@ -24,7 +24,7 @@ class Freshness:
     """When each route was last read from the state, and which requests were planned here. Thread-safe."""
 
     def __init__(self) -> None:
-        self._routes_read: BoundedMap[_Route, float] = BoundedMap(_CAPACITY)
+        self._routes_read: BoundedMap[_RouteName, float] = BoundedMap(_CAPACITY)
         self._planned: BoundedMap[int, float] = BoundedMap(_CAPACITY)  # by a hash of the request
         self._lock = Lock()
 
@@ -51,8 +51,8 @@ class Freshness:
                 self._planned[_hash(plan, plan.asked, len(plan.asked.segments))] = plan.time
 
 
-def _route_of(plan: Plan) -> _Route:
-    return _Route(plan.scope, plan.asked.model if plan.asked else "", plan.route)
+def _route_of(plan: Plan) -> _RouteName:
+    return _RouteName(plan.scope, plan.asked.model if plan.asked else "", plan.route)
 
 
 def _length_of_previous_turn(outline: Outline) -> int:

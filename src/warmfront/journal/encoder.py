@@ -62,7 +62,7 @@ class RunEncoder:
         request.body = self._body(call.body, keying)
         if call.sent is None or not call.changed:
             return request, None
-        sent = self._outlines[space].encode(call.sent)
+        sent = self._outlines[space].encode_sent(call.sent, call.outline, request)
         if (sent.head, sent.messages) != (request.head, request.messages):  # more than markers differ
             sent.body = self._body(call.sent_body, keying)
         return request, sent

@@ -24,6 +24,8 @@ class Keying:
 
     def __call__(self, atoms: bytes) -> bytes:
         """Keys each of the fingerprints that `atoms` is made of."""
+        if len(atoms) <= ATOM:
+            return atoms and self._keyed(atoms)
         return b"".join([self._keyed(atoms[start : start + ATOM]) for start in range(0, len(atoms), ATOM)])
 
     def of_text(self, text: str) -> str:

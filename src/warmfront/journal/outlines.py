@@ -1,5 +1,6 @@
 """Stores outlines as numbered pieces, with their fingerprints keyed."""
 
+from operator import attrgetter, is_
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -21,6 +22,10 @@ from warmfront.wire.lines import ATOM, TextLines
 
 _ANCHOR_LINES = 4  # texts that share this many lines at one end are compared in full
 _LINE_BYTES = 100  # about what a reader holds for each line of a text
+
+_encode_key = msgpack.Encoder(enc_hook=str).encode
+_atoms = attrgetter("atoms")
+_settings = attrgetter(*SettingsDefinition.__struct_fields__[1:])
 
 
 class _EarlierText(NamedTuple):
@@ -45,18 +50,23 @@ class OutlineEncoder:
         head = [self._segment(segment) for segment in outline.segments[: outline.head]]
         messages = outline.segments[len(head) :]
         conversation = self._conversations.number_of(
-            [message.atoms for message in messages],
+            list(map(_atoms, messages)),
             lambda index: self._segment(messages[index]),
             self._pieces,
         )
         settings = self._settings_of(outline)
         return StoredRequest(settings, head, conversation, _markers(outline), outline.tail_marker)
 
+    def encode_sent(self, sent: Outline, asked: Outline, stored: StoredRequest) -> StoredRequest:
+        """`stored` is what `asked` was stored as. Most requests are sent with nothing else but markers."""
+        if not _differs_only_in_markers(sent, asked):
+            return self.encode(sent)
+        return StoredRequest(stored.settings, stored.head, stored.messages, _markers(sent), sent.tail_marker)
+
     def _settings_of(self, outline: Outline) -> int:
-        plain = {name: getattr(outline, name) for name in SettingsDefinition.__struct_fields__[1:]}
-        key = msgpack.encode([*plain.values()], enc_hook=str)
+        key = _encode_key(_settings(outline))
         if key not in self._settings:
-            new = SettingsDefinition(0, **plain)
+            new = SettingsDefinition(0, *_settings(outline))
             new.settings = tuple(replace(one, digest=self._keyed(one.digest)) for one in outline.settings)
             new.cache_key = self._keyed(outline.cache_key)
             new.fields = {name: self._keyed(digest) for name, digest in outline.fields.items()}
@@ -65,8 +75,10 @@ class OutlineEncoder:
 
     def _segment(self, segment: Segment) -> int:
         # A block that is no part of the prefix, such as a deferred tool, leaves no trace in `atoms`.
-        unseen = [block.likeness for block in segment.blocks if not block.digest]
-        key = msgpack.encode([segment.role, segment.atoms, unseen])
+        unseen = (
+            [block.likeness for block in segment.blocks if not block.digest] if segment.has_unseen else []
+        )
+        key = _encode_key([segment.role, segment.atoms, unseen])
         if key not in self._segments:
             blocks = [self._block(block) for block in segment.blocks]
             self._pieces.content_bytes += len(key)
@@ -75,7 +87,7 @@ class OutlineEncoder:
         return self._segments[key]
 
     def _block(self, block: Block) -> int:
-        key = msgpack.encode([block.kind, block.digest, block.markable, block.likeness, block.text is None])
+        key = _encode_key([block.kind, block.digest, block.markable, block.likeness, block.text is None])
         if key not in self._blocks:
             self._blocks[key] = self._whole(block) if block.text is None else self._text(block, block.text)
         return self._blocks[key]
@@ -101,6 +113,13 @@ class OutlineEncoder:
         if len(text) >= 2 * _ANCHOR_LINES:
             self._texts_by_start[start] = self._texts_by_end[end] = _EarlierText(number, text)
         return number
+
+
+def _differs_only_in_markers(sent: Outline, asked: Outline) -> bool:
+    """Marking keeps a segment's very `atoms`, and every other edit makes them anew."""
+    if len(sent.segments) != len(asked.segments) or _settings(sent) != _settings(asked):
+        return False
+    return all(map(is_, map(_atoms, sent.segments), map(_atoms, asked.segments)))
 
 
 def _markers(outline: Outline) -> list[PlacedMarker]:

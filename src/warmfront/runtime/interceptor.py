@@ -28,7 +28,7 @@ from warmfront.runtime.counters import Stats
 from warmfront.runtime.gate import running_loop
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.identity import identify, public_url
-from warmfront.runtime.intake import Intake
+from warmfront.runtime.incoming import IncomingRequest
 from warmfront.runtime.keepalive import KeepAlive
 from warmfront.runtime.labels import checked_label, route_of, tags_of
 from warmfront.runtime.options import LASTING_OPTIONS, PathLike, check_options, switches_on
@@ -165,8 +165,8 @@ class Interceptor:
         memory, size = details.get("memory") or Reservation(budget), len(content)
         if budget.must_plan and "content-encoding" in lowered:
             size = self._unpacked_size(content, lowered)
-        intake = self._intake(url, content, lowered, details, memory) if memory.make_room(size) else None
-        return _for_prewarm(intake.read_and_open() if intake else None)
+        incoming = self._incoming(url, content, lowered, details, memory) if memory.make_room(size) else None
+        return _for_prewarm(incoming.read_and_open() if incoming else None)
 
     async def begin_async(
         self, url: str, content: bytes, headers: Mapping[str, str], **details: Unpack[CallDetails]
@@ -182,16 +182,16 @@ class Interceptor:
         if services.budget.must_plan and "content-encoding" in lowered:
             size = await services.threads.run(partial(self._unpacked_size, content, lowered), is_large=True)
         has_room = await memory.make_room_async(size)
-        if not (has_room and (intake := self._intake(url, content, lowered, details, memory, loop))):
+        if not (has_room and (incoming := self._incoming(url, content, lowered, details, memory, loop))):
             return _for_prewarm(None)
         threads = services.threads
         is_large = len(content) > LARGE_REQUEST_BYTES or "content-encoding" in lowered
         if is_large or self._trims or threads.is_planning_large:
-            call = await threads.run(intake.read_and_open, is_large, undo=_abandon)
-        elif intake.read():
-            call = await threads.run(intake.open, is_large, undo=_abandon)
+            call = await threads.run(incoming.read_and_open, is_large, undo=_abandon)
+        elif incoming.read():
+            call = await threads.run(incoming.open, is_large, undo=_abandon)
         else:
-            call = intake.open()
+            call = incoming.open()
         return _for_prewarm(call)
 
     def _unpacked_size(self, content: bytes, headers: dict[str, str]) -> int:
@@ -199,7 +199,7 @@ class Interceptor:
         limit = self._services.budget.largest_request
         return len(decompress(content, headers["content-encoding"], limit) or content)
 
-    def _intake(
+    def _incoming(
         self,
         url: str,
         content: bytes,
@@ -207,9 +207,9 @@ class Interceptor:
         details: CallDetails,
         memory: Reservation,
         loop: asyncio.AbstractEventLoop | None = None,
-    ) -> Intake | None:
+    ) -> IncomingRequest | None:
         try:
-            return Intake(
+            return IncomingRequest(
                 services=self._services,
                 origin=self._origin(url, headers, details, loop),
                 source=RequestBytes(content, content),

@@ -18,7 +18,7 @@ from warmfront.wire.batches import BATCH_FIELD
 
 
 @dataclass(slots=True, kw_only=True)
-class Intake:
+class IncomingRequest:
     """Reading a request never waits for the state, and shows whether planning it will.
 
     So an event loop can `read` it, and then decide whether `open` needs a thread. Neither raises.
