@@ -83,11 +83,11 @@ def _unpacked(stream: IO[bytes], magic: bytes) -> Callable[[], bytes] | None:
 
 
 @contextmanager
-def open_log(file: InputFile) -> Iterator[io.BufferedReader]:
+def open_log(file: InputFile, buffer: int = BUFFER) -> Iterator[io.BufferedReader]:
     """The file as UTF-8. The stream can seek only if that is how the file is stored."""
     with ExitStack() as stack:
         raw: Any = _fsspec().open(file.location).open() if is_url(file.location) else io.FileIO(file.location)
-        stream: Any = stack.enter_context(io.BufferedReader(raw, BUFFER))
+        stream: Any = stack.enter_context(io.BufferedReader(raw, buffer))
         if next_piece := _unpacked(stream, stream.peek(6)[:6]):
             stream = io.BufferedReader(_ByteSource(next_piece), BUFFER)
         if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):

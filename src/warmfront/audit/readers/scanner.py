@@ -16,7 +16,7 @@ from warmfront.audit.intake import Skip
 from warmfront.audit.readers import archives, rows, tables
 from warmfront.audit.readers.checks import checked
 from warmfront.audit.readers.envelopes import leaves
-from warmfront.audit.readers.files import READ_ERRORS, InputFile, open_log
+from warmfront.audit.readers.files import BUFFER, READ_ERRORS, InputFile, open_log
 from warmfront.audit.readers.kinds import reader_for
 from warmfront.audit.readers.reader import Found, Reader, ReadingContext
 from warmfront.audit.readers.rows import BadRow, NotALog
@@ -24,6 +24,7 @@ from warmfront.wire import Json
 
 PATIENCE = 10_000  # rows of no known kind at a file's start, before the file is given up
 _OPENING_BYTES = 4 << 20  # where the first known row is looked for, to decide whether a file can be divided
+_SMALL_BUFFER = 1 << 15
 _STAMPED = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{)")  # how CloudWatch exports a line to S3
 
 
@@ -33,6 +34,12 @@ class FilePiece(Struct, frozen=True):
     file: InputFile
     start: int = 0
     stop: int | None = None
+
+    @property
+    def buffer(self) -> int:
+        """How many bytes to read at a time. A file's kind is told from its first helping."""
+        is_short = self.start and self.stop and self.stop - self.start < BUFFER
+        return _SMALL_BUFFER if is_short else BUFFER
 
 
 def is_divisible(file: InputFile) -> bool:
@@ -91,7 +98,7 @@ class Scanner:
     def _read_file(self) -> Generator[CallRecord | Skip, None, None]:
         name = self._piece.file.name
         try:
-            with open_log(self._piece.file) as stream:
+            with open_log(self._piece.file, self._piece.buffer) as stream:
                 layout = None if self._piece.start else _whole_file_layout(stream)
                 yield from self._read_lines(stream) if layout is None else self._read_values(layout(stream))
         except NotALog as error:
