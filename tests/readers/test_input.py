@@ -1,6 +1,7 @@
 import codecs
 import gzip
 import io
+import itertools
 import json
 import lzma
 import os
@@ -211,3 +212,19 @@ def test_a_doubtful_time_is_not_guessed(read, calls, spelling):
     log = read([{"time": spelling, "request": calls[0].request}])
     assert log.calls[0].time is None
     assert str(spelling) in log.intake.caveats[0]
+
+
+@pytest.mark.parametrize(("patience", "read_here"), [(0, 0), (2, 1), (3_600, 1_000)])
+def test_reading_is_handed_over_once_the_rest_would_take_too_long(calls, patience, read_here, monkeypatch):
+    monkeypatch.setattr("warmfront.audit.readers.logs.thread_time", itertools.count(step=10).__next__)
+    handed_over = []
+
+    def spread(work, chunks):
+        handed_over.extend(chunks)
+        return map(work, chunks)
+
+    with open_logs(samples.exchange(calls), chunk_bytes=500) as logs:
+        found = list(logs.timeline(spread, patience=patience))
+    assert len(logs.chunks) > 2
+    assert handed_over == logs.chunks[read_here:]
+    assert [call.source.line for call in found] == [1, 2, 3]

@@ -192,3 +192,12 @@ def test_the_host_that_a_gateway_chose_reaches_the_audit_from_a_stream_and_from_
     (call,) = read([row]).calls
     Journal(tmp_path / "own.jsonl").write(entry(request(), usage=call.usage), SECRET)
     assert read(tmp_path / "own.jsonl").calls[0].clues == call.clues == {"upstream": "Hosted"}
+
+
+def test_a_log_without_text_is_not_read_again_for_it(tmp_path, monkeypatch):
+    Journal(tmp_path / "own.jsonl").write(entry(request()), SECRET)
+    with open_logs(tmp_path / "own.jsonl") as logs:
+        (call,) = logs.exchanges()
+        monkeypatch.delattr("warmfront.audit.readers.logs.Scanner")
+        assert logs.bodies([call.source]) == {}
+        assert list(logs.transcript_requests()) == []

@@ -20,6 +20,7 @@ from warmfront.planner.policy_file import policy_text, read_policy
 from warmfront.rules import Rulebook
 
 _WORTH_WORKERS = 4_000  # calls
+_CHEAPER_WITHOUT_REPLAY = 4  # times
 _READING_ALONE = 2.0  # seconds; for less, starting workers and passing calls to and fro takes what they gain
 
 
@@ -53,7 +54,7 @@ def audit(
     with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
         timeline = opened.timeline(workers.map(), progress, 0 if workers.remote else _READING_ALONE)
         parts = _parts(opened, window, rulebook, workers)
-        is_large = timeline.sizes.total() >= _WORTH_WORKERS
+        is_large = timeline.sizes.total() >= _WORTH_WORKERS * (1 if replay else _CHEAPER_WITHOUT_REPLAY)
         found = survey(parts, opened.bodies, rulebook, by, replay, workers.map(is_large and len(parts) > 1))
         report = found.report
         report.notes += window.notes

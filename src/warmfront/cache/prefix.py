@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ from warmfront.wire.outline import (
     Outline,
     Segment,
     Setting,
+    pack_offsets,
     segment,
 )
 
@@ -67,8 +69,8 @@ class Prefix:
         self.atoms = b"".join(pieces)
         self._view = memoryview(self.atoms)
         # Arrays take a fifth of the memory of lists, and many prefixes of one conversation may be held.
-        self._ends = array("q", accumulate(counts))
-        self._sizes = array("q", accumulate([each.size for each in segments], initial=0))
+        self._ends = array("Q", pack_offsets(accumulate(counts)))
+        self._sizes = array("Q", pack_offsets(accumulate([each.size for each in segments], initial=0)))
         self.end = self._ends[-1]
         # Instructions that the model reads last are billed, but stand behind every boundary.
         self.uncached_size = outline.segments[SYSTEM].size if rules.instructions_last else 0
@@ -236,7 +238,7 @@ def _as_cached(outline: Outline, rules: Rules) -> list[Segment]:
         segments = [segments[TOOLS], _NO_SYSTEM, *segments[FIRST_MESSAGE:]]
     if rules.ignores_attribution and system.blocks and system.blocks[0].kind == "attribution":
         segments = [segments[TOOLS], _without(system, "attribution"), *segments[FIRST_MESSAGE:]]
-    if rules.drops_old_thinking and any(each.has_thinking for each in segments):
+    if rules.drops_old_thinking and any(map(attrgetter("has_thinking"), segments)):
         turn = max((index for index, found in enumerate(segments) if _is_plain_user(found)), default=0)
         earlier = [_without(found, "thinking") if found.has_thinking else found for found in segments[:turn]]
         segments = earlier + segments[turn:]

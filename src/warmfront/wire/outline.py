@@ -74,9 +74,14 @@ class Segment(Struct, array_like=True, gc=False, eq=False):
     marked: bool
     has_thinking: bool
     has_image: bool
+    has_call: bool  # of a tool
     cites: bool
     has_unseen: bool  # one of its blocks is no part of the prefix
     has_server_tools: bool = False  # noted as a tool list is read, for `Outline.server_tools`
+
+
+def is_call(kind: str) -> bool:
+    return kind == "tool_use" or kind.endswith("_call")
 
 
 def require_names(*names: str) -> None:
@@ -92,12 +97,12 @@ def role_header(role: str) -> bytes:
 
 def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> Segment:
     """A block with an empty digest, such as a deferred tool, is no part of the prefix."""
+    require_names(role)
     if header is None:
         header = role_header(role) if blocks else b""
     pieces, atom_ends, size_ends = [header], [], []
-    names = [role]
     atom_count, size = len(header) // ATOM, 0
-    marked = has_thinking = has_image = cites = has_unseen = False
+    marked = has_thinking = has_image = has_call = cites = has_unseen = False
     for block in blocks:
         atoms = block.lines + block.digest
         atom_count += len(atoms) // ATOM
@@ -105,15 +110,14 @@ def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> 
         pieces.append(atoms)
         atom_ends.append(atom_count)
         size_ends.append(size)
-        names.append(block.kind)
         if block.marker:
             marked = True
-            names.append(block.marker.ttl)
+            require_names(block.marker.ttl)
         has_thinking |= block.kind == "thinking"
         has_image |= block.has_image
+        has_call |= is_call(block.kind)  # which also refuses a kind that is no string
         cites |= block.cites
         has_unseen |= not block.digest
-    require_names(*names)
     return Segment(
         role,
         header,
@@ -126,6 +130,7 @@ def segment(role: str, blocks: Sequence[Block], header: bytes | None = None) -> 
         marked,
         has_thinking,
         has_image,
+        has_call,
         cites,
         has_unseen,
     )

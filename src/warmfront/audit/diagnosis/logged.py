@@ -1,5 +1,7 @@
 """What a logged call asked of the cache, with what is assumed where the log is silent."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
@@ -107,4 +109,4 @@ def marked_by_warmfront_alone(record: CallRecord) -> bool:
 
 
 def has_markers(outline: Outline) -> bool:
-    return outline.tail_marker is not None or any(each.marked for each in outline.segments)
+    return outline.tail_marker is not None or any(map(attrgetter("marked"), outline.segments))

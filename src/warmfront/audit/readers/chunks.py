@@ -73,6 +73,7 @@ class ChunkSummary(Struct):
     earlier_files: set[str]
     halves: list[CallRecord]  # requests and results of batches, to be paired across files
     lines: int = 0  # in the last piece
+    files_without_text: set[str] = set()
 
 
 def divide(files: list[InputFile], model: str | None, size: int = CHUNK_BYTES) -> list[FileChunk]:
@@ -111,6 +112,8 @@ def stream_chunk(chunk: FileChunk) -> Iterator[SortedRun | ChunkSummary]:
             if run := runs.add(found):
                 yield run
         summary.lines = scanner.lines
+        if scanner.found_no_text:
+            summary.files_without_text.add(piece.file.name)
     if run := runs.flush():
         yield run
     yield summary

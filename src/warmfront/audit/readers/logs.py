@@ -2,13 +2,13 @@
 
 import builtins
 import os
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
+from time import thread_time
 from typing import Any
 
 from msgspec.json import Encoder
@@ -90,7 +90,8 @@ class Logs:
         """The requests at these places, read again. Those that the log has no text for are left out."""
         by_file: dict[str, list[Source]] = defaultdict(list)
         for source in set(sources):
-            by_file[source.file].append(source)
+            if source.file not in self._found.files_without_text:
+                by_file[source.file].append(source)
         found: dict[Source, Json] = {}
         for name, wanted in by_file.items():
             file = self._files[name]
@@ -110,6 +111,8 @@ class Logs:
         """
         seen: set[int] = set()
         for name in self._files if names is None else names:
+            if name in self._found.files_without_text:
+                continue
             for call in Scanner(FilePiece(self._files[name]), ReadingContext(histories=True)):
                 if isinstance(call, CallRecord) and call.body and call.identity not in seen:
                     if call.identity:
@@ -121,9 +124,9 @@ class Logs:
 
     def _read_chunks(self, map: Map, patience: float) -> Iterator[ChunkParts]:
         sizes = list(builtins.map(_unpacked_size, self.chunks))
-        started, done, later = time.thread_time(), 0, sum(sizes)
+        started, done, later = thread_time(), 0, sum(sizes)
         for number, chunk in enumerate(self.chunks):
-            pace = (time.thread_time() - started) / done if done else 1 / _FASTEST_READING
+            pace = (thread_time() - started) / done if done else 1 / _FASTEST_READING
             later -= sizes[number]  # only later chunks could be read at the same time as this one
             if map is not builtins.map and later * pace >= patience:
                 yield from map(read_chunk, self.chunks[number:])
@@ -154,6 +157,7 @@ class Logs:
         found.skips.update(summary.skips, lines_before)
         found.caveats = summary.caveats | found.caveats
         found.earlier_files |= summary.earlier_files
+        found.files_without_text |= summary.files_without_text
         for half in summary.halves:
             half.source = moved(half.source, lines_before)
             found.halves.append(half)

@@ -45,6 +45,7 @@ class Reader(ABC, Generic[Shape]):
     # times faster than decoding it whole, since the fields that the type lacks are passed over.
     quick_shape: ClassVar[type | None] = None
     caveat: ClassVar[str] = ""
+    may_hold_text = True  # False while none of the rows read so far could give the text of a prompt
 
     def __init__(self, context: ReadingContext) -> None:
         self.context = context

@@ -84,6 +84,11 @@ class Scanner:
         for reader in self._readers.values():
             yield from map(checked, reader.finish())
 
+    @property
+    def found_no_text(self) -> bool:
+        """Whether it has been through a whole file, which is not worth reading again for a prompt's text."""
+        return self._piece.stop is None and not any(reader.may_hold_text for reader in self._readers.values())
+
     def _unless_foreign(self, found: Iterator[CallRecord | Skip]) -> Found:
         """A file in which no row is recognised is refused as a whole, and not row by row."""
         unread: list[Skip] = []

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from warmfront.audit.trimming.results import Composition, ContentKind, Ingredient
 from warmfront.audit.trimming.texts import TextCall
 from warmfront.bounded import BoundedMap
-from warmfront.rewrite.trim.transcript import Transcript, is_call
+from warmfront.rewrite.trim.transcript import Transcript
 from warmfront.wire import FORMATS, Segment
 from warmfront.wire.definitions import as_function, name_of
-from warmfront.wire.outline import TOOLS
+from warmfront.wire.outline import TOOLS, is_call
 from warmfront.wire.tool_calls import CallPart
 
 _REMEMBERED_MESSAGES = 20_000

@@ -10,10 +10,10 @@ from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.audit.trimming.holdout import HoldoutGroups
 from warmfront.audit.trimming.results import TrimmingDone
 from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS
-from warmfront.rewrite.trim.transcript import first_call_end, is_call
+from warmfront.rewrite.trim.transcript import first_call_end
 from warmfront.rules import Cost
 from warmfront.wire import Outline
-from warmfront.wire.outline import TOOLS
+from warmfront.wire.outline import TOOLS, is_call
 
 _TRANSCRIPT_KINDS = ("claude-code", "claude-stream", "codex", "pi")
 _MOST_PLACES = 50_000

@@ -67,13 +67,9 @@ def is_from_user(segment: Segment) -> bool:
 def first_call_end(outline: Outline) -> int:
     """The number of segments up to the first tool call, or 0. These tell one conversation from another."""
     for index, segment in enumerate(outline.segments):
-        if segment.role == "assistant" and any(is_call(block.kind) for block in segment.blocks):
+        if segment.has_call and segment.role == "assistant":
             return index + 1
     return 0
-
-
-def is_call(kind: str) -> bool:
-    return kind == "tool_use" or kind.endswith("_call")
 
 
 def is_mostly_results(outline: Outline) -> bool:

@@ -15,6 +15,7 @@ class OwnReader(Reader[LogLine]):
     kind = "warmfront"
     shape = quick_shape = LogLine
     stateless = False
+    may_hold_text = False  # only a recorded log does
 
     def __init__(self, context: ReadingContext) -> None:
         super().__init__(context)
@@ -50,6 +51,7 @@ class OwnReader(Reader[LogLine]):
         if call.partial:
             self.context.caveats["partial"] = "Some replies broke off, so their token counts may be short."
         if body := call.body or call.sent_body:  # the caller's, whose texts warmfront has not split
+            self.may_hold_text = True
             self.context.keep(source, body)
         call.source, call.time = source, self.time(call.time, source)
         call.body, call.sent_body = body if self.context.histories else None, None
