@@ -41,6 +41,7 @@ class PrefixIndex(Generic[Value]):
         self._memory, self._horizon = memory, horizon
         self._overhead = value_bytes + 350
         self._bytes = 0
+        self._last_fork = 0  # the position at which a request last left a stretch, as most do after the head
         self._by_opening: dict[int, _Stretch[Value]] = {}  # keyed on the prefix through its first atom
         self._by_age: OrderedDict[_Stretch[Value], None] = OrderedDict()
 
@@ -76,9 +77,11 @@ class PrefixIndex(Generic[Value]):
         walked, position = [], 0
         while position < prefix.end and (stretch := self._by_opening.get(prefix.key(position + 1))):
             whole = prefix.atoms.startswith(stretch.atoms, position * ATOM)
-            shared = (
-                len(stretch.atoms) // ATOM if whole else shared_atoms(prefix.atoms, position, stretch.atoms)
-            )
+            if whole:
+                shared = len(stretch.atoms) // ATOM
+            else:
+                shared = shared_atoms(prefix.atoms, position, stretch.atoms, self._last_fork - position)
+                self._last_fork = position + shared
             if not shared:
                 break
             walked.append((Match(stretch.value, stretch.time, position, position + shared, whole), stretch))
@@ -95,10 +98,14 @@ class PrefixIndex(Generic[Value]):
             self._bytes -= len(oldest.atoms) + self._overhead
 
 
-def shared_atoms(atoms: bytes, position: int, other: bytes) -> int:
-    """How many atoms `other` has in common with `atoms` from `position` on."""
+def shared_atoms(atoms: bytes, position: int, other: bytes, guess: int = 0) -> int:
+    """How many atoms `other` has in common with `atoms` from `position` on. A right `guess` is quick."""
     view, start = memoryview(other), position * ATOM
     low, high = 0, len(other) // ATOM
+    if 0 <= guess < high and atoms.startswith(view[: guess * ATOM], start):
+        if not atoms.startswith(view[: (guess + 1) * ATOM], start):
+            return guess
+        low = guess + 1
     while low < high:
         middle = (low + high + 1) // 2
         if atoms.startswith(view[: middle * ATOM], start):

@@ -126,9 +126,11 @@ class Format(ABC):
     def outline(self, body: Json, memo: SegmentMemo, url: str = "") -> Outline:
         seed = self._seed
         try:
-            segments = memo.read([body.get(self.tools_field)], self._read_tools_field, seed + TOOLS)
-            segments += memo.read([self.system(body)], self._read_system, seed + SYSTEM)
-            segments += memo.read(self.held_messages(body), self._read_message, seed + FIRST_MESSAGE)
+            segments = [
+                memo.read_one(body.get(self.tools_field), self._read_tools_field, seed + TOOLS),
+                memo.read_one(self.system(body), self._read_system, seed + SYSTEM),
+                *memo.read(self.held_messages(body), self._read_message, seed + FIRST_MESSAGE),
+            ]
             outline = self._describe(body, segments, url)
             outline.server_tools |= segments[TOOLS].has_server_tools
             outline.fields = self._other_fields(body)

@@ -1,7 +1,9 @@
 """Remembers how messages were read, so that a growing conversation costs only its new turns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import compress, count, repeat
+from operator import not_
+from typing import Any, cast
 
 from msgspec import Raw
 from msgspec.json import Decoder, encode
@@ -24,12 +26,17 @@ class SegmentMemo:
 
     def read(self, items: Sequence[Any], reader: Callable[[Any], Segment], seed: int) -> list[Segment]:
         """`seed` names the reader, since equal items can mean different things in different places."""
-        known = self._recent.get
-        texts = [item if type(item) is Raw else encode(item) for item in items]
-        return [
-            known(digest := xxh3_64_intdigest(text, seed)) or self._read_anew(digest, text, reader)
-            for text in texts
-        ]
+        texts = items if set(map(type, items)) == {Raw} else list(map(encode, items))
+        digests = list(map(xxh3_64_intdigest, texts, repeat(seed)))
+        found = list(map(self._recent.get, digests))
+        for index in compress(count(), map(not_, found)):
+            found[index] = self._read_anew(digests[index], texts[index], reader)
+        return cast("list[Segment]", found)
+
+    def read_one(self, item: Any, reader: Callable[[Any], Segment], seed: int) -> Segment:
+        text = encode(item)
+        digest = xxh3_64_intdigest(text, seed)
+        return self._recent.get(digest) or self._read_anew(digest, text, reader)
 
     def _read_anew(self, digest: int, text: bytes | Raw, reader: Callable[[Any], Segment]) -> Segment:
         # Read from the text, an item has one fingerprint whether it came decoded or not.

@@ -293,10 +293,10 @@ def _same_template(old: Outline | None, new: Outline, found: Difference | None) 
     """Whether a head is still mostly the old one."""
     if old is None or found is None:
         return False
-    was = sum([text.size for text in old.segments[SYSTEM : old.head]])
     now = sum([text.size for text in new.segments[SYSTEM : new.head]])
     if now and not found.changes:
         return True
+    was = sum([text.size for text in old.segments[SYSTEM : old.head]])
     changes = [change for change in found.changes if change.new.segment < new.head]
     if now <= SHORT and any(change.cause == "tools-changed" for change in changes):
         return False  # so short a system prompt says nothing of which application is calling
