@@ -108,8 +108,8 @@ def _detail(run: LineRun, block: Block | None, moved: bool) -> str:
 
 
 def _is_long_line(run: LineRun, new: Lines) -> bool:
-    block, middle = new.block(run.new.start), new.middle_line_size(run.new)
-    return middle > max(SHORT, run.size // 2) and block is not None and block.kind == "text"
+    block, longest = new.block(run.new.start), new.longest(run.new)
+    return longest > max(SHORT, run.size // 2) and block is not None and block.kind == "text"
 
 
 def _landmark(lines: Lines, run: LineRun, earlier: list[LineRun]) -> object:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from operator import sub
 from typing import NamedTuple
 
 from xxhash import xxh3_64_digest
@@ -60,11 +61,9 @@ class Lines:
         last = len(self.keys)
         return self._offsets[min(lines.stop, last)] - self._offsets[min(lines.start, last)]
 
-    def middle_line_size(self, lines: range) -> int:
-        """Of the line in which their middle falls. No other can take up more than half of them."""
-        if not (size := self.size_of(lines)):
-            return 0
-        return self.line_size(bisect_right(self._offsets, self._offsets[lines.start] + size // 2) - 1)
+    def longest(self, lines: range) -> int:
+        offsets = self._offsets[lines.start : lines.stop + 1].tolist()
+        return max(map(sub, offsets[1:], offsets), default=0)
 
     def line_size(self, index: int) -> int:
         return self._offsets[index + 1] - self._offsets[index]
