@@ -103,8 +103,9 @@ def _survey_part(task: SurveyTask) -> PartSurvey:
             part.readings.add(record, found, cost)
             part.diagnosis.add(record, found)
             part.interleaving.add(record, found, task.rulebook)
-            part.trimming.add(record, found.call, cost)
+            part.trimming.add(record, cost)
             if task.for_replay:
+                part.trimming.place(record, found.call, cost)
                 part.notes.add(record, found)
     examiner.conversations.close()
     part.prediction, part.forgotten = examiner.prediction, examiner.conversations.forgotten

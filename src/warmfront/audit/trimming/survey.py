@@ -40,13 +40,18 @@ class TrimSurvey:
     _calls_in_file: Counter[str] = field(default_factory=Counter)
     _placed: int = 0
 
-    def add(self, record: CallRecord, call: ExaminedCall, cost: Cost | None) -> None:
-        route = call.route
+    def add(self, record: CallRecord, cost: Cost | None) -> None:
+        """Note what trimming did to a call."""
         self.holdout.add(record, cost)
+        if record.figures and record.succeeded and not record.is_ping:
+            for name, value in record.figures.items():
+                self.figures[name] += value
+
+    def place(self, record: CallRecord, call: ExaminedCall, cost: Cost | None) -> None:
+        """Note where a call with tools stands, so that the replay can read it again."""
         if record.is_ping or not record.succeeded:
             return
-        for name, value in record.figures.items():
-            self.figures[name] += value
+        route = call.route
         if "trim" in record.clues.get("options", "").split(","):
             self.trimmed_routes.add(route)
         outline, file = record.outline, record.source.file
