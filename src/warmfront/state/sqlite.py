@@ -29,14 +29,20 @@ _SCHEMA = f"""
     COMMIT;
 """
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-# One statement for many keys: each statement, and each row of an answer, lets other threads take their turn.
-_READ = "SELECT key, value, expiry FROM state WHERE key IN ({}) AND expiry > ?"
+# Python hands its lock to other threads for each statement and for each row of an answer, which takes longer
+# than the query. So one statement serves many keys, and its answer is one row of lists. The blank keeps
+# the list of a lone empty value from being empty.
+_READ = """
+    SELECT group_concat(hex(key)), group_concat(hex(value) || ' '), group_concat(quote(expiry))
+    FROM state WHERE key IN ({}) AND expiry > ?
+"""
 _WRITE = """
     INSERT INTO state VALUES {}
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expiry = excluded.expiry
 """
 _MOST_KEYS = 256  # in one statement, since an old SQLite takes only 999 parameters
-_KEYS_STEP = 16  # a read is padded to a multiple of this, so that few statements have to be compiled
+# So that few statements are ever compiled, a read is padded to a multiple of keys, and a write has few rows.
+_KEYS_STEP, _MOST_ROWS = 16, 32
 _SWEEP = f"DELETE FROM state WHERE rowid IN (SELECT rowid FROM state WHERE expiry <= ? LIMIT {_SWEEP_ROWS})"
 _SAVED_LINES = "FROM state WHERE key BETWEEN ? AND ? AND holds_saved_lines(value)"
 _OLD_REPAIR_KEYS = (saved_lines.KEY_PREFIX, saved_lines.KEY_PREFIX + b"\xff" * 32)
@@ -150,8 +156,9 @@ def _read(connection: sqlite3.Connection, keys: list[bytes], now: float) -> dict
     for start in range(0, len(keys), _MOST_KEYS):
         some = keys[start : start + _MOST_KEYS]
         some += some[:1] * (-len(some) % _KEYS_STEP)
-        rows = connection.execute(_READ.format(",".join("?" * len(some))), (*some, now))
-        found.update({key: Stored(value, expiry) for key, value, expiry in rows})
+        (lists,) = connection.execute(_READ.format(",".join("?" * len(some))), (*some, now))
+        for key, value, expiry in zip(*(joined.split(",") for joined in lists if joined), strict=True):
+            found[bytes.fromhex(key)] = Stored(bytes.fromhex(value), float(expiry))
     return found
 
 
@@ -164,8 +171,8 @@ def _write(connection: sqlite3.Connection, writes: Sequence[StateWrite], now: fl
         if stored and stored is not before:
             held[write.key] = changed[write.key] = stored
     rows = [(key, *stored) for key, stored in changed.items()]
-    for start in range(0, len(rows), _MOST_KEYS):
-        some = rows[start : start + _MOST_KEYS]
+    for start in range(0, len(rows), _MOST_ROWS):
+        some = rows[start : start + _MOST_ROWS]
         connection.execute(_WRITE.format(",".join(["(?, ?, ?)"] * len(some))), list(chain(*some)))
 
 
