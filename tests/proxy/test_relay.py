@@ -16,6 +16,7 @@ from botocore.credentials import Credentials
 from yarl import URL
 
 from tests.proxy.support import HEADERS, MANUAL, PATIENCE, Upstream, proxied, request, until
+from warmfront.proxy import relay
 from warmfront.runtime import compression
 from warmfront.testing import FakeProvider
 
@@ -53,7 +54,8 @@ async def test_headers_and_bytes_cross_unchanged_in_both_directions():
     assert proxy.interceptor.stats()["support"].fresh == 6
 
 
-async def test_a_stream_is_relayed_as_it_arrives_and_metered():
+async def test_a_stream_is_relayed_as_it_arrives_and_metered(monkeypatch):
+    monkeypatch.setattr(relay, "_OPENING_SECONDS", 0.01)
     chunks = answer_to(request(stream=True)).chunks
     chunks[1:1] = [
         b": a comment\r\n\r\n",
@@ -82,6 +84,32 @@ async def test_a_stream_is_relayed_as_it_arrives_and_metered():
         assert await reply.read() == b""
     [done] = proxy.completed
     assert (done.usage.input > 2000, done.partial, done.ttft is not None) == (True, False, True)
+
+
+async def test_a_slow_caller_holds_the_upstream_back_and_its_connection_serves_again():
+    event, peers, stalled = b"data: %s\n\n" % (b"x" * 2**16), [], asyncio.Event()
+    written = []
+
+    async def respond(incoming, _):
+        peers.append(incoming.transport.get_extra_info("peername"))
+        response = web.StreamResponse(headers=SSE)
+        await response.prepare(incoming)
+        for _ in range(2000 if len(peers) == 1 else 1):
+            writing = asyncio.ensure_future(response.write(event))
+            if not (await asyncio.wait([writing], timeout=0.2))[0]:
+                stalled.set()
+            await writing
+            written.append(len(event))
+            if stalled.is_set():
+                break
+        return response
+
+    async with proxied(Upstream(respond)) as proxy, asyncio.timeout(PATIENCE):
+        async with proxy.post(request(stream=True)) as reply:
+            await stalled.wait()
+            assert await reply.read() == event * len(written)
+        assert await proxy.call(request(stream=True)) == (200, event)
+    assert peers[0] == peers[1]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -6,6 +6,7 @@ from aiohttp import ClientResponse, web
 
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS
 from warmfront.proxy.headers import end_to_end
+from warmfront.proxy.shortcut import shortcut_for
 from warmfront.runtime.call import OpenCall
 
 
@@ -36,6 +37,10 @@ async def relay_reply(
             if call and call.feed(chunk):
                 await call.finish_async()
             await response.write(chunk)
+            shortcut = shortcut_for(request, response, reply, call)
+            if shortcut and (last_event := await shortcut.follow()):
+                await _finish(call, b"")
+                await response.write(last_event)
             chunk = await content.readany()
         await _finish(call, chunk)
         await response.write_eof(chunk)
