@@ -38,6 +38,7 @@ HEADERS = {
 }
 SIZES = {"20 KB": 20_000, "200 KB": 200_000, "1 MB": 1_000_000, "5 MB": 5_000_000}
 CALLERS, BUSY_CALLERS, TURNS, OPEN_STREAMS = 8, 32, 20, 1000
+WORKER_ROUNDS = 3
 _WORDS = "the order cache returns a value when each request has read its file and test line".split()  # noqa: SIM905
 _conversations = itertools.count()
 
@@ -186,13 +187,18 @@ async def throughput(workers: int, conversations: int, scatter: bool) -> Through
 
 
 def _workers(conversations: int) -> Iterator[Figure]:
-    one = asyncio.run(throughput(1, conversations, scatter=False))
-    rows = {"One": one}
-    for name, scatter in (("", False), (", scattered", True)):
-        two = rows[f"Two{name}"] = asyncio.run(throughput(2, conversations, scatter))
-        rows[f"Two over one{name}"] = Throughput(
-            two.calls_a_second / one.calls_a_second, two.cpu_ms / one.cpu_ms
-        )
+    """The layouts take turns, since a machine's speed drifts."""
+    layouts = {"One": (1, False), "Two": (2, False), "Two, scattered": (2, True)}
+    rounds: dict[str, list[Throughput]] = {name: [] for name in layouts}
+    for _ in range(WORKER_ROUNDS):
+        for name, (workers, scatter) in layouts.items():
+            rounds[name].append(asyncio.run(throughput(workers, conversations, scatter)))
+    rows = {
+        name: Throughput(*map(statistics.median, zip(*found, strict=True))) for name, found in rounds.items()
+    }
+    one = rows["One"]
+    for name, two in (("Two over one", rows["Two"]), ("Two over one, scattered", rows["Two, scattered"])):
+        rows[name] = Throughput(two.calls_a_second / one.calls_a_second, two.cpu_ms / one.cpu_ms)
     for row, found in rows.items():
         yield Figure(row, "Calls a second", found.calls_a_second, "Workers")
         yield Figure(row, "CPU ms a call", found.cpu_ms, "Workers")
