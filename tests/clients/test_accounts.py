@@ -88,6 +88,7 @@ def test_scopes():
     assert scope(authorization=signature("AKIA1", 1)) == scope(authorization=signature("AKIA1", 2))
     assert scope(cookie="a=1; b=2") == scope(cookie="__cf_bm=x; b=2; AWSALB=y; a=1")
     passing = {"cookie": "lang=en", "idempotency_key": "1", "x_request_id": "2", "x_session_id": "3"}
+    passing |= {"x_portkey_span_id": "4", "x_auth_nonce": "5"}
     assert scope(x_api_key="k" * 40) == scope(x_api_key="k" * 40, **passing)
     different = [
         scope(cookie="who=ana"),

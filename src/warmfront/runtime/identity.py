@@ -12,11 +12,15 @@ from msgspec import Struct
 CREDENTIAL_ENDINGS = ("authorization", "api-key", "subscription-key", "virtual-key")
 # Any gateway may name a credential in its own way. Such a header is known by a word, or by its value's start.
 _LOGIN_WORD = re.compile(
-    r"auth(?!ority)|token(?!s)|key\b|secret|jwt|pass(word|wd|phrase|code|\b)|credential|login"
+    r"auth(?!or(?!iz))|token(?!s)|(\b|_|api|app|access)key\b|secret|jwt|credential|login"
+    r"|\bpass\b|pass(word|wd|phrase|code)"
 )
 _LOGIN_STARTS = ("Bearer ", "Basic ", "sk-", "eyJ")
 # These change from call to call, or are the same for all callers.
-_NO_LOGIN = re.compile(r"idempotency|cache|routing|partition|csrf|xsrf|^x-amz-|^x-warmfront-|^dpop$")
+_NO_LOGIN = re.compile(
+    r"idempotency|nonce|signature|timestamp|-date$|trace|request-id|csrf|xsrf|^dpop$"
+    r"|cache|routing|partition|^x-amz-|^x-warmfront-"
+)
 _SESSION_COOKIE = re.compile(r"session|sid\b", re.IGNORECASE)
 # A CDN or a load balancer sets these, and an SDK sends them back. They come and go within one conversation.
 _NETWORK_COOKIE = re.compile(
