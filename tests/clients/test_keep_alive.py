@@ -100,7 +100,7 @@ def test_pinging_stops(frozen, stop):
         frozen.advance(7200)
     else:
         (client if stop == "closed client" else interceptor).close()
-    for _ in range(100):
+    for _ in range(400):  # past the longest lifetime
         frozen.advance(10)
         interceptor.send_due()
     assert [call.status for call in frozen.calls[before:]] == [429] * (stop == "rate limit")

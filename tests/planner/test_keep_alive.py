@@ -1,9 +1,17 @@
+from functools import partial
 from random import Random
 
 import pytest
 
-from tests.engine.support import APIS, CHAT, MESSAGES, Rig, claude, gpt, text
+from benchmarks.deployments import fleet_bill, usual_bill
+from tests.engine.support import APIS, CHAT, MESSAGES, START, Rig, claude, gpt, part, text
+from warmfront import Engine
+from warmfront.cache import Placement, Prefix
+from warmfront.engine.pings import up_to_last_mark
+from warmfront.planner.ping_extent import uncached_ping_tokens
 from warmfront.planner.tuning import TUNING
+from warmfront.rules import Rulebook
+from warmfront.wire import FORMATS, SegmentMemo
 
 SYSTEM = text(6_000, "system")
 
@@ -117,3 +125,38 @@ def test_a_small_part_behind_a_busy_head_is_not_written_in_the_hope_of_pings():
         return rig.provider.bill().input_usd
 
     assert bill(True) <= 1.02 * bill(False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pings_do_not_talk_a_slow_chat_out_of_the_hour(seed):
+    random, calls = Random(seed), []
+    for person in range(6):
+        time, history = START + 2_000 * person, [text(200, person)]
+        for turn in range(8):
+            calls.append((time, claude(text(2_000, "system"), *history, model="claude-sonnet-5-5")))
+            history += [text(400, (person, turn)), text(200, (turn, person))]
+            time += random.uniform(400, 1_500)
+    calls.sort(key=lambda call: call[0])
+    pinged, plain = fleet_bill(calls, partial(Engine, keep_alive=True), 1), fleet_bill(calls, Engine, 1)
+    # The first pings are sent on trust, which weighs in a run as short as this.
+    assert pinged <= 1.02 * plain + usual_bill(calls[:1]) / 2
+
+
+@pytest.mark.parametrize("image_in", [None, 0, 2])
+def test_a_ping_sends_no_more_than_it_must_and_is_priced_as_it_is_sent(image_in):
+    image = {"type": "image", "source": {"type": "url", "url": "https://example.com/plot.png"}}
+    contents = ["Fix it."]
+    for step in range(6):
+        call = {"type": "tool_use", "id": f"call_{step}", "name": "read", "input": {}}
+        found = [part(text(300, step)), *([image] if step == image_in else [])]
+        contents += [[call], [{"type": "tool_result", "tool_use_id": call["id"], "content": found}]]
+    body, format = claude(SYSTEM, *contents), FORMATS["anthropic"]
+    rules = Rulebook().resolve(MESSAGES, format.name, body["model"], None)
+    prefix = Prefix(format.outline(body, SegmentMemo()), rules)
+    second_call = prefix.segment_end(prefix.head + 3)
+
+    ping = up_to_last_mark(format, body, prefix, Placement(((second_call, 300),)))
+
+    assert len(ping["messages"]) == (7 if image_in == 2 else 5)
+    rest = format.outline(ping, SegmentMemo()).size - prefix.size_at(second_call)
+    assert uncached_ping_tokens(prefix, second_call, density=1) == rest + TUNING.ping_overhead

@@ -275,3 +275,27 @@ def test_no_marker_is_lost_to_a_cut_that_would_leave_a_blank(ending):
         rig.send(claude("Triage.", f"{scaffold}\n{tail}"))
     rig.send(claude("Triage.", f"{scaffold}\n{ending}"))
     assert marker_count(rig.plan.body) == len(rig.plan.edits) > 0
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-sonnet-5-5"])
+def test_rare_pauses_earn_the_hour_though_every_conversation_has_its_own_system_prompt(model):
+    rig, misses = Rig(), []
+    for session in range(6):
+        history, system = [text(100, session)], text(2_000, ("project", session))
+        rig.send(claude(system, *history, model=model), after=20_000)
+        for turn in range(1, 60):
+            history += [text(20, (session, turn)), text(40, (turn, session))]
+            if not rig.send(claude(system, *history, model=model), after=10 if turn % 25 else 900).read:
+                misses.append(session)
+    assert set(misses) == {0}
+
+
+def test_slow_conversations_get_the_hour_behind_a_head_that_their_turns_together_keep_warm():
+    rig, system = Rig(), text(2_000, "system")
+    histories = [[text(500, person)] for person in range(4)]
+    for turn in range(6):
+        usages = []
+        for history in histories:
+            usages.append(rig.send(claude(system, *history), after=150))
+            history += [text(200, (turn, history[0])), "Go on."]
+    assert all(usage.hit_rate > 0.9 for usage in usages)

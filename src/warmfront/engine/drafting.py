@@ -56,7 +56,7 @@ class Drafter:
         return rewritten
 
     def rewrite_and_mark(self, plan: Plan, request: StageInput, call: CallHints) -> None:
-        rewritten = self.rewrite(plan, replace(request, may_ping=call.may_ping))
+        rewritten = self.rewrite(plan, request)
         draft = Draft(plan, request.format, rewritten.outline, request.rules, self._memo)
         prefix = draft.prefix()
         hints = rewritten.hints(prefix)

@@ -6,6 +6,7 @@ from warmfront.cache import Placement, Prefix
 from warmfront.engine.outgoing import edits_for, explicit
 from warmfront.engine.plan import Plan
 from warmfront.planner.decision import Decision
+from warmfront.planner.ping_extent import last_pinged_segment, needs_sequel
 from warmfront.wire import Format, Json, SegmentMemo, decode_body
 from warmfront.wire.editor import edit_body
 from warmfront.wire.outline import FIRST_MESSAGE
@@ -28,21 +29,12 @@ def ping_plan(source: Plan, ping: Decision) -> Plan | None:
 
 def up_to_last_mark(format: Format, body: Json, prefix: Prefix, placement: Placement) -> Json:
     """The shortest valid request that holds the marked prefix."""
-    last = prefix.segment_at(placement.marks[-1][0])
+    last = last_pinged_segment(prefix, placement.marks[-1][0])
     body = format.unmark(body)
     outline = format.outline(body, SegmentMemo())
     body = edit_body(format, body, outline, edits_for(prefix, placement.marks, placement.splits))
-    segment = prefix.segments[last]
-    # Tool calls must keep their results, and dropping the only image would change the prefix.
-    whole = (
-        any(block.kind == "tool_use" for block in segment.blocks)
-        or any(later.role == "tool" for later in prefix.segments[last + 1 : last + 2])
-        or (segment.role == "system" and last >= prefix.head)
-        or any(s.has_image for s in prefix.segments[last + 1 :])
-    )
-    if not whole:
-        messages = format.messages(body)[: max(0, last + 1 - FIRST_MESSAGE)]
-        if segment.role not in ("user", "tool"):
-            messages.append(format.new_message("user", [format.text_part(_PLACEHOLDER)]))
-        body = {**body, format.messages_field: messages}
+    messages = format.messages(body)[: last + 1 - FIRST_MESSAGE]
+    if prefix.segments[last].role not in ("user", "tool") and not needs_sequel(prefix, last):
+        messages.append(format.new_message("user", [format.text_part(_PLACEHOLDER)]))
+    body = {**body, format.messages_field: messages}
     return explicit(body) if prefix.rules.style == "breakpoints" else body

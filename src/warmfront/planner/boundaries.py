@@ -47,6 +47,11 @@ class Hints(Struct, frozen=True, gc=False):
     # What a policy would mark, as (position, lifetime in seconds). The planner starts from there.
     policy: tuple[tuple[int, int], ...] | None = None
 
+    def share_rewritten(self, prefix: Prefix, position: int) -> float:
+        """How much of the stretch that ends here a long pause would make the caller pay for again."""
+        outlasts_trims = position <= self.lasting or prefix.segment_at(position) < prefix.head
+        return 1.0 if outlasts_trims else self.rewrite_share
+
 
 NO_HINTS = Hints()
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from warmfront.cache import Entry, Placement
 from warmfront.cache.lookup import within_lookback
-from warmfront.planner.boundaries import Hints, Kind, is_inside_text
+from warmfront.planner.boundaries import Kind, is_inside_text
 from warmfront.planner.extent import Extent, Pricing, best_extent
 from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
@@ -38,16 +38,15 @@ class Chooser:
         boundaries: list[Boundary],
         warm: dict[int, Entry],
         own: Placement,
-        hints: Hints,
         pricing: Pricing,
     ) -> None:
         """`boundaries` are those that reach the provider's minimum. `warm` holds live entries by position."""
         self._prefix, self._rules = pricing.prefix, pricing.prefix.rules
-        self._warm, self._own, self._hints, self._pricing = warm, own, hints, pricing
+        self._warm, self._own, self._hints, self._pricing = warm, own, pricing.hints, pricing
         self._hit = warm[max(warm)] if warm else None
         self._read_to = self._hit.position if self._hit else 0
         self._splits = self._hit.splits if self._hit else ()
-        limit = hints.limit or self._prefix.end
+        limit = pricing.hints.limit or self._prefix.end
         self._boundaries = [b for b in boundaries if b.position <= limit and self._may_mark(b)]
         self._taken = [position for position, _ in own.marks]  # by the caller's markers and the provider's
         self._chosen: dict[int, Purpose] = {}
@@ -80,12 +79,15 @@ class Chooser:
         return self._hints.may_split and boundary.position > self._read_to
 
     def _may_outlast(self, hit: Entry) -> bool:
-        """A long-lived entry may be lost when a short-lived one before it expires. Will that one last?"""
+        """A long-lived entry may be lost when a short-lived one before it expires. Will that one last?
+
+        For a shared one, "usually" is enough: if it does expire, it is written again for the long lifetime.
+        """
         weakest = hit if hit.lifetime < self._pricing.long.seconds else hit.base
         if weakest is None:
             return True
         return self._rules.style == "markers" and any(
-            boundary.position >= weakest.position and boundary.is_kept_warm(weakest.lifetime)
+            boundary.position >= weakest.position and boundary.is_often_renewed(weakest.lifetime)
             for boundary in self._boundaries
         )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmfront.cache import Prefix
+from warmfront.planner.boundaries import Hints
 from warmfront.planner.forecast import ReuseForecast
 from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
@@ -17,10 +18,10 @@ _BARELY_WORTH_IT = 0.01  # the gain given to a stretch that is written whatever 
 
 
 class Gains(NamedTuple):
-    """What writing a stretch is expected to save, per unit of size, for each lifetime."""
+    """What writing a stretch is expected to save, per unit of size."""
 
-    short: float
-    long: float
+    short: float  # with the short lifetime
+    advantage: float  # what the long one would save beyond that
 
 
 class Extent(Struct, frozen=True):
@@ -36,21 +37,30 @@ class Pricing:
     now: float
     short: Lifetime
     long: Lifetime  # the same as `short` where there is no choice
+    hints: Hints
     ping_price: float | None = None  # None where there will be no pings
     kept_warm_size: int = 0  # by other conversations; a ping pays to read it, and saves none of it
     written_anyway: int = 0  # up to this position
     read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
     long_lived_size: float = inf  # the size of prefix up to which the budget can buy the long lifetime
-    lasting: int = 0  # up to this position, as in `Hints`
-    rewrite_share: float = 1.0
     chances: dict[int, float] = field(default_factory=dict)  # of a return soon, by the positions weighed
 
     def gains(self, boundary: Boundary) -> Gains:
         """Of writing the stretch that ends at this boundary."""
-        rules, ping_price = self.prefix.rules, self.ping_price
-        if ping_price is not None:
-            # Rounded, so that requests of about the same size can share a forecast.
-            ping_price *= round(boundary.size / max(1, boundary.size - self.kept_warm_size), 1)
+        gains = self._gains(boundary, ping_price=None)
+        # Pings change no choice that pays without them. They may stop early, and a conversation that
+        # has started short-lived cannot get the long lifetime without a miss.
+        if self.ping_price is None or gains.short + max(0.0, gains.advantage) > 0:
+            return gains
+        # Rounded, so that requests of about the same size can share a forecast.
+        read_per_saved = round(boundary.size / max(1, boundary.size - self.kept_warm_size), 1)
+        pinged = self._gains(boundary, self.ping_price * read_per_saved)
+        if self.long == self.short:
+            return pinged
+        return Gains(gains.short, pinged.short + pinged.advantage - gains.short)
+
+    def _gains(self, boundary: Boundary, ping_price: float | None) -> Gains:
+        rules = self.prefix.rules
         next_use = boundary.next_use.forecast(rules, self.now, ping_price)
         later_uses = boundary.later_uses.forecast(rules, self.now, ping_price)
         self.chances[boundary.position] = next_use.soon
@@ -65,26 +75,29 @@ class Pricing:
         lead -= _gain(next_use, later_uses, self.short, self.long)
         extra_price = self.long.write - self.short.write
         advantage = (lead + extra_price) * self._share_rewritten(boundary) - extra_price
-        if boundary.position <= self.lasting and not self._pings_cost_less(extra_price):
+        if boundary.position <= self.hints.lasting:
             advantage = max(advantage, _KNOWN_TO_LAST)
-        return Gains(short, short + advantage)
-
-    def _pings_cost_less(self, extra_price: float) -> bool:
-        """Whether pings through a whole long lifetime cost less than buying it."""
-        pings = self.long.seconds / self.short.seconds
-        return self.ping_price is not None and pings * self.prefix.rules.read < extra_price
+        return Gains(short, advantage)
 
     def _share_rewritten(self, boundary: Boundary) -> float:
         """How much of this stretch a long pause would really make anyone pay for again."""
         if boundary.position <= self.read_by_peers:
             return 0.0
-        in_head = self.prefix.segment_at(boundary.position) < self.prefix.head
-        return 1.0 if in_head or boundary.position <= self.lasting else self.rewrite_share
+        return self.hints.share_rewritten(self.prefix, boundary.position)
 
 
 def _gain(next_use: ReuseForecast, later_uses: ReuseForecast, lifetime: Lifetime, other: Lifetime) -> float:
     chance, ping_cost = next_use.keeping[lifetime]
     return chance * later_uses.worth(lifetime, other) - ping_cost - (lifetime.write - 1)
+
+
+def _gains_along(boundaries: list[Boundary], pricing: Pricing) -> list[Gains]:
+    """Whoever reads an entry reads all that it holds, so no stretch gains less than one that follows it."""
+    found = [pricing.gains(boundary) for boundary in boundaries]
+    for number in reversed(range(len(found) - 1)):
+        own, later = found[number], found[number + 1]
+        found[number] = Gains(max(own.short, later.short), max(own.advantage, later.advantage))
+    return found
 
 
 def best_extent(cold: list[Boundary], warm_size: int, splits: tuple[int, ...], pricing: Pricing) -> Extent:
@@ -94,12 +107,11 @@ def best_extent(cold: list[Boundary], warm_size: int, splits: tuple[int, ...], p
     mixed = 0.0  # the gain if it is long-lived up to `long_end`, and short-lived from there
     long_end: Boundary | None = None
     size = warm_size
-    for boundary in cold:
+    for boundary, gains in zip(cold, _gains_along(cold, pricing), strict=True):
         span, size = max(1, boundary.size - size), boundary.size
         toll = TUNING.split_cost if boundary.inside and boundary.position not in splits else 0
-        short_gain, long_gain = pricing.gains(boundary)
-        mixed += span * short_gain
-        all_long += span * long_gain
+        mixed += span * gains.short
+        all_long += span * (gains.short + gains.advantage)
         if mixed - toll > best_gain:
             best, best_gain = Extent(boundary, long_end), mixed - toll
         if all_long - toll > mixed:
@@ -118,6 +130,6 @@ def long_lifetime_pays(
     advantage, size = paid_size * (pricing.long.write - pricing.short.write), warm_size - paid_size
     for boundary in boundaries:
         if boundary.size > size:
-            gains = pricing.gains(boundary)
-            advantage, size = advantage + (boundary.size - size) * (gains.long - gains.short), boundary.size
+            advantage += (boundary.size - size) * pricing.gains(boundary).advantage
+            size = boundary.size
     return advantage > 0

@@ -23,6 +23,11 @@ class ReuseEvidence(Struct, frozen=True):
     tables: tuple[ReuseTable, ...] = ()  # from the broadest kind of prefix to the narrowest
     own_gaps: BandCounts | None = None  # between the uses of this very prefix, if conversations share it
 
+    @property
+    def knows_pauses(self) -> bool:
+        """Whether any such prefix has been seen to outwait the shortest lifetime."""
+        return any(table.counts.reached[1] for table in self.tables)
+
     def forecast(self, rules: Rules, now: float, ping_price: float | None = None) -> "ReuseForecast":
         """Without a `ping_price`, there are no pings."""
         summaries = tuple([table.summary(now) for table in self.tables])
@@ -38,14 +43,11 @@ def _forecast(
     ping_price: float | None,
 ) -> "ReuseForecast":
     chances = _chances(prior, tables)
-    # So few prefixes can vouch for no higher chance than this, however many bands it is summed over.
-    counted = max([table.settled.reached[0] for table in tables], default=0)
-    ceiling = 1 - 1 / (TUNING.assumed_uses + counted)
-    if own_gaps:  # unlike a conversation, a prefix that many share has no end in sight
-        chances, ceiling = _corrected(chances, TableSummary(own_gaps), NO_COUNTS), 1.0
+    if own_gaps:
+        chances = _corrected(chances, TableSummary(own_gaps), NO_COUNTS)
     if max(chances) > TUNING.highest_chance:
         chances = [min(chance, TUNING.highest_chance) for chance in chances]
-    return ReuseForecast(chances, ceiling, rules, ping_price)
+    return ReuseForecast(chances, rules, ping_price)
 
 
 def _chances(prior: Prior, tables: tuple[TableSummary, ...]) -> Sequence[float]:
@@ -57,7 +59,7 @@ def _chances(prior: Prior, tables: tuple[TableSummary, ...]) -> Sequence[float]:
     chances, broader = assumed, NO_COUNTS
     for table, narrower in zip_longest(tables, tables[1:]):
         # A burst of a new kind is not staked on what other kinds did.
-        others_waiting = table.unsettled.reached[0] - 1
+        others_waiting = table.unsettled.reached[0] - table.unsettled.returned[0] - 1
         if others_waiting > 0 and chances is not assumed:
             trust = TUNING.borrowed_for / (TUNING.borrowed_for + others_waiting)
             chances = [usual + (it - usual) * trust for usual, it in zip(assumed, chances, strict=True)]
@@ -123,13 +125,10 @@ class Keeping(NamedTuple):
 class ReuseForecast:
     """When a prefix will be used again, and what keeping it is worth at one model's prices."""
 
-    def __init__(
-        self, chances: Sequence[float], ceiling: float, rules: Rules, ping_price: float | None
-    ) -> None:
+    def __init__(self, chances: Sequence[float], rules: Rules, ping_price: float | None) -> None:
         self._rules, self._shortest = rules, rules.lifetimes[0].seconds
         self._chances = chances
         self.soon = chances[0]  # the chance of a return within the shortest lifetime
-        self._ceiling = max(self.soon, ceiling)
         self._idle_at_band_start = [1.0]
         for chance in self._chances:
             self._idle_at_band_start.append(self._idle_at_band_start[-1] * (1 - chance))
@@ -149,10 +148,10 @@ class ReuseForecast:
         entry. A miss would be met with the cheapest of this lifetime, the alternative, and no write.
         """
         keeping = self.keeping[lifetime]
-        cheapest = min(1.0, self._cost_per_use(lifetime), self._cost_per_use(alternative))
+        cheapest = min(1.0, self.cost_per_use(lifetime), self.cost_per_use(alternative))
         return max(0.0, cheapest - self._rules.read - keeping.ping_cost) / (1 - keeping.chance)
 
-    def _cost_per_use(self, lifetime: Lifetime) -> float:
+    def cost_per_use(self, lifetime: Lifetime) -> float:
         chance, ping_cost = self.keeping[lifetime]
         return chance * self._rules.read + (1 - chance) * lifetime.write + ping_cost
 
@@ -172,4 +171,4 @@ class ReuseForecast:
         return best
 
     def _chance_within(self, seconds: float) -> float:
-        return min(self._ceiling, 1 - self.still_idle(seconds))
+        return 1 - self.still_idle(seconds)

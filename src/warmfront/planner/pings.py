@@ -13,6 +13,7 @@ from warmfront.planner.choice import Choice
 from warmfront.planner.decision import Decision
 from warmfront.planner.experience import Billed
 from warmfront.planner.knowledge import EntryNote, Knowledge, Sighting, Turn
+from warmfront.planner.ping_extent import uncached_ping_tokens
 from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
@@ -123,9 +124,10 @@ class Pings:
         decision = pause.decision
         cache = self._knowledge.experience(decision.prefix.root, decision.prefix)
         best, best_gain, gain, read = None, 0.0, 0.0, 0
+        lapses_from = _first_to_lapse(pause)
         for held in self._held(decision, now + TUNING.ping_too_late):
             entry = held.entry
-            if entry.expires - TUNING.ping_lead > now:
+            if entry.expires - TUNING.ping_lead > now or entry.position >= lapses_from:
                 continue
             saved = entry.tokens - max(read, _tokens_outliving(decision, entry))
             gain += _best_run(pause, held, now, saved, entry.tokens - read)
@@ -136,11 +138,7 @@ class Pings:
         return best
 
     def _unread_tokens(self, decision: Decision, entry: Entry) -> float:
-        """What a ping must send at the full price: the rest of the entry's message or head."""
-        prefix = decision.prefix
-        last = max(prefix.segment_at(entry.position), prefix.head - 1)
-        rest = prefix.size_at(prefix.segment_end(last)) - entry.size + prefix.uncached_size
-        return rest * self._belief.density(prefix) + TUNING.ping_overhead
+        return uncached_ping_tokens(decision.prefix, entry.position, self._belief.density(decision.prefix))
 
     def _ping(self, pause: _Pause, entry: Entry, now: float) -> Decision:
         source, prefix = pause.decision, pause.decision.prefix
@@ -175,6 +173,30 @@ class Pings:
         heapq.heapify(self._queue)
 
 
+def _first_to_lapse(pause: _Pause) -> float:
+    """The position from which entries are left to expire, so that they can be written for longer.
+
+    A warm entry cannot get the long lifetime, and nor can what is built on it. Pings would put off
+    the one miss that mends this, and the longer the conversations grow, the more that miss costs.
+    """
+    decision, rules = pause.decision, pause.decision.prefix.rules
+    short, long = rules.lifetimes[0], rules.lifetimes[-1]
+    if short == long or decision.own.marks or decision.prefix.outline.default_ttl:
+        return inf
+    long_end = max([at for at, seconds in decision.placement.marks if seconds > short.seconds], default=0)
+    for boundary in decision.boundaries:
+        if boundary.position <= long_end or boundary.is_kept_warm(short.seconds):
+            continue
+        # A shared prefix also holds back every conversation to come, so its pings' price settles nothing.
+        ping_price = None if boundary.sighting.forks else rules.read * TUNING.ping_markup
+        forecast = boundary.later_uses.forecast(rules, decision.time, ping_price)
+        # While nothing is known, the long lifetime may well be the better one, so one ping must do.
+        has_had_its_chance = pause.pings and not boundary.later_uses.knows_pauses
+        if has_had_its_chance or forecast.cost_per_use(long) < forecast.cost_per_use(short):
+            return boundary.position
+    return inf
+
+
 def _tokens_outliving(decision: Decision, entry: Entry) -> int:
     """What stands ahead of an entry and outlives it is read by every ping, but not saved by any."""
     marked = (*decision.outcome.renewed, *decision.outcome.entries) if decision.outcome else ()
@@ -182,13 +204,12 @@ def _tokens_outliving(decision: Decision, entry: Entry) -> int:
 
 
 def _worth_per_token(decision: Decision, held: _Held) -> float:
-    """Of a hit. An entry that would do better with the longer lifetime has to lapse to get it."""
+    """Of a hit."""
     prefix, rules = decision.prefix, decision.prefix.rules
     lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
-    callers_choice = decision.own.marks or prefix.outline.default_ttl
     later_uses = held.boundary.later_uses.forecast(rules, decision.time, ping_price=rules.read)
-    # A miss would let a history be trimmed for free, but that saves too little to count against a ping.
-    return later_uses.worth(lifetime, lifetime if callers_choice else rules.lifetimes[-1])
+    share = decision.hints.share_rewritten(prefix, held.boundary.position)
+    return share * later_uses.worth(lifetime, lifetime)
 
 
 def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> float:

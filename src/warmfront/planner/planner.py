@@ -161,7 +161,7 @@ class Planner:
         warm = self._warm_entries(prefix, seen.overlap, decision.time, decision.hints)
         pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
         pricing.read_by_peers = self._peers.reach(decision, seen.on_new_route)
-        decision.choice = Chooser(cacheable, warm, decision.own, decision.hints, pricing).choose()
+        decision.choice = Chooser(cacheable, warm, decision.own, pricing).choose()
         if decision.placement != decision.own:
             self._planned[_Shape.of(prefix, decision.placement)] = None
         elif decision.own.marks:
@@ -208,7 +208,7 @@ class Planner:
             short = long = rules.lifetime(prefix.outline.default_ttl) or short
         density = self._belief.density(prefix)
         hints = decision.hints
-        pricing = Pricing(prefix, now, short, long, lasting=hints.lasting, rewrite_share=hints.rewrite_share)
+        pricing = Pricing(prefix, now, short, long, hints)
         if decision.pinging and budget.affords_ping(cache, prefix.size * density, rules.read):
             pricing.ping_price = rules.read * TUNING.ping_markup
             kept_warm = [it.size for it in decision.boundaries if it.is_kept_warm(short.seconds)]

@@ -55,6 +55,10 @@ class Boundary(Struct, eq=False):
     next_use: ReuseEvidence
     later_uses: ReuseEvidence
 
+    def is_often_renewed(self, lifetime: int) -> bool:
+        """Whether other conversations read up to here often enough that an entry usually outlasts a pause."""
+        return self.sighting.forks > TUNING.hub_forks and self.sighting.fork_gap < lifetime
+
     def is_kept_warm(self, lifetime: int) -> bool:
         """Whether so many other conversations read up to here that an entry will not expire."""
         sighting = self.sighting
@@ -82,7 +86,7 @@ class SeenRequest:
     @property
     def on_new_route(self) -> bool:
         """Whether its route has had too few requests to have learned much of its own."""
-        return all(table.started <= TUNING.pooled_prefixes for table in self._route.tables.values())
+        return all(table.started <= TUNING.new_route_prefixes for table in self._route.tables.values())
 
     def list_boundaries(self, hints: Hints, doubted_from: int) -> None:
         """Choose the boundaries to weigh, and count each as waiting. Few past `doubted_from` will return."""

@@ -21,7 +21,7 @@ class Tuning(NamedTuple):
     cohort_span: float = 0.1
     # A forecast is made anew after this many changes for each prefix that waits in its table's first band.
     # Counts come a whole lifetime late in any case, and this adds a small share of one.
-    summary_slack: float = 0.2
+    summary_slack: float = 0.1
 
     # ---- What is assumed without evidence
     # Most prefixes return within minutes and few of the rest do, which makes the usual markers cheapest.
@@ -36,10 +36,10 @@ class Tuning(NamedTuple):
     prior_weight_late: float = 2.0
     # What was learned from other kinds of prefix counts half once this many of a new kind are waiting.
     borrowed_for: int = 8
-    # A route teaches its cache's new routes with its first few prefixes only, so that none drowns the rest.
-    pooled_prefixes: int = 4
-    # A prefix is expected to be used about as often again as its kind has been, and this often at first.
-    assumed_uses: int = 8
+    # A route teaches its cache's new routes with its first prefixes only, so that none drowns the rest.
+    # They are enough to hold a whole conversation's pauses, since each may be a route of its own.
+    pooled_prefixes: int = 200
+    new_route_prefixes: int = 4  # up to so many, a route cannot have noticed other workers by itself
     highest_chance: float = 0.99  # nothing is certain, and an entry's worth must stay finite
 
     # ---- Boundaries
@@ -59,7 +59,7 @@ class Tuning(NamedTuple):
     minimum_margin: float = 0.92
     uncalibrated_minimum_margin: float = 0.8
     split_cost: int = 120  # bytes; a split is repeated for a whole conversation, so it must gain some lines
-    # A short-lived entry that others read this many times in a lifetime will outlast a long-lived one.
+    # An entry that others read this many times in a lifetime will not expire, and needs no ping.
     reads_that_keep_warm: int = 5
     # The chance that a later request parts from this one at a boundary, by its kind or by its forks.
     fallback_chances: tuple[tuple[str, float], ...] = (
@@ -98,7 +98,7 @@ class Tuning(NamedTuple):
     ping_overhead: int = 20  # tokens: a placeholder message, and an output token where one is needed
     most_pings: int = 20  # for one pause
     longest_pinged_pause: int = 4 * 3_600
-    # Where a lifetime is chosen, pings are priced this much dearer than they are. A run of them can be cut
+    # Where markers are chosen, pings are priced this much dearer than they are. A run of them can be cut
     # short, and the best of twenty runs under uncertain chances looks better than it is.
     ping_markup: float = 2.0
     # Pings are bets too, with an allowance and a stake of their own.

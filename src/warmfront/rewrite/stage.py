@@ -31,7 +31,6 @@ class StageInput(Struct, kw_only=True):
     warm_part: Callable[[Outline], WarmPart] = _nothing_warm
     stable: tuple[str, ...] = ()  # texts that the caller says its prompts begin with
     gets_markers: bool = True  # warmfront will add markers to this request
-    may_ping: bool = False
     thinking_refused: bool = False  # the provider has just refused this request for its thinking
 
     @property

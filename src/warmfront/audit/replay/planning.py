@@ -60,7 +60,6 @@ class ReplayedEngine:
                 Prefix(candidate, rules, record.scope), call.now
             ),
             gets_markers=bool(rules.marker_field),
-            may_ping=self._keep_alive,
         )
         rewritten = self._pipeline.run(request)
         if declared and request.gets_markers:

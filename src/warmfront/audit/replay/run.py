@@ -14,11 +14,11 @@ from warmfront.audit.replay.planning import ReplayedEngine
 from warmfront.audit.replay.scenarios import Scenario
 from warmfront.bounded import BoundedMap
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
+from warmfront.planner.ping_extent import uncached_ping_tokens
 from warmfront.rules import Rulebook
 
 _CACHE_MEMORY = 16_000_000
 _MAX_ENGINES = 64  # of a log that more processes wrote, the longest idle ones start afresh
-_PING_TOKENS = 20  # a ping ends just after its last marker
 _FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 _LONGEST_HOLD = 1.0  # seconds for which warmfront holds a call back by default
 _LAST_PINGS = 86_400  # seconds after the log's end
@@ -112,7 +112,8 @@ class ScenarioRun:
             for ping, call in engine.pings(until):
                 tokens = round(ping.prefix.size * call.density)
                 outcome = self._cache.serve(ping.prefix, ping.placement, ping.time, tokens=tokens)
-                outcome.fresh = _PING_TOKENS
+                last_marker, _ = ping.placement.marks[-1]
+                outcome.fresh = round(uncached_ping_tokens(ping.prefix, last_marker, call.density))
                 engine.observe_ping(ping, outcome.usage())
                 prices = prices_for(call.record, ping.prefix.rules, tokens, self._setting.rulebook)
                 self._bills.charge_outcome(call.route, call.record, outcome, prices, pings=1)

@@ -189,7 +189,7 @@ class _TrimmedTurn:
             )
 
         caches = rules.style != "none"
-        held_long = self._known.expects_pauses and rules.style == "markers" and not request.may_ping
+        held_long = self._known.expects_pauses and rules.style == "markers"
         lifetime = next(
             (life for life in rules.lifetimes if life.seconds == belief.lifetime), rules.lifetimes[0]
         )
