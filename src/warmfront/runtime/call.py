@@ -25,6 +25,7 @@ from warmfront.runtime.openings import refusal_in
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.replies import MAX_REPLY_BYTES, ReplyReader, json_object
 from warmfront.runtime.services import Services
+from warmfront.runtime.summary import summarize
 from warmfront.runtime.workers import LARGE_REQUEST_BYTES
 from warmfront.wire import Json, Outline, Usage, encode_body
 
@@ -83,17 +84,7 @@ class OpenCall:
 
     @property
     def summary(self) -> str:
-        """What was done to the request, in one line of ASCII that holds no prompt text."""
-        plan = self.plan
-        parts = ["changed" if self._is_changed else "unchanged"]
-        if added := _count_markers(self._sent) - _count_markers(self._asked):
-            parts.append(f"markers={added:+}")
-        parts += [name.replace(" ", "-") for name in plan.repairs]
-        if self._waited:
-            parts.append(f"held={self._waited:.2f}s")
-        if plan.is_retry:
-            parts.append("retried")
-        return "; ".join(parts).encode("ascii", "replace").decode()
+        return summarize(self.plan, self._asked, self._sent, self._waited)
 
     def hold(self) -> None:
         """Wait while a parallel call writes this one's prefix."""
@@ -332,11 +323,6 @@ class OpenCall:
         record.ttft = self._ttft and _rounded(self._ttft)
         record.waited = _rounded(self._waited) or None
         return record
-
-
-def _count_markers(outline: Outline | None) -> int:
-    segments = outline.segments if outline else []
-    return sum(bool(block.marker) for segment in segments if segment.marked for block in segment.blocks)
 
 
 def _outlines(engine: Engine, plan: Plan) -> tuple[Outline | None, Outline | None]:
