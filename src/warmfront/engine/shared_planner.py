@@ -9,6 +9,7 @@ from warmfront.engine.freshness import Freshness
 from warmfront.engine.plan import Plan
 from warmfront.planner.boundaries import Hints
 from warmfront.planner.decision import Decision
+from warmfront.planner.overlap import Lookups
 from warmfront.planner.planner import Planner, WarmPart, learns_from
 from warmfront.planner.sharing import PeerCoordination
 from warmfront.state.store import StateStore
@@ -43,9 +44,10 @@ class SharedPlanner:
             return self.planner.warm_part(prefix, plan.time)
 
     def decide(self, plan: Plan, prefix: Prefix, own: Placement, hints: Hints, may_ping: bool) -> Decision:
-        self._fetch(plan, prefix)
+        places = self._fetch(plan, prefix)
         with self._lock:
-            decision = plan.decision = self.planner.plan(prefix, plan.time, plan.route, own, hints, may_ping)
+            decision = self.planner.plan(prefix, plan.time, plan.route, own, hints, may_ping, places)
+            plan.decision = decision
             decision.attachment = weakref.ref(plan)
             if decision.waits_for and isinstance(awaited := decision.waits_for.attachment, weakref.ref):
                 plan.waits_for = awaited()
@@ -85,21 +87,25 @@ class SharedPlanner:
             self.planner.observe(ping, None)
         return False
 
-    def _fetch(self, plan: Plan, prefix: Prefix) -> None:
-        """Let the planner know what other processes have learned that concerns this prefix."""
+    def _fetch(self, plan: Plan, prefix: Prefix) -> Lookups | None:
+        """Let the planner know what other processes have learned that concerns this prefix.
+
+        Gives the keys that were looked up, if any were.
+        """
         if self._peers is None or not learns_from(prefix):
-            return
+            return None
         if plan.fetched_for == (key := prefix.key(prefix.end)):
-            return
+            return None
         plan.fetched_for = key
         if plan.may_wait:
             fetched = self._peers.fetch(prefix, plan.route, plan.time, self._freshness.reads_route(plan))
         elif self._freshness.knows_conversation(plan):
-            return
+            return None
         else:
             fetched = self._peers.glance(prefix, plan.route, plan.time)
         with self._lock:
             self.planner.take_over(fetched)
+        return fetched.places
 
     def _fetch_paused(self, now: float) -> None:
         """A conversation that seems to pause may have gone on through another process."""

@@ -1,6 +1,7 @@
 """Decides how far a prompt is worth writing, and how much of that for the long lifetime."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -65,14 +66,11 @@ class Pricing:
         later_uses = boundary.later_uses.forecast(rules, self.now, ping_price)
         self.chances[boundary.position] = next_use.soon
 
-        short = _gain(next_use, later_uses, self.short, self.short)
+        short, lead = _forecast_gains(next_use, later_uses, self.short, self.long)
         if boundary.position <= max(self.written_anyway, self.read_by_peers):
             short = max(short, _BARELY_WORTH_IT)
         if self.long == self.short or boundary.size > self.long_lived_size:
             return Gains(short, -inf)
-        # The two are compared as if each miss were met with the better of them.
-        lead = _gain(next_use, later_uses, self.long, self.short)
-        lead -= _gain(next_use, later_uses, self.short, self.long)
         extra_price = self.long.write - self.short.write
         advantage = (lead + extra_price) * self._share_rewritten(boundary) - extra_price
         if boundary.position <= self.hints.lasting:
@@ -84,6 +82,15 @@ class Pricing:
         if boundary.position <= self.read_by_peers:
             return 0.0
         return self.hints.share_rewritten(self.prefix, boundary.position)
+
+
+@lru_cache(maxsize=256)  # as the forecasts are
+def _forecast_gains(
+    next_use: ReuseForecast, later_uses: ReuseForecast, short: Lifetime, long: Lifetime
+) -> Gains:
+    # The two are compared as if each miss were met with the better of them.
+    advantage = _gain(next_use, later_uses, long, short) - _gain(next_use, later_uses, short, long)
+    return Gains(_gain(next_use, later_uses, short, short), advantage)
 
 
 def _gain(next_use: ReuseForecast, later_uses: ReuseForecast, lifetime: Lifetime, other: Lifetime) -> float:

@@ -8,6 +8,7 @@ from warmfront.bounded import BoundedMap
 from warmfront.planner.boundaries import family, previous_turn
 from warmfront.planner.decision import Decision
 from warmfront.planner.knowledge import route_key
+from warmfront.planner.traffic import SeenRequest
 from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
 
@@ -37,10 +38,12 @@ class PeerReads:
                 left = self._requests_left.get(key, {})
                 self._requests_left[key] = {**left, families[nearest]: TUNING.requests_after_peer_read}
 
-    def reach(self, decision: Decision, on_new_route: bool) -> int:
+    def reach(self, decision: Decision, seen: SeenRequest) -> int:
         """How far other processes can be expected to read this request, as a position."""
+        if not self._requests_left:
+            return 0
         # Where each conversation is a route of its own, only the cache as a whole can show the others.
-        key = decision.prefix.root if on_new_route else route_key(decision.prefix, decision.route)
+        key = decision.prefix.root if seen.on_new_route else route_key(decision.prefix, decision.route)
         left = self._requests_left.get(key)
         if not left:
             return 0

@@ -221,12 +221,15 @@ def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> 
     worth = saved * _worth_per_token(decision, held)
     write = next(life.write for life in rules.lifetimes if life.seconds == lifetime)
     most = min(TUNING.most_pings, int(write / rules.read))  # never more than one rewrite costs
-    best, gain = -inf, 0.0
+    best, gain, never_back = -inf, 0.0, still_idle(inf)
     for number in range(most - pause.pings):
         sent = idle_for + number * (lifetime - TUNING.ping_lead)
         if sent > TUNING.longest_pinged_pause:
             break
-        returns = still_idle(sent + TUNING.ping_lead) - still_idle(sent + lifetime)
+        idle_after = still_idle(sent + lifetime)
+        returns = still_idle(sent + TUNING.ping_lead) - idle_after
         gain += returns * worth - still_idle(sent) * read * rules.read
         best = max(best, gain)
+        if gain + (idle_after - never_back) * worth <= best:  # no longer run can do better
+            break
     return best / still_idle(idle_for)

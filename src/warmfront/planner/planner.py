@@ -16,7 +16,7 @@ from warmfront.planner.decision import Decision
 from warmfront.planner.experience import ContinuedOnServer, Experience
 from warmfront.planner.extent import Pricing, long_lifetime_pays
 from warmfront.planner.knowledge import Knowledge, Lessons, Sighting
-from warmfront.planner.overlap import PrefixOverlap, find_overlap, lookups
+from warmfront.planner.overlap import Lookups, PrefixOverlap, find_overlap, lookups
 from warmfront.planner.peers import PeerReads
 from warmfront.planner.pings import Pings
 from warmfront.planner.sharing import Fetched
@@ -79,19 +79,23 @@ class Planner:
         own: Placement | None = None,
         hints: Hints = NO_HINTS,
         may_ping: bool = True,
+        places: Lookups | None = None,
     ) -> Decision:
-        """`own` stands in for the request's own markers; `Placement()` plans as if it had none."""
+        """`own` stands in for the request's own markers; `Placement()` plans as if it had none.
+
+        `places` are the request's `lookups`, if the caller has worked them out already.
+        """
         rules, outline = prefix.rules, prefix.outline
         own = prefix.placement() if own is None else own
         decision = Decision(prefix, now, Choice(own, []), own, route, _restricted(hints, prefix, own))
         if outline.partial:
             self._knowledge.learn(prefix.root, ContinuedOnServer(now), decision.lessons)
         elif rules.style == "automatic":
-            self._plan_automatic(decision)
+            self._plan_automatic(decision, places)
         elif rules.style != "none" and not self._is_planned(decision):
             decision.pinging = may_ping and self._pings is not None and rules.ping_tokens is not None
             if not self._repeat_earlier(decision):
-                self._plan_markers(decision)
+                self._plan_markers(decision, places)
         return decision
 
     def warm_part(self, prefix: Prefix, now: float) -> WarmPart:
@@ -144,23 +148,23 @@ class Planner:
         self._expect(decision, decision.prefix)
         return True
 
-    def _see(self, decision: Decision) -> SeenRequest:
+    def _see(self, decision: Decision, places: Lookups | None) -> SeenRequest:
         prefix, own, hints = decision.prefix, decision.own, decision.hints
-        places = lookups(prefix, decision.route)
+        places = places or lookups(prefix, decision.route)
         seen = SeenRequest(prefix, decision.time, decision.route, places, self._knowledge, decision.lessons)
         seen.list_boundaries(hints, _deliberate_stop(prefix, own))
         decision.boundaries, decision.turn_key = seen.boundaries, places.turn
         return seen
 
-    def _plan_markers(self, decision: Decision) -> None:
-        prefix, seen = decision.prefix, self._see(decision)
+    def _plan_markers(self, decision: Decision, places: Lookups | None) -> None:
+        prefix, seen = decision.prefix, self._see(decision, places)
         calibrated = self._belief.calibrated(prefix)
         margin = TUNING.minimum_margin if calibrated else TUNING.uncalibrated_minimum_margin
         smallest = prefix.rules.minimum * margin / self._belief.density(prefix)
         cacheable = [boundary for boundary in seen.boundaries if boundary.size >= smallest]
         warm = self._warm_entries(prefix, seen.overlap, decision.time, decision.hints)
         pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
-        pricing.read_by_peers = self._peers.reach(decision, seen.on_new_route)
+        pricing.read_by_peers = self._peers.reach(decision, seen)
         decision.choice = Chooser(cacheable, warm, decision.own, pricing).choose()
         if decision.placement != decision.own:
             self._planned[_Shape.of(prefix, decision.placement)] = None
@@ -171,7 +175,7 @@ class Planner:
         seen.remember([entry for entry in used if entry])
         self._bill(decision, outcome, seen.overlap)
 
-    def _plan_automatic(self, decision: Decision) -> None:
+    def _plan_automatic(self, decision: Decision, places: Lookups | None) -> None:
         """All is written without markers. At most, a field of the request chooses the lifetime."""
         prefix, rules = decision.prefix, decision.prefix.rules
         chosen_by_caller = prefix.outline.default_ttl or prefix.outline.tail_marker or prefix.outline.mode
@@ -179,7 +183,7 @@ class Planner:
             self._expect(decision, prefix)
             return
         warm = self.warm_part(prefix, decision.time)
-        seen, pricing = self._see(decision), self._pricing(decision, warm.size)
+        seen, pricing = self._see(decision, places), self._pricing(decision, warm.size)
         cacheable = prefix.size * self._belief.density(prefix) >= rules.minimum
         if cacheable and long_lifetime_pays(seen.boundaries, warm.size, warm.lifetime, pricing):
             decision.lifetime, prefix = pricing.long, copy(prefix)

@@ -18,6 +18,7 @@ from warmfront.audit.diagnosis.logged import (
     write_delay,
 )
 from warmfront.cache import Placement, Prefix
+from warmfront.planner.overlap import Lookups, lookups
 from warmfront.rules import Prices, Rulebook
 from warmfront.wire.outline import BYTES_PER_TOKEN, Segment, segment
 from warmfront.wire.usage import Usage
@@ -46,6 +47,11 @@ class PromptCall:
             if record.outline and record.changed
             else self.sent
         )
+
+    @cached_property
+    def places(self) -> Lookups:
+        """What a planner looks up for the request as it was `asked`, in any scenario."""
+        return lookups(self.asked, self.route)
 
     @cached_property
     def trimmed(self) -> Prefix:

@@ -80,7 +80,8 @@ class ReplayedEngine:
         without_text = Plan(request.url, {}, {}, call.now, request.scope, call.route)
         draft = Draft(without_text, request.format, prefix.outline, prefix.rules, self._memo)
         own = draft.own_markers(prefix, self._override, moved_from=hints.limit)
-        decision = self._planner.plan(prefix, call.now, call.route, own, hints)
+        places = call.places if prefix is call.asked else None
+        decision = self._planner.plan(prefix, call.now, call.route, own, hints, places=places)
         decision.attachment = call if self._keep_alive else None
         if decision.lifetime:  # of an automatic cache, which a field of the request chooses
             outline = replace(prefix.outline, default_ttl=decision.lifetime.name, tail_marker=None)

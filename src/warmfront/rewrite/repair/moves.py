@@ -28,7 +28,7 @@ class Moves:
         after: int,
     ) -> None:
         self._request, self._text, self._lines, self._style = request, text, lines, style
-        self._last_shared = text.block_of(text.without_blanks(lines.shared)[-1])
+        self._last_shared = text.block_of(next(filter(text.is_worded, reversed(lines.shared))))
         self._in_blocks = style.blocks and (lifted or text.blocks[self._last_shared].markable)
         self.per_call = self._without_blank_ends(lines.per_call)
         self.per_user = self._without_blank_ends(lines.per_user)
@@ -55,9 +55,9 @@ class Moves:
 
     def blocks_before_shared_end(self) -> int:
         """How many of the system prompt's blocks will stand ahead of the one that ends the shared text."""
-        text, shared = self._text, set(self._text.without_blanks(self._lines.shared))
+        text, shared = self._text, set(self._lines.shared)
         earlier = [text.lines_in(place) for place in text.blocks if place < self._last_shared]
-        return sum(lines is None or not shared.isdisjoint(lines) for lines in earlier)
+        return sum(lines is None or any(map(text.is_worded, shared.intersection(lines))) for lines in earlier)
 
     def _moved_tail(self) -> list[int]:
         """Per-user lines in the same block as the last shared ones must leave it, if it is to be marked."""

@@ -108,8 +108,12 @@ class SystemText:
         prints = self.prints
         return fingerprint([prints[line] for line in lines if prints[line] != BLANK])
 
+    def is_worded(self, line: int) -> bool:
+        return self.prints[line] != BLANK
+
     def without_blanks(self, lines: list[int] | range) -> list[int]:
-        return [line for line in lines if self.prints[line] != BLANK]
+        prints = self.prints
+        return [line for line in lines if prints[line] != BLANK]
 
     def spans(self, layout: Layout) -> list[range] | None:
         """Each slot's lines, or None if this prompt does not have the layout's anchors in order."""
