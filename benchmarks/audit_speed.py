@@ -106,7 +106,8 @@ def measure(scratch: Path, full: bool) -> Iterator[Figure]:
         paths = list(pool.map(partial(_write_case, scratch), *zip(*cases, strict=True)))
     for (requests, kind), path in zip(cases, paths, strict=True):
         row = f"{requests:,} requests, {path.stat().st_size / 1e6:,.0f} MB, {kind}"
-        loads = run([sys.executable, "-c", _LOADS, path]).cpu
+        # The first reading of a fresh file is slow, which would flatter the audit that follows it.
+        loads = min(run([sys.executable, "-c", _LOADS, path]).cpu for _ in range(3))
         yield Figure(row, "json.loads, CPU s", loads)
         for name, flags in (("no replay", ["--no-replay"]), ("with replays", [])):
             done = run([sys.executable, "-m", "warmfront", "audit", path, "--json", *flags])
