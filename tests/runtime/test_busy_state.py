@@ -1,13 +1,14 @@
 """A busy process uses the shared state sparingly, and still shares all that it learns."""
 
 import sqlite3
+import threading
 from contextlib import ExitStack, closing
 from itertools import cycle
 from random import Random
 
 import pytest
 
-from tests.promises.support import Host, calling, prose, question, ways
+from tests.promises.support import KEY, MESSAGES, Host, calling, prose, question, ways
 from tests.proxy.support import until
 from warmfront.clients import Interceptor, wrap
 from warmfront.engine import freshness
@@ -95,3 +96,24 @@ async def test_what_was_put_off_reaches_the_state_unasked(monkeypatch, tmp_path)
         async with calling("wrap", Host(), state=store) as caller:
             await caller.post(question())
             await until(lambda: file.writes == 1)
+
+
+def test_closing_waits_for_lessons_that_the_timer_is_sending(busy, monkeypatch, tmp_path):
+    sending, closed, batch = threading.Event(), threading.Event(), SharedStore.batch
+
+    def late_batch(store):
+        sending.set()
+        closed.wait(0.2)  # only a `close` that does not wait ends this sooner
+        return batch(store)
+
+    interceptor = Interceptor(state=tmp_path / "state")
+    interceptor.begin(MESSAGES, question(), {"x-api-key": KEY}).close()
+    monkeypatch.setattr(SharedStore, "batch", late_batch)
+    timer = threading.Thread(target=interceptor.engine.flush)
+    timer.start()
+    assert sending.wait(60)
+    interceptor.close()
+    closed.set()
+    timer.join()
+    with closing(sqlite3.connect(tmp_path / "state")) as file:
+        assert file.execute("SELECT count(*) FROM state").fetchone()[0] > 0

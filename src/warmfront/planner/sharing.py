@@ -63,6 +63,7 @@ class PeerCoordination:
         self._glanceable = store if isinstance(store, Glanceable) else None
         self._unsent: list[_Unsent] = []
         self._lock = threading.Lock()
+        self._flushing = threading.Lock()
 
     def fetch(self, prefix: Prefix, route: str, now: float, with_experiences: bool = True) -> Fetched:
         """One round trip. Pass the result to `Planner.take_over`."""
@@ -132,10 +133,14 @@ class PeerCoordination:
         return True
 
     def flush(self) -> None:
-        with self._lock:
-            unsent, self._unsent = self._unsent, []
-        if not unsent:
-            return
+        """Also waits for what the timer has taken, since the caller may close the store next."""
+        with self._flushing:
+            with self._lock:
+                unsent, self._unsent = self._unsent, []
+            if unsent:
+                self._send(unsent)
+
+    def _send(self, unsent: list[_Unsent]) -> None:
         last_writers: dict[int, _Unsent] = {}
         events: dict[int, list[Event]] = {}
         for request in unsent:
