@@ -246,16 +246,27 @@ async def test_a_refusal_inside_a_successful_reply_gets_the_original(way, stream
     assert [is_marked(sent.body) for sent in host.received] == [True, False, False, False]
 
 
-@pytest.mark.parametrize("second_status", [200, 500])
+@pytest.mark.parametrize("second_status", [200, 429, 500])
 def test_an_sdk_streams_the_second_attempt_in_place_of_a_refusal(second_status):
     provider, events = FakeProvider(), {"content-type": "text/event-stream"}
+    closed = []
+
+    class SecondReply(httpx2.SyncByteStream):
+        def __init__(self, chunks):
+            self.chunks = chunks
+
+        def __iter__(self):
+            return iter(self.chunks)
+
+        def close(self):
+            closed.append(self)
 
     def answer(request):
         if is_marked(request.content):
             pieces = f"event: error\ndata: {REFUSAL}\n\n".encode().partition(b"Extra")
             return httpx2.Response(200, headers=events, content=iter(pieces))
         chunks = provider.handle(MESSAGES, request.content).chunks
-        return httpx2.Response(second_status, headers=events, content=iter(chunks))
+        return httpx2.Response(second_status, headers=events, stream=SecondReply(chunks))
 
     http = httpx2.Client(transport=httpx2.MockTransport(answer))
     client = warmfront.wrap(
@@ -265,6 +276,7 @@ def test_an_sdk_streams_the_second_attempt_in_place_of_a_refusal(second_status):
     with nullcontext() if second_status == 200 else fails, client.messages.stream(**question()) as stream:
         assert stream.get_final_text() == "OK."
     assert warmfront.stats(client).total.requests == 2
+    assert closed, "its connection never goes back to the pool"
 
 
 @ways

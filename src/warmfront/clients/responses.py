@@ -130,6 +130,8 @@ class _Tee:
     def _go_on_with(self, second: HostAnswer, refusal: bytes) -> bytes | None:
         """None: the second reply streams on. Otherwise, all that is left to hand on."""
         if not (second.succeeded and second.is_stream):
+            if second.body is None and not isinstance(second.response, Exception):
+                self._stream = _response_in(second.response).stream  # unread, and so closed with this one
             return refusal  # the caller has had a stream's status and headers already
         if second.body is None:
             self._read_from(second)
