@@ -26,6 +26,13 @@ def scratch_home(tmp_path_factory, monkeypatch):
     return home
 
 
+@pytest.fixture(autouse=True)
+def patient_books(monkeypatch):
+    """Calls and `close` give up on a slow log. On a busy machine, a test would then miss its lines."""
+    for name in ("books.LOG_PATIENCE", "call.LOG_PATIENCE", "books._CLOSING_SECONDS"):
+        monkeypatch.setattr(f"warmfront.runtime.{name}", 60)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of other people's data that may stand beside the checkout."""

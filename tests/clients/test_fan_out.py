@@ -6,9 +6,10 @@ import anthropic
 import httpx2
 import pytest
 
-from tests.clients.helpers import CLAUDE, GPT, HANDBOOK, KEY, answer, chat, question, through
+from tests.clients.helpers import CLAUDE, GPT, HANDBOOK, KEY, START, answer, chat, question, through
 from tests.journal.helpers import read
 from warmfront.clients import prewarm, stats, wrap
+from warmfront.runtime import holds
 from warmfront.testing import Failure, FakeProvider
 
 DOCUMENT = "".join(
@@ -38,7 +39,7 @@ def slow():
 
 @pytest.mark.parametrize("shape", [in_system, as_block, in_one_string])
 async def test_sixteen_cold_tasks_pay_for_few_writes(slow, log, shape):
-    client = wrap(slow.async_anthropic(), log=log)
+    client = wrap(slow.async_anthropic(), log=log, max_wait=60)
     await asyncio.gather(*(client.messages.create(**shape(number)) for number in range(16)))
     assert slow.bill().share <= 0.3
     first, *_, last = read(log)
@@ -48,7 +49,7 @@ async def test_sixteen_cold_tasks_pay_for_few_writes(slow, log, shape):
 
 def test_sixteen_cold_threads_over_a_real_socket(slow):
     together = threading.Barrier(16)
-    with slow.serve() as url, wrap(anthropic.Anthropic(api_key=KEY, base_url=url)) as client:
+    with slow.serve() as url, wrap(anthropic.Anthropic(api_key=KEY, base_url=url), max_wait=60) as client:
 
         def ask(number):
             together.wait()
@@ -61,7 +62,7 @@ def test_sixteen_cold_threads_over_a_real_socket(slow):
 
 async def test_openai_tasks_wait_for_the_end_of_the_first_reply():
     provider = FakeProvider(latency=0.1, duration=0.3)
-    client = wrap(provider.async_openai())
+    client = wrap(provider.async_openai(), max_wait=60)
 
     async def ask(number):
         async for _ in await client.chat.completions.create(**chat(f"{number}?", stream=True)):
@@ -71,10 +72,18 @@ async def test_openai_tasks_wait_for_the_end_of_the_first_reply():
     assert provider.bill().share <= 0.3
 
 
-async def test_without_fan_out_every_call_writes(slow):
-    client = wrap(slow.async_anthropic(), fan_out=False)
-    await asyncio.gather(*(client.messages.create(**in_system(number)) for number in range(4)))
-    assert slow.bill().read == 0
+async def test_without_fan_out_every_call_writes():
+    provider, together = FakeProvider(now=START, latency=0.01), asyncio.Barrier(4)
+
+    async def handle(request):
+        await together.wait()
+        return await provider.transport().handle_async_request(request)
+
+    plain = provider.async_anthropic(http_client=through(handle, asynchronous=True))
+    client = wrap(plain, fan_out=False, max_wait=600)
+    calls = asyncio.gather(*(client.messages.create(**in_system(number)) for number in range(4)))
+    await asyncio.wait_for(calls, 60)
+    assert [(call.usage.read, call.usage.write > 19_000) for call in provider.calls] == [(0, True)] * 4
 
 
 async def test_streams_that_nobody_reads_yet_release_the_others(slow):
@@ -83,6 +92,14 @@ async def test_streams_that_nobody_reads_yet_release_the_others(slow):
     for stream in await asyncio.wait_for(opening, 60):
         await stream.close()
     assert sum(call.usage.read > 19_000 for call in slow.calls) == 3
+
+
+async def test_calls_are_held_by_default(provider, monkeypatch):
+    monkeypatch.setattr(holds, "DEFAULT_SECONDS", 60)
+    provider.latency = 0.05
+    client = wrap(provider.async_anthropic())
+    await asyncio.gather(*(client.messages.create(**in_system(number)) for number in range(4)))
+    assert sum(call.usage.read > 19_000 for call in provider.calls) == 3
 
 
 def test_a_thread_never_waits_for_its_own_stream(provider, log):

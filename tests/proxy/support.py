@@ -97,14 +97,14 @@ def serving(upstream):
 
 
 @asynccontextmanager
-async def proxied(upstream, timeout=PATIENCE, access=None, **options):
+async def proxied(upstream, access=None, **options):
     """`upstream` is a URL, a FakeProvider or a handler. The options are the interceptor's."""
     completed = []
     async with nullcontext(upstream) if isinstance(upstream, str) else serving(upstream) as upstream_url:
         interceptor = Interceptor(listeners=[completed.append], **options)
         async with (
             serve(
-                interceptor, Upstreams({"default": upstream_url}), timeout=timeout, grace=0, access=access
+                interceptor, Upstreams({"default": upstream_url}), timeout=PATIENCE, grace=0, access=access
             ) as url,
             aiohttp.ClientSession(
                 auto_decompress=False,

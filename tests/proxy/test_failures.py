@@ -10,7 +10,7 @@ import anthropic
 import pytest
 from aiohttp import web
 
-from tests.proxy.support import KEY, MANUAL, Upstream, proxied, request, until
+from tests.proxy.support import KEY, MANUAL, PATIENCE, Upstream, proxied, request, until
 from tests.proxy.test_relay import SSE, answer_to
 from warmfront.clients import Interceptor
 from warmfront.proxy.server import serve
@@ -27,6 +27,16 @@ async def reset(incoming):
 
 async def stall(_):
     await asyncio.Event().wait()
+
+
+async def time_out(_):
+    """Stall, and run the event loop's clock fast meanwhile. A short timeout could hit a healthy call."""
+    loop, skipped = asyncio.get_running_loop(), 0
+    clock = loop.time
+    loop.time = lambda: clock() + skipped
+    while True:
+        await asyncio.sleep(0.01)
+        skipped += PATIENCE / 10
 
 
 def once(fault, started=False):
@@ -50,11 +60,11 @@ def once(fault, started=False):
     return upstream
 
 
-@pytest.mark.parametrize(("fault", "timeout", "status"), [(reset, 60, 502), (stall, 0.5, 504)])
-async def test_an_upstream_that_never_answers_is_an_error_that_sdks_understand(fault, timeout, status):
+@pytest.mark.parametrize(("fault", "status"), [(reset, 502), (time_out, 504)])
+async def test_an_upstream_that_never_answers_is_an_error_that_sdks_understand(fault, status):
     upstream = once(fault)
     async with (
-        proxied(upstream, timeout=timeout) as proxy,
+        proxied(upstream) as proxy,
         anthropic.AsyncAnthropic(base_url=proxy.url, api_key=KEY, max_retries=0) as client,
     ):
         with pytest.raises(anthropic.APIStatusError, match=r"warmfront: .*upstream 'default'") as caught:
@@ -77,10 +87,10 @@ async def test_an_upstream_that_is_down():
             assert "Cannot connect to host 127.0.0.1" in (await reply.json())["error"]["message"]
 
 
-@pytest.mark.parametrize(("fault", "timeout"), [(reset, 60), (stall, 0.5)])
-async def test_a_stream_that_breaks_is_cut_off_for_the_caller_too(fault, timeout):
+@pytest.mark.parametrize("fault", [reset, time_out])
+async def test_a_stream_that_breaks_is_cut_off_for_the_caller_too(fault):
     upstream = once(fault, started=True)
-    async with proxied(upstream, timeout=timeout) as proxy:
+    async with proxied(upstream) as proxy:
         async with proxy.post(request(stream=True)) as reply:
             assert await reply.content.readexactly(len(OPENING)) == OPENING
             upstream.go_on.set()

@@ -9,9 +9,10 @@ import msgspec
 import openai
 import pytest
 
-from tests.proxy.support import GPT, KEY, MANUAL, Upstream, logged, proxied, request
+from tests.proxy.support import GPT, KEY, MANUAL, Upstream, logged, proxied, request, until
 from warmfront import Engine, strip
 from warmfront.testing import FakeProvider
+from warmfront.testing.server import MockServer
 from warmfront.wire import detect_format
 
 QUESTIONS = [f"Where is order {number}?" for number in range(6)]
@@ -76,7 +77,15 @@ async def test_observing_changes_no_request():
 async def test_sixteen_parallel_calls_on_one_cold_document(fan_out, low, high, stream):
     provider = FakeProvider(now=1_800_000_000, latency=0.4)
     document = {"type": "text", "text": MANUAL * 8}
-    async with proxied(provider, fan_out=fan_out, max_wait=60) as proxy:
+    server, arrived = MockServer(provider), []
+
+    async def answer(incoming):
+        """Calls that are not held all arrive before the first is answered, however slow the machine."""
+        arrived.append(incoming)
+        await until(lambda: fan_out or len(arrived) == 16)
+        return await server.handle(incoming)
+
+    async with proxied(answer, fan_out=fan_out, max_wait=60) as proxy:
         bodies = [
             request([document, {"type": "text", "text": f"Part {n}?"}], stream=stream) for n in range(16)
         ]

@@ -8,7 +8,7 @@ from itertools import cycle
 
 import pytest
 
-from tests.proxy.support import MANUAL, proxied, request, serving, started
+from tests.proxy.support import MANUAL, proxied, request, serving, started, until
 from tests.proxy.test_process import Chat, has_thinking, repaired_chat
 from tests.repair.redis_server import redis_server  # noqa: F401
 from warmfront.testing import FakeProvider
@@ -34,8 +34,8 @@ def alternating_bill(count, state):
 
 
 def test_a_conversation_that_alternates_bills_as_with_one_proxy(redis):
-    assert alternating_bill(2, f"{redis.url}/0") == pytest.approx(
-        alternating_bill(1, f"{redis.url}/1"), rel=0.05
+    assert alternating_bill(2, redis.url_with(database=0)) == pytest.approx(
+        alternating_bill(1, redis.url_with(database=1)), rel=0.05
     )
 
 
@@ -55,11 +55,10 @@ def test_requests_go_through_when_the_server_goes_away(redis):
     assert sum(call.status == 200 for call in provider.calls) == 12
 
 
-def let_writes_arrive():
+async def let_writes_arrive():
     """Writes leave for Redis within milliseconds, in which the test's clock could run on for minutes."""
-    for thread in threading.enumerate():
-        if thread.name == "warmfront state":
-            thread.join(10)
+    senders = {thread for thread in threading.enumerate() if thread.name == "warmfront state"}
+    await until(lambda: senders.isdisjoint(threading.enumerate()))
 
 
 async def idle_conversation(count, state):
@@ -73,15 +72,15 @@ async def idle_conversation(count, state):
             reply = json.loads((await proxy.call(request(system=MANUAL * 8, messages=messages)))[1])
             messages.append({"role": "assistant", "content": reply["content"]})
             for _ in range(40):
-                let_writes_arrive()
+                await let_writes_arrive()
                 provider.advance(10)
                 await asyncio.gather(*(asyncio.to_thread(each.interceptor.send_due) for each in proxies))
     return provider.bill().input_usd, [call.time for call in provider.calls if call.body["max_tokens"] < 50]
 
 
 async def test_a_conversation_that_alternates_is_pinged_once(redis):
-    bill_of_one, pings_of_one = await idle_conversation(1, f"{redis.url}/0")
-    bill_of_two, pings_of_two = await idle_conversation(2, f"{redis.url}/1")
+    bill_of_one, pings_of_one = await idle_conversation(1, redis.url_with(database=0))
+    bill_of_two, pings_of_two = await idle_conversation(2, redis.url_with(database=1))
     pauses = [(time - 1_800_000_000) // 400 for time in pings_of_two]
     assert 0 < len(pauses) == len(set(pauses)) <= len(pings_of_one)
     assert bill_of_two <= 1.05 * bill_of_one

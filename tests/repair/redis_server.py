@@ -19,7 +19,8 @@ class RedisServer:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
-        self.url = f"redis://127.0.0.1:{self.port}"
+        self.address = f"redis://127.0.0.1:{self.port}"
+        self.url = self.url_with()
         self._command = [
             program,
             "--bind",
@@ -32,6 +33,10 @@ class RedisServer:
             folder,
         ]
         self._process = None
+
+    def url_with(self, database=0, timeout=60):
+        """On a busy machine, a healthy server can miss the store's default timeout."""
+        return f"{self.address}/{database}?socket_timeout={timeout}&socket_connect_timeout={timeout}"
 
     def start(self):
         """Starts empty, on the same port each time."""

@@ -170,7 +170,8 @@ def test_a_dropped_client_leaves_no_thread_and_no_engine():
     client = wrap(FakeProvider().anthropic(), keep_alive=True)
     for text in "ab":
         client.messages.create(**question(text))
-    (timer,) = set(threading.enumerate()) - before
+    # The garbage of an earlier test may start a thread that closes its streams.
+    (timer,) = [thread for thread in set(threading.enumerate()) - before if thread.name != "warmfront close"]
     engine = weakref.ref(interceptor_of(client).engine)
     del client
     for _ in range(600):

@@ -54,7 +54,7 @@ def test_a_server_loses_its_saved_lines_and_nothing_else(path, redis_server, awa
             client.set(b"warmfront:1:" + key, struct.pack(">d", expiry) + value)
         if away_at_first:
             with redis_server.frozen():
-                store = open_state(redis_server.url)
+                store = open_state(redis_server.address)
                 store.get(b"any", NOW)
         else:
             store = open_state(redis_server.url)

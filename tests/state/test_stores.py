@@ -96,6 +96,8 @@ def test_processes_that_never_close_their_store_lose_no_append(location):
     program = f"""
 import sys
 from warmfront.journal.state import open_state
+from warmfront.state import sqlite
+sqlite._BUSY_SECONDS = 60  # a rival may lose the processor while it holds the file's lock
 store = open_state(sys.argv[1])
 for _ in range(50):
     with store.batch():
@@ -235,7 +237,7 @@ def test_a_batch_waits_for_one_trip_and_sees_its_own_writes(redis_server):
 
 
 def test_only_one_call_waits_for_a_server_that_hangs(redis_server):
-    backend = Counted(redis_server.url)
+    backend = Counted(redis_server.url_with(timeout=3))
     with closing(SharedStore(backend, retry_seconds=600)) as store:
         store.put(b"k", b"before", 60, NOW)
         with redis_server.frozen():
@@ -267,7 +269,7 @@ def test_every_key_on_the_server_expires(redis_server):
 def test_a_warning_never_shows_the_password(redis_server, caplog):
     with closing(open_state(redis_server.url.replace("://", "://nobody:secret@"))) as store:
         assert store.get(b"k", NOW) is None
-    assert redis_server.url in caplog.text and "secret" not in caplog.text
+    assert redis_server.address in caplog.text and "secret" not in caplog.text
 
 
 @pytest.mark.parametrize("command", ["eval", "getrange", "set"])
