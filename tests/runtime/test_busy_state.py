@@ -14,17 +14,12 @@ from warmfront.clients import Interceptor, wrap
 from warmfront.engine import freshness
 from warmfront.planner import sharing
 from warmfront.runtime import crowd
-from warmfront.state import shared
 from warmfront.state.shared import SharedStore
 from warmfront.state.sqlite import SqliteBackend
 
 
 class CountingFile(SqliteBackend):
-    reads = glances = writes = 0
-
-    def glance(self, keys, now):
-        self.glances += 1
-        return super().glance(keys, now)
+    reads = writes = 0
 
     def trip(self, writes, keys, now):
         self.reads, self.writes = self.reads + bool(keys), self.writes + bool(writes)
@@ -36,7 +31,6 @@ def busy(monkeypatch):
     """No route goes stale, and nothing is sent before the test asks for it."""
     monkeypatch.setattr(crowd, "_MANY_CALLS", 0)
     monkeypatch.setattr(freshness, "_ROUTE_SECONDS", 600)
-    monkeypatch.setattr(shared, "_SLOW_TRIP_SECONDS", 600)
     monkeypatch.setattr(sharing.PeerCoordination, "_start_timer", lambda _: True)
 
 
@@ -55,7 +49,7 @@ async def test_only_a_conversation_that_is_new_to_a_process_is_read_from_the_sta
         async with calling(way, Host(), state=store) as caller:
             for body in (*turns(0), *turns(1)):
                 await caller.post(body)
-            assert (file.reads, file.glances, file.writes) == (1, 1, 0)
+            assert (file.reads, file.writes) == (2, 0)
     assert file.writes == 1
 
 
@@ -77,16 +71,6 @@ async def test_busy_processes_that_take_turns_read_as_much_as_one(busy, monkeypa
 
     alone = await reads(1)
     assert await reads(2) == alone and alone[-1] > 2000
-
-
-async def test_a_glance_finds_what_another_process_wrote_while_a_third_is_writing(tmp_path):
-    path = tmp_path / "state"
-    with closing(SharedStore(SqliteBackend(path))) as one, closing(SharedStore(SqliteBackend(path))) as other:
-        one.put(b"key", b"value", 60, now=0)
-        with closing(sqlite3.connect(path)) as third:
-            third.execute("BEGIN IMMEDIATE")
-            assert other.glance([b"key", b"absent"], now=1) == {b"key": b"value"}
-        assert other.glance([b"key"], now=60) == {}
 
 
 async def test_what_was_put_off_reaches_the_state_unasked(monkeypatch, tmp_path):

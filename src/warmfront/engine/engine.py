@@ -136,8 +136,8 @@ class Engine:
             return False
         if self._has_stages or plan.stable or plan.format.claimed_credit(plan.body):
             return True
-        plan.may_wait = self._planner.has_to_wait(plan)
-        return plan.may_wait
+        plan.is_up_to_date = self._planner.is_up_to_date(plan)
+        return not plan.is_up_to_date
 
     def complete(self, plan: Plan, call: CallHints, observe_only: bool) -> Plan:
         """The second half of `plan`."""
@@ -148,7 +148,7 @@ class Engine:
         try:
             request = self._drafter.stage_input(plan, plan.format, plan.asked, plan.rules)
             # The end of a batch would send other threads' writes too, and so might wait.
-            with self._state.batch() if plan.may_wait else nullcontext():
+            with nullcontext() if plan.is_up_to_date else self._state.batch():
                 return self._plan(plan, request, call)
         except Exception as error:
             return _unplanned(plan, error)

@@ -38,7 +38,7 @@ class Plan:
     fetched_for: int | None = None  # the key of the prefix for which the shared state has been read
     is_one_of_many: bool = False  # its process is busy, and so uses the shared state sparingly
     reads_route: bool | None = None  # whether it is the one to read its route's experience; None: undecided
-    may_wait: bool = True  # for the shared state
+    is_up_to_date: bool = False  # this process knows all that the shared state could tell of it
     snapshot: bytes = b""  # the body that keep-alives are made from
 
     @property

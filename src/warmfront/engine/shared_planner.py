@@ -25,13 +25,9 @@ class SharedPlanner:
         self._freshness = Freshness()
         self.is_shared = self._peers is not None
 
-    def has_to_wait(self, plan: Plan) -> bool:
-        """Whether planning this request takes a trip to the state."""
-        if self._peers is None:
-            return False
-        if self._freshness.reads_route(plan):
-            return True
-        return not (self._peers.can_glance() or self._freshness.knows_conversation(plan))
+    def is_up_to_date(self, plan: Plan) -> bool:
+        """Whether this request can be planned without a trip to the state."""
+        return not self._freshness.reads_route(plan) and self._freshness.knows_conversation(plan)
 
     def flush(self) -> None:
         if self._peers:
@@ -92,17 +88,12 @@ class SharedPlanner:
 
         Gives the keys that were looked up, if any were.
         """
-        if self._peers is None or not learns_from(prefix):
+        if self._peers is None or plan.is_up_to_date or not learns_from(prefix):
             return None
         if plan.fetched_for == (key := prefix.key(prefix.end)):
             return None
         plan.fetched_for = key
-        if plan.may_wait:
-            fetched = self._peers.fetch(prefix, plan.route, plan.time, self._freshness.reads_route(plan))
-        elif self._freshness.knows_conversation(plan):
-            return None
-        else:
-            fetched = self._peers.glance(prefix, plan.route, plan.time)
+        fetched = self._peers.fetch(prefix, plan.route, plan.time, self._freshness.reads_route(plan))
         with self._lock:
             self.planner.take_over(fetched)
         return fetched.places

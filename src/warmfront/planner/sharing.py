@@ -10,7 +10,6 @@ import os
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, msgpack
@@ -21,7 +20,7 @@ from warmfront.planner.experience import Event, Experience
 from warmfront.planner.knowledge import Lessons, Record, route_key
 from warmfront.planner.overlap import Lookups, lookups
 from warmfront.planner.tuning import TUNING
-from warmfront.state.store import Glanceable, StateStore
+from warmfront.state.store import StateStore
 
 logger = logging.getLogger("warmfront")
 
@@ -60,7 +59,6 @@ class PeerCoordination:
 
     def __init__(self, store: StateStore) -> None:
         self._store = store
-        self._glanceable = store if isinstance(store, Glanceable) else None
         self._unsent: list[_Unsent] = []
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
@@ -82,18 +80,6 @@ class PeerCoordination:
             except (DecodeError, struct.error):
                 logger.warning("A damaged value in the state is dropped; what it held will be learned again.")
                 self._store.put(name, b"", 0, now)
-        return fetched
-
-    def can_glance(self) -> bool:
-        return self._glanceable is not None and self._glanceable.can_glance()
-
-    def glance(self, prefix: Prefix, route: str, now: float) -> Fetched:
-        """As `fetch`, for the records alone, and without waiting."""
-        fetched = Fetched(prefix, lookups(prefix, route), now)
-        records = {_name(_RECORD, key): key for key in fetched.places.all_keys()}
-        for name, value in (self._glanceable.glance(records, now) if self._glanceable else {}).items():
-            with suppress(DecodeError):
-                fetched.records[records[name]] = _decode_record(value)
         return fetched
 
     def _replay(self, name: bytes, stored: bytes, prefix: Prefix, now: float) -> Experience:

@@ -36,7 +36,4 @@ class Backend(Protocol):
     def trip(self, writes: Sequence[StateWrite], keys: Collection[bytes], now: float) -> dict[bytes, Stored]:
         """Apply the writes, atomically, and then give what the keys hold."""
 
-    def glance(self, keys: Collection[bytes], now: float) -> dict[bytes, Stored]:
-        """What the keys hold, without waiting for any writer. Not asked of a backend that is remote."""
-
     def close(self) -> None: ...

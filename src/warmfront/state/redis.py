@@ -91,9 +91,6 @@ class RedisBackend:
             self._start_erasing()
         return {key: _unpack(packed) for key, packed in zip(keys, found, strict=True) if packed}
 
-    def glance(self, keys: Collection[bytes], now: float) -> dict[bytes, Stored]:
-        return self.trip([], keys, now)
-
     def close(self) -> None:
         if self._eraser.is_alive() and self._eraser is not threading.current_thread():
             self._eraser.join(_CLOSING_SECONDS)

@@ -20,7 +20,6 @@ _MAX_UNSENT = 100_000
 _REST_SECONDS = 0.02
 _CLOSING_SECONDS = 2.0
 _SLOW_TRIP_SECONDS = 0.05
-_NO_GLANCE_SECONDS = 5.0  # after a slow one, so that a slow disk stalls no event loop for long
 # A server can run an empty trip and still refuse a real one, as a cluster does with two keys at once.
 _PROBE_KEYS, _PROBE_SECONDS = (b"probe", b"second probe"), 60
 
@@ -54,7 +53,6 @@ class SharedStore:
         self._puts_on_their_way: dict[bytes, StateWrite] = {}
         self._readable = self._writable = True
         self._is_slow = self._has_warned_of_slowness = False
-        self._no_glance_until = 0.0
         self._batch = _ThreadBatch()
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -69,18 +67,6 @@ class SharedStore:
         if missing := {key for key in keys if key not in known}:
             known.update(self._read(missing, now))
         return {key: value for key in keys if (value := known[key]) is not None}
-
-    def can_glance(self) -> bool:
-        return not self._backend.is_remote and self._readable and time.monotonic() >= self._no_glance_until
-
-    def glance(self, keys: Collection[bytes], now: float) -> dict[bytes, bytes]:
-        started = time.monotonic()
-        with suppress(*self._backend.errors):  # the next trip meets the error too, and reports it
-            found = self._backend.glance(keys, now)
-            if time.monotonic() - started > _SLOW_TRIP_SECONDS:
-                self._no_glance_until = started + _NO_GLANCE_SECONDS
-            return {key: stored.value for key, stored in found.items()}
-        return {}
 
     def put(self, key: bytes, value: bytes, seconds: float, now: float) -> None:
         self._write(StateWrite("put", key, value, now + seconds), now)

@@ -50,7 +50,6 @@ _OLD_REPAIR_KEYS = (saved_lines.KEY_PREFIX, saved_lines.KEY_PREFIX + b"\xff" * 3
 # SQLite has locks of its own for the whole process, and a connection must not cross a fork. So a fork
 # takes this lock, which every use of SQLite holds, and closes the connections. They reopen when needed.
 _sqlite_lock = threading.RLock()
-_glance_lock = threading.RLock()  # the same for glances, which must not wait for a write
 _backends: "weakref.WeakSet[SqliteBackend]" = weakref.WeakSet()
 
 
@@ -65,7 +64,6 @@ class SqliteBackend:
         self._path = path.absolute()
         self._max_bytes = max_bytes
         self._connection: sqlite3.Connection | None = None
-        self._glancing: sqlite3.Connection | None = None
         self._next_sweep = 0.0
         self._journal_has_erased_text = False
         try:
@@ -91,21 +89,11 @@ class SqliteBackend:
                     _write(connection, writes, now)
             return _read(connection, list(keys), now)
 
-    def glance(self, keys: Collection[bytes], now: float) -> dict[bytes, Stored]:
-        """With a write-ahead log, a reader that has its own connection waits for no writer."""
-        with _glance_lock:
-            if self._connection is None:
-                return {}  # the file has not been checked
-            if self._glancing is None:
-                address = f"{self._path.as_uri()}?mode=rw"  # which never makes a file
-                self._glancing = sqlite3.connect(address, timeout=0, check_same_thread=False, uri=True)
-            return _read(self._glancing, list(keys), now)
-
     def close(self) -> None:
-        with _sqlite_lock, _glance_lock:
-            for connection in filter(None, (self._glancing, self._connection)):
-                connection.close()
-            self._glancing = self._connection = None
+        with _sqlite_lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
     def _sweep(self, connection: sqlite3.Connection, now: float) -> None:
         self._next_sweep = now + _SWEEP_SECONDS
@@ -190,15 +178,11 @@ def _write(connection: sqlite3.Connection, writes: Sequence[StateWrite], now: fl
 
 def _before_fork() -> None:
     _sqlite_lock.acquire()
-    _glance_lock.acquire()
     for backend in list(_backends):
         backend.close()
 
 
-def _after_fork() -> None:
-    _glance_lock.release()
-    _sqlite_lock.release()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_sqlite_lock.release, after_in_child=_sqlite_lock.release
+    )

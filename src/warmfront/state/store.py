@@ -1,7 +1,7 @@
 """What every store offers, and the store that lives in one process's memory."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from threading import Lock
@@ -40,16 +40,6 @@ class StateStore(Protocol):
         """Inside it, this thread's writes go out together at the end, and no key is read twice."""
 
     def close(self) -> None: ...
-
-
-@runtime_checkable
-class Glanceable(Protocol):
-    """A store that can be read without waiting for a lock or a network, and so from an event loop."""
-
-    def can_glance(self) -> bool: ...
-
-    def glance(self, keys: Collection[bytes], now: float) -> dict[bytes, bytes]:
-        """As `get_many`, but it may miss values, such as those that this process has yet to send."""
 
 
 class Stored(NamedTuple):
