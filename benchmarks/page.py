@@ -72,7 +72,7 @@ def _peers() -> str:
 
 def write(results: Mapping[str, Result]) -> str:
     """Returns the table of targets."""
-    met = tables.render(targets.judged([*targets.MAIN, *targets.FURTHER], results))
+    met = tables.render(targets.judged(targets.TARGETS, results))
     sections = [_OPENING.format(targets=met)]
     for name, result in results.items():
         sections.append(f"## {PARTS[name].title}\n\n{result.method}\n\n{tables.render(result.figures)}")

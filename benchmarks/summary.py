@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from benchmarks import targets
 from benchmarks.figures import Figure
-from benchmarks.tables import Table, number, render, tables
+from benchmarks.tables import Table, render, tables
 from benchmarks.targets import Cells, Results
 from benchmarks.verdicts import BOUND_CLAUDE, CLAUDE, GPT, UNSEEN, is_tie
 
@@ -54,12 +54,8 @@ On a real cache (llama.cpp), {real_cache}
 
 ## Targets
 
-These are ratios of CPU time, unless a row says otherwise. Each is the worst figure that its target covers.
-The proxy's workers share their cores with the load. [Limits](limits.md#overhead) explains the misses.
-
-{targets}
-
-{further}
+{targets_met} of the project's {targets} [targets for speed and memory](../benchmarks/RESULTS.md#targets) are
+met. [Limits](limits.md#overhead) explains the misses.
 """
 _NOT_PEERS = ("By hand", "warmfront", "With pings", "Told the prefix", "Against")
 _NAMED_LOSSES, _RULES_SHOWN = 4, 3
@@ -135,17 +131,6 @@ def _real_cache(results: Results) -> str:
     )
 
 
-def _further(results: Results) -> str:
-    rows = tables(targets.judged(targets.FURTHER, results))[""]
-    missed = [
-        f"- {what}: {number(row['Measured'])} (target {row['Target']})"
-        for what, row in rows.items()
-        if row.get("Met") != targets.MET
-    ]
-    counted = f"Of {len(rows)} [further targets](../benchmarks/RESULTS.md#targets), {len(rows) - len(missed)}"
-    return "\n".join([f"{counted} are met. These are not:\n", *missed]) if missed else f"{counted} are met."
-
-
 def _trimming(model: str, table: Table) -> Iterator[Figure]:
     """warmfront's rows that trim, and the cheapest of the other rules."""
     others = sorted((name for name in table if "warmfront" not in name), key=lambda name: table[name]["bill"])
@@ -164,6 +149,7 @@ def _deployments(results: Results) -> Iterator[Figure]:
 
 def summary(results: Results, hardware: str) -> str:
     bills = tables(results["bill"].figures)
+    judged = tables(targets.judged(targets.TARGETS, results))[""]
     *_, (trimmed_model, trimmed) = tables(results["trimming_agents"].figures).items()
     return _PAGE.format(
         hardware=hardware,
@@ -176,6 +162,6 @@ def summary(results: Results, hardware: str) -> str:
         deployments=render(_deployments(results)),
         tools=render(_beside_tools(results)),
         real_cache=_real_cache(results),
-        targets=render(targets.judged(targets.MAIN, results)),
-        further=_further(results),
+        targets=len(judged),
+        targets_met=sum(row.get("Met") == targets.MET for row in judged.values()),
     )

@@ -47,7 +47,7 @@ TRANSCRIPTS = Cells("beside_auditors", "Transcripts.*: warmfront, no", "CPU rati
 WRAP = Cells("beside_cachelens", "37 KB", "Ratio")
 PROXY = Cells("beside_litellm", "", "Ratio")
 
-MAIN = [
+_MAIN = [
     Target("Audit with all replays, faulty log, over prefixcash", 0.5, WITH_REPLAYS),
     Target(
         "Audit without replays, over prefixcash",
@@ -88,7 +88,7 @@ def _tenfold(what: str, part: str, column: str, small: str, large: str) -> Targe
     return Target(title, 12, Cells(part, large, column), over=Cells(part, small, column))
 
 
-FURTHER = [
+_FURTHER = [
     Target(
         "`plan` + `observe` over `json.dumps`, agents of 50 KB to 1 MB",
         1,
@@ -108,6 +108,8 @@ FURTHER = [
     _tenfold("a batch", "bulk", ".*CPU s", "A batch: 300 ", "A batch: 3,000"),
     _tenfold("any option", "options_speed", "", "60 KB", "600 KB"),
 ]
+
+TARGETS = [*_MAIN, *_FURTHER]
 
 
 def judged(targets: Iterable[Target], results: Results) -> Iterator[Figure]:

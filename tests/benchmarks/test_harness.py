@@ -47,7 +47,7 @@ def test_traffic_depends_on_the_seed_alone():
 
 def judged(**figures):
     results = {name: Result("", figures.get(name, []), 0, 0, 0) for name in PARTS}
-    return tables(targets.judged([*targets.MAIN, *targets.FURTHER], results))[""]
+    return tables(targets.judged(targets.TARGETS, results))[""]
 
 
 def test_a_target_is_judged_by_its_worst_figure_and_never_met_by_a_missing_one():
