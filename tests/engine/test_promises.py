@@ -261,7 +261,9 @@ def test_threads_may_share_an_engine(caplog):
 
 
 @pytest.mark.parametrize("keep_alive", [False, True])
-def test_memory_stays_under_its_cap(keep_alive):
+def test_memory_stays_under_its_cap(keep_alive, monkeypatch):
+    # Left nearly full by other tests, this table of the whole process would double during the count.
+    monkeypatch.setattr("warmfront.wire.lines._descriptions", {})
     engine, lines = Engine(memory=2_000_000, keep_alive=keep_alive), text(1_500, 0)
     engine.plan(MESSAGES, claude("Warm up.", "Hi"))
     tracemalloc.start()
