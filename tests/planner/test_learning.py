@@ -220,6 +220,13 @@ def test_parallel_calls_wait_for_the_one_that_writes():
     assert [plan.waits_for for plan in plans] == [None, plans[0], plans[0]]
 
 
+@pytest.mark.parametrize(("url", "request_of"), APIS)
+def test_a_call_that_was_overtaken_on_its_way_to_the_planner_waits_too(url, request_of):
+    engine, document = Engine(), text(8_000, "document")
+    plans = [engine.plan(url, request_of(document, f"Why {n}?"), now=100 - n / 10) for n in range(3)]
+    assert [plan.waits_for for plan in plans] == [None, plans[0], plans[0]]
+
+
 def test_sub_agents_wait_for_the_first_call_though_later_ones_write_a_little_more():
     engine, system = Engine(), [part("You are an agent.", MARKER), part(text(6_000, "rules"), MARKER)]
     contents = [[part(text(150, 0)), part(f"Task {n}"), part(text(1_000, 1), MARKER)] for n in range(5)]

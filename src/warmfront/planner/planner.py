@@ -64,6 +64,7 @@ class Planner:
         self._knowledge = Knowledge(memory * 5 // 10)
         self._has_state = False  # a shared state remembers what this process has to forget
         self._belief = CacheModel(memory * 2 // 10)  # what the provider is believed to hold
+        self._latest_time = 0.0  # of a planned request
         self._pings = Pings(self._belief, self._knowledge, memory * 2 // 10) if keep_alive else None
         self._peers = PeerReads(memory // _MEMORY_PER_NOTE)
         self._planned: BoundedMap[_Shape, None] = BoundedMap(memory // _MEMORY_PER_NOTE)
@@ -85,7 +86,7 @@ class Planner:
 
         `places` are the request's `lookups`, if the caller has worked them out already.
         """
-        rules, outline = prefix.rules, prefix.outline
+        rules, outline, now = prefix.rules, prefix.outline, self._time_in_order(now)
         own = prefix.placement() if own is None else own
         decision = Decision(prefix, now, Choice(own, []), own, route, _restricted(hints, prefix, own))
         if outline.partial:
@@ -97,6 +98,12 @@ class Planner:
             if not self._repeat_earlier(decision):
                 self._plan_markers(decision, places)
         return decision
+
+    def _time_in_order(self, now: float) -> float:
+        """A thread can be overtaken after it has read the clock. Its request still goes out second."""
+        if not now < self._latest_time <= now + TUNING.overtaken_seconds:
+            self._latest_time = now
+        return self._latest_time
 
     def warm_part(self, prefix: Prefix, now: float) -> WarmPart:
         """The longest entry on this prefix that is believed to be warm. Nothing is learned or changed."""

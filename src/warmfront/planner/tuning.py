@@ -91,6 +91,7 @@ class Tuning(NamedTuple):
     peer_read_slack: int = 128  # tokens by which a read may exceed the expected one by rounding
     continuation_seconds: int = 3_600  # a request continued on the server shows that others will be
     retry_seconds: int = 120  # SDKs give up retrying well within this time
+    overtaken_seconds: int = 10  # a longer step back in time is the clock's, and not a race of two threads
 
     # ---- Pings
     ping_lead: int = 15  # seconds ahead of expiry
