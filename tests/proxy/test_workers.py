@@ -76,17 +76,18 @@ async def test_one_log_and_one_set_of_metrics_outlast_a_hangup_and_dead_workers(
 
 
 async def test_a_worker_that_hangs_is_replaced(monkeypatch, caplog):
-    monkeypatch.setattr(pool, "_MISSED_TO_KILL", 1)
+    monkeypatch.setattr(pool, "_MISSED_TO_KILL", 3)
     command = [*WARMFRONT, "proxy", "--upstream", "http://127.0.0.1:9"]
     others = set(psutil.Process().children())
     async with (
         pool.supervise(1, command, os.environ, "127.0.0.1", 0) as url,
         aiohttp.ClientSession() as session,
     ):
-        for worker in set(psutil.Process().children()) - others:
-            worker.suspend()
+        [worker] = set(psutil.Process().children()) - others
+        worker.suspend()
         await until(lambda: "hangs" in caplog.text)
         monkeypatch.setattr(pool, "_MISSED_TO_KILL", 30)
+        await until(lambda: not worker.is_running())
         async with session.get(f"{url}/health") as reply:
             assert reply.status == 200
 
