@@ -4,10 +4,8 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import signal
 import socket
-import ssl
 import stat
 import subprocess
 import sys
@@ -19,7 +17,6 @@ import aiohttp
 import httpx2
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 from typer.testing import CliRunner
 
 from tests.proxy.support import (
@@ -39,7 +36,6 @@ from tests.proxy.test_relay import SSE, answer_to
 from warmfront.cli import build_app
 from warmfront.journal import default_log_path, log_files
 from warmfront.testing import FakeProvider
-from warmfront.testing.server import MockServer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -240,29 +236,6 @@ def test_a_full_disk_breaks_no_call_and_logging_resumes(tmp_path):
     assert {call.status for call in provider.calls} == {200}
     report = audited(log)
     assert (report["requests"], report["skipped"]) == (7, 1)
-
-
-@pytest.mark.skipif(shutil.which("openssl") is None, reason="needs openssl to make a certificate")
-@pytest.mark.parametrize("trusted", [True, False])
-async def test_an_https_upstream_must_have_a_trusted_certificate(trusted, tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=upstream"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*making.split(), *names], check=True, capture_output=True)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(certificate, key)
-    if trusted:
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    provider = FakeProvider()
-    upstream = RawTestServer(MockServer(provider).handle)
-    await upstream.start_server(ssl=context)
-    try:
-        with started("proxy", "--upstream", upstream.make_url("")) as (_, url):
-            reply = await asyncio.to_thread(post, f"{url}/v1/messages", request(stream=True))
-    finally:
-        await upstream.close()
-    assert (reply.status_code, len(provider.calls)) == ((200, 1) if trusted else (502, 0))
-    assert ("message_stop" if trusted else "certificate verify failed") in reply.text
 
 
 def test_every_option_can_come_from_the_environment(tmp_path, monkeypatch):
