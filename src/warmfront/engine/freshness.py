@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warmfront.bounded import BoundedMap
 from warmfront.engine.plan import Plan
+from warmfront.planner.boundaries import count_before_last_reply
 from warmfront.wire import Outline
 
 _ROUTE_SECONDS = 0.25  # what is learned about a route changes slowly
@@ -40,7 +41,10 @@ class Freshness:
 
     def knows_conversation(self, plan: Plan) -> bool:
         """Whether its previous turn was planned here, so that no other process can know more of it."""
-        if plan.asked is None or not (length := _length_of_previous_turn(plan.asked)):
+        if plan.asked is None:
+            return False
+        length = count_before_last_reply(plan.asked.segments, len(plan.asked.segments) - 1)
+        if not length:
             return False
         planned_at = self._planned.get(_hash(plan, plan.asked, length))
         return planned_at is not None and plan.time - planned_at < _TURN_SECONDS
@@ -53,16 +57,6 @@ class Freshness:
 
 def _route_of(plan: Plan) -> _RouteName:
     return _RouteName(plan.scope, plan.asked.model if plan.asked else "", plan.route)
-
-
-def _length_of_previous_turn(outline: Outline) -> int:
-    """How many segments stand before the model's last reply, which can be several. 0 if it has none."""
-    segments, length = outline.segments, len(outline.segments)
-    while length and segments[length - 1].role != "assistant":
-        length -= 1
-    while length and segments[length - 1].role == "assistant":
-        length -= 1
-    return length
 
 
 def _hash(plan: Plan, outline: Outline, length: int) -> int:

@@ -1,12 +1,13 @@
 """The places in a request where an entry could usefully end."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from warmfront.cache import Prefix
 from warmfront.planner.tuning import TUNING
-from warmfront.wire.outline import TOOLS, Block
+from warmfront.wire.outline import TOOLS, Block, Segment
 
 Kind = Literal["tools", "system", "declared", "fork", "last turn", "message", "block", "lines", "tail"]
 
@@ -117,15 +118,23 @@ def ends_with_result(prefix: Prefix) -> bool:
     return bool(blocks) and blocks[-1].kind == "tool_result"
 
 
+def count_before_last_reply(segments: Sequence[Segment], last: int) -> int:
+    """How many segments stand before the model's last reply up to segment `last`. 0 if it has none.
+
+    A reply can be several segments long.
+    """
+    count = last + 1
+    while count and segments[count - 1].role != "assistant":
+        count -= 1
+    while count and segments[count - 1].role == "assistant":
+        count -= 1
+    return count
+
+
 def previous_turn(prefix: Prefix, last: int) -> int:
     """Where the request before the one that ends with segment `last` ended. 0 if there was none."""
-    replied = False
-    for index in range(last, prefix.head - 1, -1):
-        if prefix.segments[index].role == "assistant":
-            replied = True
-        elif replied:
-            return prefix.segment_end(index)
-    return 0
+    count = count_before_last_reply(prefix.segments, last)
+    return prefix.segment_end(count - 1) if count > prefix.head else 0
 
 
 def previous_ends(prefix: Prefix, last: int) -> list[int]:
