@@ -1,4 +1,8 @@
-"""Keeps an idle prefix warm for as long as the chance of its return pays for the reads."""
+"""Keeps an idle prefix warm for as long as the chance of its return pays for the reads.
+
+A ping is a request that only reads a cache entry, which makes the provider keep that entry for longer.
+Costs and gains here are counted in tokens at the full input price.
+"""
 
 import heapq
 from dataclasses import dataclass, field
@@ -18,7 +22,7 @@ from warmfront.planner.traffic import Boundary
 from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
 
-_PAUSE_BYTES = 4_000  # what one takes in memory, beside its request
+_PAUSE_BYTES = 4_000  # what a pause takes in memory, beside its request
 
 
 @dataclass(eq=False, slots=True)
@@ -98,7 +102,7 @@ class Pings:
             self._release(pause)
 
     def _held(self, decision: Decision, at: float) -> list[_Held]:
-        """None, once the request's conversation has moved on."""
+        """The entries that this request used last. Empty once its conversation has moved on."""
         turn = self._knowledge.records.get(decision.turn_key)
         if isinstance(turn, Turn) and not turn.pending:
             return []
@@ -132,12 +136,13 @@ class Pings:
             saved = entry.tokens - max(read, _tokens_outliving(decision, entry))
             gain += _best_run(pause, held, now, saved, entry.tokens - read)
             read = entry.tokens
-            net_gain = gain - self._unread_tokens(decision, entry)
+            net_gain = gain - self._full_price_tokens(decision, entry)
             if net_gain > best_gain and affords_ping(cache, entry.tokens, decision.prefix.rules.read):
                 best, best_gain = entry, net_gain
         return best
 
-    def _unread_tokens(self, decision: Decision, entry: Entry) -> float:
+    def _full_price_tokens(self, decision: Decision, entry: Entry) -> float:
+        """What a ping must send after the entry's end to be a valid request. The cache does not cover it."""
         return uncached_ping_tokens(decision.prefix, entry.position, self._belief.density(decision.prefix))
 
     def _ping(self, pause: _Pause, entry: Entry, now: float) -> Decision:
@@ -149,7 +154,7 @@ class Pings:
         ping = Decision(prefix, now, Choice(placement, []), Placement(), source.route, source=source)
         ping.outcome = self._belief.serve(prefix, placement, now)
         pause.pings += 1
-        cost = entry.tokens * prefix.rules.read + self._unread_tokens(source, entry)
+        cost = entry.tokens * prefix.rules.read + self._full_price_tokens(source, entry)
         self._knowledge.learn(prefix.root, Billed(pings=-cost), ping.lessons)
         key = prefix.key(entry.position)
         if isinstance(sighting := self._knowledge.records.get(key), Sighting):
@@ -187,12 +192,13 @@ def _first_to_lapse(pause: _Pause) -> float:
     for boundary in decision.boundaries:
         if boundary.position <= long_end or boundary.is_kept_warm(short.seconds):
             continue
-        # A shared prefix also holds back every conversation to come, so its pings' price settles nothing.
+        # A short entry on a shared prefix also denies the long lifetime to every later conversation.
+        # So its lifetimes are compared as if there were no pings, however cheap those are.
         ping_price = None if boundary.sighting.forks else rules.read * TUNING.ping_markup
         forecast = boundary.later_uses.forecast(rules, decision.time, ping_price)
-        # While nothing is known, the long lifetime may well be the better one, so one ping must do.
-        has_had_its_chance = pause.pings and not boundary.later_uses.knows_pauses
-        if has_had_its_chance or forecast.cost_per_use(long) < forecast.cost_per_use(short):
+        # Until pauses have been seen, the long lifetime may well be the better one, so only one ping is sent.
+        pinged_without_evidence = pause.pings and not boundary.later_uses.knows_pauses
+        if pinged_without_evidence or forecast.cost_per_use(long) < forecast.cost_per_use(short):
             return boundary.position
     return inf
 
@@ -204,7 +210,7 @@ def _tokens_outliving(decision: Decision, entry: Entry) -> int:
 
 
 def _worth_per_token(decision: Decision, held: _Held) -> float:
-    """Of a hit."""
+    """What each token of this entry saves if it is still warm when its prefix returns."""
     prefix, rules = decision.prefix, decision.prefix.rules
     lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
     later_uses = held.boundary.later_uses.forecast(rules, decision.time, ping_price=rules.read)
