@@ -88,7 +88,7 @@ class CacheModel:
             self._marked.settle(outcome, usage)
 
     def _calibrate(self, prefix: Prefix, tokens: int) -> None:
-        with_images = [each for each in prefix.segments if each.has_image]  # whose size is only a guess
-        if prefix.size >= _SMALLEST_SAMPLE and tokens and not with_images:
+        has_images = any(each.has_image for each in prefix.segments)  # whose size is only a guess
+        if prefix.size >= _SMALLEST_SAMPLE and tokens and not has_images:
             seen = tokens / prefix.size
             self._densities[prefix.root] = (self._densities.get(prefix.root, seen) + seen) / 2

@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 
 _MEGABYTE = 1_000_000
 _LOGS_KEPT = 10
-_OBJECTS_BETWEEN_COLLECTIONS = (
-    20_000  # with Python's 700, each open call's objects are visited again and again
-)
+# With Python's default of 700, the garbage collector visits each open call's objects again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,9 +99,8 @@ class Hosts:
         """Note a failure. True if our additions could be its cause, so that the original is worth a try."""
         host = _host_of(plan)
         if status == _OK and plan.changed and not plan.is_ping and names_a_marker(error):
-            self._count_refusal(
-                plan, was_repaired=False
-            )  # the caller has this reply, but later ones can work
+            # The caller already has this reply, but later calls can still work.
+            self._count_refusal(plan, was_repaired=False)
         if plan.is_retry and status >= 400 and status not in (*_BAD_REQUEST, *_NOT_ABOUT_THE_BODY):
             self._outages[host] = _Outage(status, plan.time + _OUTAGE_SECONDS)
         if plan.is_retry or plan.is_ping or status < 400:

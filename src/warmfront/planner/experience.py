@@ -106,7 +106,8 @@ class Experience(Struct, array_like=True):
                 self.lifetime_budget += event.lifetimes
                 self.ping_budget += event.pings
                 self.largest_prompt = max(self.largest_prompt, event.prompt_tokens)
-                self.requests += event.prompt_tokens > 0  # a ping has none
+                if event.prompt_tokens > 0:  # a ping has none
+                    self.requests += 1
 
     def _table_in_use(self, reuse_class: ReuseClass) -> ReuseTable:
         table = self.tables.pop(reuse_class, None) or ReuseTable(self.lifetime)

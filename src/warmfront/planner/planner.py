@@ -101,7 +101,8 @@ class Planner:
 
     def _time_in_order(self, now: float) -> float:
         """A thread can be overtaken after it has read the clock. Its request still goes out second."""
-        if not now < self._latest_time <= now + TUNING.overtaken_seconds:
+        was_overtaken = now < self._latest_time <= now + TUNING.overtaken_seconds
+        if not was_overtaken:
             self._latest_time = now
         return self._latest_time
 

@@ -120,13 +120,13 @@ class ReuseTable(Struct, array_like=True):
             cohort.returns += [0] * (ahead + 1 - len(cohort.returns))
             cohort.returns[ahead] += 1
         else:  # it had been given up
-            self.counts = self.counts.plus(band, band, 1, 1)
+            self.counts = self.counts.plus(band, band, count=1, returns=1)
 
     def give_up(self, seen_at: float) -> None:
         """The prefix that was sent at `seen_at` will not return: its conversation went on without it."""
         if cohort := self._cohort_with_waiting(seen_at):
             cohort.size, cohort.given_up = cohort.size - 1, cohort.given_up + 1
-            self.counts = self.counts.plus(cohort.band, BANDS, 1, 0)
+            self.counts = self.counts.plus(cohort.band, BANDS, count=1, returns=0)
             self.changes += 1
 
     def age(self, now: float) -> None:

@@ -1,6 +1,6 @@
 """Names the kind of call that a request is, from its shape alone."""
 
-from itertools import compress, count, islice
+from itertools import islice
 
 from msgspec import Struct, msgpack
 from xxhash import xxh3_64_digest
@@ -87,8 +87,9 @@ def _longest_opening_line(system: list[Block]) -> bytes:
     opening: list[tuple[int, bytes]] = []
     for block in system:
         lines = lines_of(block)
-        worded = islice(compress(count(), lines.sizes), _OPENING_LINES - len(opening))
-        opening += [(lines.sizes[number], lines.print_of(number)) for number in worded]
+        not_empty = (number for number, size in enumerate(lines.sizes) if size)
+        for number in islice(not_empty, _OPENING_LINES - len(opening)):
+            opening.append((lines.sizes[number], lines.print_of(number)))
     _, fingerprint = max(opening)
     return fingerprint
 

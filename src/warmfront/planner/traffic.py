@@ -152,7 +152,8 @@ class SeenRequest:
         return replace(earlier, time=self.time, pending=None, gaps=gaps)
 
     def _with_gap(self, gaps: BandCounts | None, since: float) -> BandCounts:
-        return (gaps or NO_COUNTS).plus(0, band_of(self.time - since, self._route.lifetime), 1, 1)
+        band = band_of(self.time - since, self._route.lifetime)
+        return (gaps or NO_COUNTS).plus(first=0, last=band, count=1, returns=1)
 
     def _give_up_previous_turn(self) -> None:
         """A conversation that goes on without a prefix will not come back to it. No need to wait."""

@@ -24,7 +24,7 @@ from warmfront.runtime.openings import is_whole_opening
 
 SUMMARY_HEADER = "x-warmfront"  # of a reply: what was done to its request
 _MAX_READ_REPLY = 2**20  # of an error, or of the answer to a ping
-_OPENING_SECONDS = 2.0
+_OPENING_SECONDS = 2.0  # the longest that a reply is held back to see whether it opens with a refusal
 
 
 class Relay:

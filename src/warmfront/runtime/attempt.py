@@ -55,9 +55,8 @@ class HostAnswer(Struct):
     encoding: str = ""  # the Content-Encoding that the body still has
     response: Any = None  # the HTTP library's own object
     discard: Callable[[], object] | None = None  # frees the connection of a reply that nobody will read
-    opening: bytes | None = (
-        b""  # what has been read of such a reply. None: `settle` will be shown that later.
-    )
+    # What has been read of such a reply. None: `settle` will be shown that later.
+    opening: bytes | None = b""
 
     @property
     def succeeded(self) -> bool:

@@ -101,9 +101,8 @@ class Interceptor:
             # Read once, so that a forked child splits as its parent does, whatever becomes of the file.
             engine_options["policy"] = read_policy(engine_options["policy"])
         self._engine_options = engine_options
-        self._trims = bool(
-            engine_options.get("trim")
-        )  # which reads a whole history, and loads the price list
+        # Trimming is slow work: it reads a whole history, and loads the price list.
+        self._trims = bool(engine_options.get("trim"))
         self._clues = {"written_by": str(written_by), "options": ",".join(switches_on(given))}
         self._keeps_requests = record or (bool(self.listeners) and written_by == "wrap")
         if otel:

@@ -14,9 +14,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     write_by_ttl: dict[str, int] = {}  # "1h" -> tokens; short of `write` where the split is not reported
     cache_reported: bool = True  # False: the reply had no cache counts, so all input stands in `fresh`
-    inconsistent: bool = (
-        False  # the reported counts overlapped, or did not add up, and were set right by a guess
-    )
+    # The reported counts overlapped, or did not add up, and were set right by a guess.
+    inconsistent: bool = False
     model: str = ""  # as the reply names it
     tier: str = ""  # a price class other than the standard one: "batch", "flex", "priority", "fast"
     # Where one call ran several model passes: each of them, to be priced by its own model.
@@ -40,7 +39,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     @property
     def prompt_tokens(self) -> int:
         """The size of the prompt itself."""
-        return self.read + self.write + self.fresh if self.context is None else self.context
+        return self.input if self.context is None else self.context
 
     @property
     def written_lifetimes(self) -> list[str]:

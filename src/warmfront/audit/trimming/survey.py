@@ -91,10 +91,12 @@ class TrimSurvey:
         )
         candidates = list(islice(newest_first, most_calls))
         chosen: set[str] = set()
+        long_conversations = 0
         for conversation, calls in Counter(call.conversation for _, _, call in candidates).items():
             chosen.add(conversation)
-            most_long -= calls > DEFAULT_KEEP_CALLS
-            if not most_long:
+            if calls > DEFAULT_KEEP_CALLS:
+                long_conversations += 1
+            if long_conversations == most_long:
                 break
         sample: dict[str, dict[Source, str]] = defaultdict(dict)
         for file, source, call in candidates:

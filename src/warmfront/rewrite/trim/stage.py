@@ -50,9 +50,8 @@ class Trimming:
             and "trim_held_out" not in rewrite.figures
             and is_mostly_results(request.outline)
         ):
-            rewrite = replace(
-                rewrite, rewrite_share=0.0
-            )  # it is still short, but will be trimmed as they were
+            # This conversation is still short, but it will be trimmed like the earlier ones of its route.
+            rewrite = replace(rewrite, rewrite_share=0.0)
         return replace(rewrite, expects_pauses=True)
 
     def rewrite_own_history(self, request: StageInput, limit: float) -> Rewrite:

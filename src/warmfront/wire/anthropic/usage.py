@@ -123,11 +123,11 @@ def _counted(reported: Json, model: str) -> Usage | None:
             by_ttl["1h"] = split.ephemeral_1h_input_tokens
     tier = "fast" if counts.speed == "fast" else counts.service_tier
     return Usage(
-        read or 0,
-        max(write or 0, sum(by_ttl.values())),
-        counts.input_tokens,
-        counts.output_tokens or 0,
-        by_ttl,
+        read=read or 0,
+        write=max(write or 0, sum(by_ttl.values())),
+        fresh=counts.input_tokens,
+        output=counts.output_tokens or 0,
+        write_by_ttl=by_ttl,
         cache_reported=read is not None or write is not None,
         model=str(model),
         tier=tier if tier in _PRICED_TIERS else "",

@@ -74,9 +74,8 @@ class GeminiCliReader(AgentReader[_GeminiCliRow]):
         call.time = self.time(row.timestamp, source)
         fresh = counts.input - counts.cached + counts.tool
         call.usage = Usage(counts.cached, 0, fresh, counts.output + counts.thoughts)
-        call.identity = (
-            identity(call.conversation, row.id) if row.id else 0
-        )  # a message is logged as it grows
+        # A message is logged again each time that it grows.
+        call.identity = identity(call.conversation, row.id) if row.id else 0
         return (call,)
 
 
