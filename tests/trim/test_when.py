@@ -197,3 +197,22 @@ def test_a_large_result_beside_a_trimmed_one_is_not_held_in_memory():
     first, second = (plan.body["messages"] for plan in agent.read(range(14), after=COLD)[-2:])
     assert second[2] == first[2] and second[2] is not first[2] and holds(second, text("b", 2_000))
     assert second[4]["content"][0]["content"] is first[4]["content"][0]["content"]
+
+
+def test_pings_keep_the_newest_calls_of_a_trimmed_conversation_warm():
+    agent = Agent(keep_alive=True)
+    for start in range(0, 80, 4):
+        agent.read(range(start, start + 4))
+        pings = agent.engine.due(agent.provider.clock() + 286)
+        for ping in pings:
+            agent.engine.observe(ping, agent.provider.send(agent.url, ping.body, now=ping.time))
+        agent.provider.advance(400)
+    assert any(notes_in(ping.body) and holds(ping.body, text(78)) for ping in pings)
+
+
+def test_a_miss_costs_less_as_the_next_trim_comes_nearer():
+    agent = Agent()
+    agent.read(range(14))
+    agent.come_back()
+    shares = [plan.decision.hints.miss_share for plan in agent.read(range(20, 30))]
+    assert shares == sorted(set(shares), reverse=True) and shares[0] == 1 and shares[-1] < 0.6

@@ -43,15 +43,17 @@ class Hints(Struct, frozen=True, gc=False):
     override: bool = False  # the caller's markers are dropped, and its opt-out from caching with them
     # Up to this position, the prompt is known to meet pauses and to outlast them unchanged.
     lasting: int = 0
-    # The share of the conversation after that which a cold cache would rewrite, since it is trimmed first.
-    rewrite_share: float = 1.0
+    # Set where a trim will soon rewrite the conversation after that. A cold cache brings the trim forward,
+    # so a miss adds only this share of the price of writing that part.
+    miss_share: float | None = None
     # What a policy would mark, as (position, lifetime in seconds). The planner starts from there.
     policy: tuple[tuple[int, int], ...] | None = None
 
-    def share_rewritten(self, prefix: Prefix, position: int) -> float:
-        """How much of the stretch that ends here a long pause would make the caller pay for again."""
-        outlasts_trims = position <= self.lasting or prefix.segment_at(position) < prefix.head
-        return 1.0 if outlasts_trims else self.rewrite_share
+    def awaits_trim(self, prefix: Prefix, position: int) -> bool:
+        """Whether the next trim will rewrite the stretch that ends here."""
+        if self.miss_share is None:
+            return False
+        return position > self.lasting and prefix.segment_at(position) >= prefix.head
 
 
 NO_HINTS = Hints()

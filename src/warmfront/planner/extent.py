@@ -66,22 +66,17 @@ class Pricing:
         later_uses = boundary.later_uses.forecast(rules, self.now, ping_price)
         self.chances[boundary.position] = next_use.soon
 
-        short, lead = _forecast_gains(next_use, later_uses, self.short, self.long)
+        short, advantage = _forecast_gains(next_use, later_uses, self.short, self.long)
         if boundary.position <= max(self.written_anyway, self.read_by_peers):
             short = max(short, _BARELY_WORTH_IT)
         if self.long == self.short or boundary.size > self.long_lived_size:
             return Gains(short, -inf)
-        extra_price = self.long.write - self.short.write
-        advantage = (lead + extra_price) * self._share_rewritten(boundary) - extra_price
+        # Other workers keep such a stretch warm, or a trim replaces it before the long lifetime has paid.
+        if boundary.position <= self.read_by_peers or self.hints.awaits_trim(self.prefix, boundary.position):
+            advantage = self.short.write - self.long.write
         if boundary.position <= self.hints.lasting:
             advantage = max(advantage, _KNOWN_TO_LAST)
         return Gains(short, advantage)
-
-    def _share_rewritten(self, boundary: Boundary) -> float:
-        """How much of this stretch a long pause would really make anyone pay for again."""
-        if boundary.position <= self.read_by_peers:
-            return 0.0
-        return self.hints.share_rewritten(self.prefix, boundary.position)
 
 
 @lru_cache(maxsize=256)  # as the forecasts are

@@ -192,6 +192,8 @@ def _first_to_lapse(pause: _Pause) -> float:
     for boundary in decision.boundaries:
         if boundary.position <= long_end or boundary.is_kept_warm(short.seconds):
             continue
+        if decision.hints.awaits_trim(decision.prefix, boundary.position):
+            break  # from here on, nothing would get the long lifetime in any case
         # A short entry on a shared prefix also denies the long lifetime to every later conversation.
         # So its lifetimes are compared as if there were no pings, however cheap those are.
         ping_price = None if boundary.sighting.forks else rules.read * TUNING.ping_markup
@@ -213,9 +215,10 @@ def _worth_per_token(decision: Decision, held: _Held) -> float:
     """What each token of this entry saves if it is still warm when its prefix returns."""
     prefix, rules = decision.prefix, decision.prefix.rules
     lifetime = next(life for life in rules.lifetimes if life.seconds == held.entry.lifetime)
+    if decision.hints.awaits_trim(prefix, held.boundary.position):
+        return (decision.hints.miss_share or 0.0) * (lifetime.write - rules.read)
     later_uses = held.boundary.later_uses.forecast(rules, decision.time, ping_price=rules.read)
-    share = decision.hints.share_rewritten(prefix, held.boundary.position)
-    return share * later_uses.worth(lifetime, lifetime)
+    return later_uses.worth(lifetime, lifetime)
 
 
 def _best_run(pause: _Pause, held: _Held, now: float, saved: int, read: int) -> float:

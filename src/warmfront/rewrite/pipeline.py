@@ -40,7 +40,7 @@ class Rewritten(Struct, kw_only=True):
     shared_ends: dict[BlockPlace, bytes] = {}  # with each block's digest, since a later stage may renumber it
     transient_blocks: int = 0
     expects_pauses: bool = False
-    rewrite_share: float = 1.0
+    miss_share: float | None = None
     markers: tuple[MarkerRule, ...] | None = None
 
     def hints(self, prefix: Prefix) -> Hints:
@@ -55,7 +55,7 @@ class Rewritten(Struct, kw_only=True):
             # Anthropic asks that a system prompt with Claude Code's billing line keep its blocks.
             may_split=not (system and system[0].kind == "attribution"),
             lasting=max((prefix.segment_end(prefix.head - 1), *declared)) if self.expects_pauses else 0,
-            rewrite_share=self.rewrite_share,
+            miss_share=self.miss_share,
         )
 
 
@@ -111,7 +111,7 @@ def _add(result: Rewritten, rewrite: Rewrite) -> None:
     result.figures |= rewrite.figures
     result.transient_blocks = max(result.transient_blocks, rewrite.transient_blocks)
     result.expects_pauses |= rewrite.expects_pauses
-    result.rewrite_share *= rewrite.rewrite_share
+    result.miss_share = result.miss_share if rewrite.miss_share is None else rewrite.miss_share
     result.markers = result.markers if rewrite.markers is None else rewrite.markers
     for place in rewrite.shared_ends:
         result.shared_ends[place] = result.outline.segments[place.segment].blocks[place.block].digest

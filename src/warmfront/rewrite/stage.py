@@ -49,7 +49,8 @@ class Rewrite(Struct, frozen=True, kw_only=True):
     shared_ends: tuple[BlockPlace, ...] = ()  # in the edited request: ends that later ones will share
     transient_blocks: int = 0  # how many of the edited request's last blocks will not be sent again
     expects_pauses: bool = False  # and the head and the shared ends will outlast them unchanged
-    rewrite_share: float = 1.0  # how much of the rest a cold cache would really write again
+    # Set where a trim will soon rewrite the rest anyway: the share of it that a miss before then would cost.
+    miss_share: float | None = None
     markers: tuple[MarkerRule, ...] | None = None  # that the planner should start from
 
 

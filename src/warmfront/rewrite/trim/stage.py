@@ -46,12 +46,12 @@ class Trimming:
         if not (is_agent and self._memory.expects_pauses(request)):
             return rewrite
         if (
-            rewrite.rewrite_share
+            rewrite.miss_share is None
             and "trim_held_out" not in rewrite.figures
             and is_mostly_results(request.outline)
         ):
             # This conversation is still short, but it will be trimmed like the earlier ones of its route.
-            rewrite = replace(rewrite, rewrite_share=0.0)
+            rewrite = replace(rewrite, miss_share=1.0)
         return replace(rewrite, expects_pauses=True)
 
     def rewrite_own_history(self, request: StageInput, limit: float) -> Rewrite:
@@ -125,7 +125,9 @@ class _TrimmedTurn:
 
         old = self._old_enough(balance, cache)
         notes, figures = [], dict[str, float]()
+        miss_share = timing.miss_share(old, cache, trims.edge, self._history)
         if selection := self._choose(old, cache):
+            miss_share = 1.0
             memory.add(trims, trims.record_of(selection, transcript), transcript, request.now)
             saved -= timing.rewrite_cost(selection, cache, cache.warm_before(selection.first_message))
             sent = TrimmedRequest(request, trims.edits(transcript))
@@ -151,8 +153,7 @@ class _TrimmedTurn:
             figures=figures,
             # An entry there lets the next trim rewrite only what follows it.
             shared_ends=(place,) if place and place.segment >= transcript.head else (),
-            # The next trim rewrites all that follows anyway, and after a pause it does so for free.
-            rewrite_share=0.0 if sent.edits or old.freed > cache.size * _WORTH_A_TRIM else 1.0,
+            miss_share=miss_share if sent.edits or old.freed > cache.size * _WORTH_A_TRIM else None,
         )
 
     def _old_enough(self, balance: harm.RouteBalance, cache: CacheView) -> Selection:

@@ -107,6 +107,16 @@ def rewrite_cost(selection: Selection, cache: CacheView, still_warm: int) -> flo
     return trimmed - cache.warm * cache.read - (cache.size - cache.warm) * cache.write
 
 
+def miss_share(old: Selection, cache: CacheView, edge: int, history: History) -> float:
+    """What a cold cache would add to the bill, as a share of the price of writing all after message `edge`.
+
+    It would trim for free. So less is written, and the trim that waiting has partly earned is spared.
+    """
+    selection, size = old.after(edge), max(1, cache.size - cache.size_before(edge))
+    earned = _wasted_reads(selection, history) * cache.read * _WORTH_OF_WASTE
+    return max(0.0, 1 - (selection.freed + earned / cache.write) / size)
+
+
 def _best(
     old: Selection,
     cache: CacheView,
