@@ -9,6 +9,7 @@ The sessions hold no thinking, and no model's success at a task is measured.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from math import inf
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -55,25 +56,28 @@ class RuleClient:
 
 
 class EngineClient:
-    """Sends through one engine, with its pings."""
+    """Sends each call through any of its engines, which share nothing, and sends their pings."""
 
-    def __init__(self, options: Json, provider: FakeProvider) -> None:
-        self._engine, self._provider = Engine(**options), provider
+    def __init__(self, options: Json, provider: FakeProvider, workers: int = 1) -> None:
+        self._engines, self._provider = [Engine(**options) for _ in range(workers)], provider
+        self._rng = Random(0)
 
     def begin(self) -> None:
         """The engine tells sessions apart by itself."""
 
     def wait_until(self, time: float) -> None:
-        engine, provider = self._engine, self._provider
-        while (due := engine.next_due()) is not None and due < time:
+        provider = self._provider
+        while (due := min(engine.next_due() or inf for engine in self._engines)) < time:
             provider.advance(max(due - provider.clock(), 0))
-            for ping in engine.due(due):
-                engine.observe(ping, provider.send(URL, ping.body))
+            for engine in self._engines:
+                for ping in engine.due(due):
+                    engine.observe(ping, provider.send(URL, ping.body))
         provider.advance(max(time - provider.clock(), 0))
 
     def send(self, body: Json) -> Json:
-        plan = self._engine.plan(URL, body, self._provider.clock())
-        self._engine.observe(plan, self._provider.send(URL, plan.body))
+        engine = self._rng.choice(self._engines)
+        plan = engine.plan(URL, body, self._provider.clock())
+        engine.observe(plan, self._provider.send(URL, plan.body))
         return plan.body
 
 
@@ -116,6 +120,7 @@ def clients() -> dict[str, Callable[[FakeProvider], Client]]:
         "warmfront": partial(EngineClient, {}),
         "warmfront, trim": partial(EngineClient, {"trim": True}),
         "warmfront, trim and keep-alive": partial(EngineClient, {"trim": True, "keep_alive": True}),
+        "warmfront, trim, 8 workers with no state": partial(EngineClient, {"trim": True}, workers=8),
     }
 
 

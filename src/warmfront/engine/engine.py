@@ -24,7 +24,7 @@ from warmfront.rewrite.declared import checked_prefixes
 from warmfront.rewrite.pipeline import Pipeline, RewriteOptions
 from warmfront.rewrite.stage import StageInput
 from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS, trim_options
-from warmfront.rewrite.trim.stage import NAME as TRIM
+from warmfront.rewrite.trim.turn import NAME as TRIM
 from warmfront.rules import Rulebook, check_provider
 from warmfront.state.store import MemoryStore, StateStore
 from warmfront.wire import (

@@ -4,6 +4,8 @@ One of many workers sees few of its own prefixes come back, and would stop writi
 reads entries that it never wrote, and the others will read its own just as often.
 """
 
+from math import inf
+
 from warmfront.bounded import BoundedMap
 from warmfront.planner.boundaries import family, previous_turn
 from warmfront.planner.decision import Decision
@@ -19,6 +21,11 @@ class PeerReads:
     def __init__(self, capacity: int) -> None:
         # For each family, how many more of the route's requests are written for the others.
         self._requests_left: BoundedMap[int, dict[str, int]] = BoundedMap(capacity)
+        self._last_read_at: BoundedMap[int, float] = BoundedMap(capacity)  # by cache
+
+    def are_known(self, root: int, now: float) -> bool:
+        """Whether a request to this cache has lately read more than this process knew to be there."""
+        return now - self._last_read_at.get(root, -inf) < TUNING.peers_remembered_seconds
 
     def notice(self, decision: Decision, usage: Usage) -> None:
         """Call this before the cache model is corrected by the usage."""
@@ -27,6 +34,7 @@ class PeerReads:
             return
         if prefix.outline.server_tools or usage.passes:  # these read their own earlier steps
             return
+        self._last_read_at[prefix.root] = decision.time
         families = {boundary.size: family(boundary.kind) for boundary in decision.boundaries}
         if turn := previous_turn(prefix, len(prefix.segments) - 1):
             families.setdefault(prefix.size_at(turn), "history")

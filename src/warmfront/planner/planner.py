@@ -31,11 +31,12 @@ _MEMORY_PER_DECISION, _MEMORY_PER_NOTE = 200_000, 20_000
 
 
 class WarmPart(Struct, frozen=True):
-    """How much of a request the provider is believed to hold. All zero where the cache is cold."""
+    """How much of a request the provider is believed to hold. Its size is 0 where the cache is cold."""
 
     size: int = 0  # in the units of `Prefix.size`
     lifetime: int = 0  # seconds
     position: int = 0
+    has_peers: bool = False  # unknown processes write to this cache too, so it may hold more
 
 
 class _Shape(NamedTuple):
@@ -114,7 +115,8 @@ class Planner:
             overlap = find_overlap(lookups(prefix, route=""), self._knowledge)
             warm = self._warm_entries(prefix, overlap, now, NO_HINTS)
             entry = warm[max(warm)] if warm else None
-        return WarmPart(entry.size, entry.lifetime, entry.position) if entry else WarmPart()
+        part = WarmPart(entry.size, entry.lifetime, entry.position) if entry else WarmPart()
+        return replace(part, has_peers=self._peers.are_known(prefix.root, now))
 
     def take_over(self, fetched: Fetched) -> None:
         """Learn what other processes have left in a shared state about a request that is to be planned."""

@@ -88,6 +88,7 @@ class Tuning(NamedTuple):
     requests_before_trust: int = 12
     # After reading another process's entry, this many of a route's requests are written for the others.
     requests_after_peer_read: int = 16
+    peers_remembered_seconds: int = 86_400  # one of many workers may get few calls
     peer_read_slack: int = 128  # tokens by which a read may exceed the expected one by rounding
     continuation_seconds: int = 3_600  # a request continued on the server shows that others will be
     retry_seconds: int = 120  # SDKs give up retrying well within this time

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from warmfront.rewrite.trim.history import Passage
 from warmfront.rewrite.trim.timing import CacheView
+from warmfront.rewrite.trim.trimmed import TrimmedHistory
 
 _WEIGHT_OF_PAST = 0.995  # applied at each call, so about the last 200 count
 _ASSUMED_SAVING = 200_000.0  # added to what a route has saved, so that one early repeat decides nothing
@@ -53,3 +54,12 @@ def cost_of_repeats(repeats: Sequence[Passage], cache: CacheView) -> float:
     if not repeats:
         return 0.0
     return cache.size * cache.read + sum(_CALL_OUTPUT_COST + result.size * cache.write for result in repeats)
+
+
+def balance_of_conversation(trims: TrimmedHistory, cache: CacheView) -> RouteBalance:
+    """The gains and losses of one conversation, as far as its history shows them."""
+    history = trims.history
+    calls_per_message = len(history.replies) / history.length
+    unread = sum(passage.size * (history.length - passage.trimmed_at) for passage in trims.trimmed_passages())
+    lost = sum(cost_of_repeats(history.repeats(reply), cache) for reply in history.replies)
+    return RouteBalance(unread * calls_per_message * cache.read, lost)

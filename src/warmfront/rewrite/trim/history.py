@@ -73,8 +73,10 @@ class History:
         self._waiting: defaultdict[str, deque[ToolStep]] = defaultdict(deque)  # for a result, by id
         self._last_results: dict[int, Passage] = {}  # by their call's signature
 
-    def extend(self, transcript: Transcript) -> None:
-        for index in range(self.length, transcript.settled):
+    def extend(self, transcript: Transcript, length: int | None = None) -> None:
+        """Read the messages that are new, or those of them before `length`."""
+        length = max(self.length, length or transcript.settled)
+        for index in range(self.length, length):
             segment = transcript.segments[index]
             if segment.role == "assistant":
                 self._read_reply(transcript, index)
@@ -86,7 +88,7 @@ class History:
                     self._read_call(part, index, number)
                 else:
                     self._read_result(part, index, number)
-        self.length = transcript.settled
+        self.length = length
 
     def old_replies(self, keep_calls: int) -> int:
         """How many replies lie before both the newest `keep_calls` replies and as many tool calls."""

@@ -27,6 +27,7 @@ class TrimRecord(Struct, frozen=True, array_like=True):
     edge: int  # the message before which later trims will seldom change anything
     parts: list[TrimmedPart]
     thinking: list[int]  # the numbers of the replies that lose theirs
+    is_scheduled: bool  # it follows from the history alone; see schedule.py
 
     def fits(self, transcript: Transcript) -> bool:
         return (

@@ -2,7 +2,7 @@
 
 from warmfront.rewrite.trim.history import History
 from warmfront.rewrite.trim.timing import Selection
-from warmfront.rewrite.trim.transcript import Transcript, is_from_user
+from warmfront.rewrite.trim.transcript import Transcript
 from warmfront.rules import Rules
 
 # Other models, such as DeepSeek's and Kimi's, refuse a tool call that comes back without its thinking.
@@ -36,5 +36,4 @@ def with_bound_thinking(selection: Selection, history: History) -> Selection:
 
 
 def _answers_a_call(transcript: Transcript) -> bool:
-    following = transcript.segments[transcript.settled : transcript.settled + 1]
-    return not any(map(is_from_user, following))
+    return not transcript.user_speaks_at(transcript.settled)

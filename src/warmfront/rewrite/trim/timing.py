@@ -7,7 +7,6 @@ guess at how long the conversation will go on.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from warmfront.rewrite.trim.history import History, Passage, ReplySpan, in_use
@@ -20,8 +19,7 @@ _WORTH_RETURNING_TO = 8_000  # bytes in use, which the next trim should reach wi
 _LEAST_RELIEF = 0.1  # of the prompt: a smaller trim is not worth a miss, even near the window
 
 
-@dataclass(frozen=True)
-class CacheView:
+class CacheView(NamedTuple):
     """The request as it would go out with its earlier trims, and what the cache holds of it."""
 
     size: int
@@ -30,9 +28,9 @@ class CacheView:
     size_before: Callable[[int], int]  # of the head and all messages before this one
     read: float
     write: float
-    long_lived: int  # the size of the start that is held for the long lifetime
-    long_write: float
     room: float  # the size past which the request is too near the model's window
+    long_lived: int = 0  # the size of the start that is held for the long lifetime
+    long_write: float = 0.0  # its price
 
 
 class Selection(NamedTuple):

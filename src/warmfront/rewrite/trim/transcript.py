@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from warmfront.wire import Format, Json, Outline, Segment
@@ -20,7 +21,7 @@ class Transcript:
     """
 
     def __init__(self, format: Format, body: Json, outline: Outline, scope: str = "") -> None:
-        self.format, self.body, self.outline = format, body, outline
+        self.format, self.body, self.outline, self._scope = format, body, outline, scope
         self.tool_calls = TOOL_CALLS[format.name]
         self.head = outline.head
         self.segments: list[Segment] = outline.segments[self.head :]
@@ -43,6 +44,16 @@ class Transcript:
             if role == "assistant" and later_role != "assistant":
                 yield index + 1
             later_role = role
+
+    def as_it_was(self, reply_end: int) -> "Transcript":
+        """The earlier request whose last reply ended there."""
+        later = range(reply_end, len(self.segments))
+        length = next((index for index in later if self.segments[index].role == "assistant"), later.stop)
+        outline = replace(self.outline, segments=self.outline.segments[: self.head + length])
+        return Transcript(self.format, self.body, outline, self._scope)
+
+    def user_speaks_at(self, index: int) -> bool:
+        return index < len(self.segments) and is_from_user(self.segments[index])
 
     def message(self, index: int) -> Json:
         message: Json = decoded(self._held[self.head - FIRST_MESSAGE + index])

@@ -36,6 +36,8 @@ class TrimmedHistory:
     def __init__(self, history: History) -> None:
         self.history = history
         self.records: list[TrimRecord] = []
+        # Whether every turn so far was trimmed as schedule.py would, and this one is to be.
+        self.is_on_schedule = True
         self.stored: dict[bytes, bytes] = {}  # the lists of records as they were last read, by key
         self._changed: defaultdict[int, _ChangedMessage] = defaultdict(_ChangedMessage)
 
@@ -43,6 +45,14 @@ class TrimmedHistory:
     def edge(self) -> int:
         """The message before which the last trim has left little to do."""
         return self.records[-1].edge if self.records else 0
+
+    @property
+    def is_left_to_others(self) -> bool:
+        """Whether the provider has compacted the history, or another warmfront has trimmed it."""
+        return self.history.has_compaction or (self.history.has_notes and not self.records)
+
+    def trimmed_passages(self) -> list[Passage]:
+        return [passage for changed in self._changed.values() for passage in changed.names]
 
     def apply(self, record: TrimRecord) -> None:
         history = self.history
@@ -57,12 +67,14 @@ class TrimmedHistory:
             for index in range(reply.start, reply.end):
                 self._change(index).loses_thinking = True
         self.records.append(record)
+        self.is_on_schedule &= record.is_scheduled
 
     def _change(self, index: int) -> _ChangedMessage:
         self._changed[index].edit = None
         return self._changed[index]
 
-    def record_of(self, selection: Selection, transcript: Transcript) -> TrimRecord:
+    def add(self, selection: Selection, transcript: Transcript, is_scheduled: bool) -> TrimRecord:
+        """Make a new trim."""
         present = self._words_that_stay(set(selection.passages), transcript)
         parts = []
         for passage in reversed(selection.passages):  # the newest holder of a name keeps it
@@ -71,7 +83,9 @@ class TrimmedHistory:
         losing = set(selection.thinking)
         thinking = [number for number, reply in enumerate(self.history.replies) if reply in losing]
         length, edge = transcript.settled, settled_end(selection, self.history)
-        return TrimRecord(length, transcript.fingerprint(length), edge, parts[::-1], thinking)
+        record = TrimRecord(length, transcript.fingerprint(length), edge, parts[::-1], thinking, is_scheduled)
+        self.apply(record)
+        return record
 
     def _words_that_stay(self, going: set[Passage], transcript: Transcript) -> set[str]:
         kept_names = {
