@@ -77,6 +77,19 @@ def test_a_conversation_that_goes_on_without_its_prefix_is_evidence_at_once():
     assert usage.write == 0
 
 
+@pytest.mark.parametrize("workers", [2, 6])
+def test_workers_do_not_ping_conversations_that_move_between_them(workers):
+    calls = []
+    for name in range(12):
+        history = [text(3_000, name)]
+        for turn in range(15):
+            body = claude(text(1_500, "system"), *history, model="claude-sonnet-5-5")
+            calls.append((START + 400 * name + 120 * turn, body))
+            history = [*history, text(100, (name, turn)), text(60, (turn, name, ""))]
+    calls.sort(key=lambda call: call[0])
+    assert fleet_bill(calls, partial(Engine, keep_alive=True), workers) <= 1.02 * usual_bill(calls)
+
+
 def test_every_worker_picks_the_same_small_sample_to_write():
     bodies = [claude("Summarise.", text(1_100, number)) for number in range(450)]
 

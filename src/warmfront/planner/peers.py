@@ -5,6 +5,7 @@ reads entries that it never wrote, and the others will read its own just as ofte
 """
 
 from math import inf
+from typing import NamedTuple
 
 from warmfront.bounded import BoundedMap
 from warmfront.planner.boundaries import family, previous_turn
@@ -13,6 +14,13 @@ from warmfront.planner.knowledge import route_key
 from warmfront.planner.traffic import SeenRequest
 from warmfront.planner.tuning import TUNING
 from warmfront.wire.usage import Usage
+
+
+class PeerReach(NamedTuple):
+    """The last boundary of a request that other processes can be expected to read."""
+
+    position: int = 0
+    family: str = ""
 
 
 class PeerReads:
@@ -46,14 +54,12 @@ class PeerReads:
                 left = self._requests_left.get(key, {})
                 self._requests_left[key] = {**left, families[nearest]: TUNING.requests_after_peer_read}
 
-    def reach(self, decision: Decision, seen: SeenRequest) -> int:
-        """How far other processes can be expected to read this request, as a position."""
-        if not self._requests_left:
-            return 0
+    def reach(self, decision: Decision, seen: SeenRequest) -> PeerReach:
         # Where each conversation is a route of its own, only the cache as a whole can show the others.
         key = decision.prefix.root if seen.on_new_route else route_key(decision.prefix, decision.route)
         left = self._requests_left.get(key)
         if not left:
-            return 0
+            return PeerReach()
         self._requests_left[key] = {name: count - 1 for name, count in left.items() if count > 1}
-        return max([it.position for it in decision.boundaries if family(it.kind) in left], default=0)
+        boundaries = [PeerReach(it.position, family(it.kind)) for it in decision.boundaries]
+        return max([it for it in boundaries if it.family in left], default=PeerReach())

@@ -173,8 +173,11 @@ class Planner:
         smallest = prefix.rules.minimum * margin / self._belief.density(prefix)
         cacheable = [boundary for boundary in seen.boundaries if boundary.size >= smallest]
         warm = self._warm_entries(prefix, seen.overlap, decision.time, decision.hints)
+        read_by_peers = self._peers.reach(decision, seen)
+        # A conversation that seems to pause here has most likely gone on in another process.
+        decision.pinging &= read_by_peers.family != "history"
         pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
-        pricing.read_by_peers = self._peers.reach(decision, seen)
+        pricing.read_by_peers = read_by_peers.position
         decision.choice = Chooser(cacheable, warm, decision.own, pricing).choose()
         if decision.placement != decision.own:
             self._planned[_Shape.of(prefix, decision.placement)] = None
