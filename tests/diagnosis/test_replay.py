@@ -5,7 +5,7 @@ import pytest
 from benchmarks.planted import PLANTS
 from benchmarks.planted.marking import joined_to_shared
 from benchmarks.planted.timing import pauses
-from benchmarks.planted.traffic import CHAT, plain, usual
+from benchmarks.planted.traffic import CHAT, mark_last, plain, usual
 from benchmarks.prose import as_chat, user
 from tests.diagnosis.support import (
     CLOCK,
@@ -14,6 +14,7 @@ from tests.diagnosis.support import (
     SHUFFLED,
     bill,
     causes,
+    healthy,
     log_of,
     planted,
     through_engine,
@@ -183,16 +184,51 @@ def test_a_switch_is_replayed_on_top_of_those_that_were_on(tmp_path):
     assert bill(report, "keep-alive") == pytest.approx(both, rel=0.05)
 
 
-def test_a_route_that_a_scenario_does_not_change_is_not_replayed(monkeypatch):
-    records = [{**record, "route": "broken", "scope": "a"} for record in without(planted(CLOCK), "response")]
-    records += [{**record, "route": "sound", "scope": "b"} for record in planted(CLOCK, False)]
-    replayed, close = {}, ScenarioRun.close
+@pytest.fixture
+def replayed(monkeypatch):
+    """The routes that an audit has replayed, by scenario."""
+    routes, close = {}, ScenarioRun.close
 
     def spy(run, end):
-        replayed[run.scenario.name] = set(bills := close(run, end))
+        routes[run.scenario.name] = set(bills := close(run, end))
         return bills
 
     monkeypatch.setattr(ScenarioRun, "close", spy)
+    return routes
+
+
+def clock_first(turn, broken):
+    return usual(turn, system=f"It is {turn.clock:%H:%M:%S.%f}.\n{turn.system}")
+
+
+def clock_last(turn, broken):
+    return usual(turn, system=f"{turn.system}\nIt is {turn.clock:%H:%M:%S.%f}.")
+
+
+def only_the_tail_marked(turn, broken):
+    return plain(turn, messages=mark_last(turn.history))
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "gains"),
+    [
+        (clock_first, {}, False),
+        (healthy, {"schedule": pauses}, False),
+        (clock_last, {}, True),
+        (only_the_tail_marked, {"steps": 2, "people": 12}, True),
+    ],
+)
+def test_the_defaults_are_replayed_only_where_one_more_marker_could_help(replayed, build, options, gains):
+    records = log_of(build, **options)
+    report = audit(records)
+    assert report.findings and ("defaults" in replayed) == gains
+    assert bill(report, "defaults") == pytest.approx(through_engine(records), rel=0.01)
+    assert (bill(report, "defaults") < 0.9 * report.input_usd) == gains
+
+
+def test_a_route_that_a_scenario_does_not_change_is_not_replayed(replayed):
+    records = [{**record, "route": "broken", "scope": "a"} for record in without(planted(CLOCK), "response")]
+    records += [{**record, "route": "sound", "scope": "b"} for record in planted(CLOCK, False)]
     bills = {each.name: each.routes for each in audit(records).bills}
     assert replayed["fix:timestamp"] == replayed["repair"] == {"broken"}
     assert bills["fix:timestamp"]["sound"] == bills["as-logged"]["sound"]

@@ -29,6 +29,7 @@ from warmfront.audit.diagnosis.logged import (
     tier_of,
     write_delay,
 )
+from warmfront.audit.diagnosis.obstacles import lacked_marker
 from warmfront.audit.diagnosis.prediction import PredictionScore
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses
 from warmfront.audit.diagnosis.unread import UnreadWrites
@@ -58,6 +59,7 @@ class Assessment(Struct, frozen=True, gc=False):
     provider_miss: LossSite | None = None  # where it read less than the cache model expected
     familiar: bool = False  # it opens with a head that was sent before, and not just now
     harmless_fields: tuple[str, ...] = ()  # of the request: they changed, and the cache was read all the same
+    lacked_marker: bool = False  # it lost something that one more marker, here or earlier, might have saved
 
 
 class Examiner:
@@ -143,6 +145,7 @@ class Examiner:
             provider_miss=losses[0].sites[0] if missed and losses else None,
             familiar=not call.turn and _head_returns(before, prefix, call.time - call.route_idle),
             harmless_fields=() if missed else _harmless_fields(call, before, outcome),
+            lacked_marker=bool(losses) and lacked_marker(call, before, outcome),
         )
 
     def _serve(

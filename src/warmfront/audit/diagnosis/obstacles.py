@@ -1,11 +1,14 @@
 """Why a prefix that had been sent before, unchanged, was not read."""
 
+from math import inf
 from typing import NamedTuple
 
 from warmfront.audit.diagnosis.call import ExaminedCall
 from warmfront.audit.diagnosis.conversations import Predecessor
+from warmfront.audit.diagnosis.pricing import NOTICEABLE
 from warmfront.audit.report import Cause
 from warmfront.cache import Entry, Outcome
+from warmfront.wire.outline import BYTES_PER_TOKEN
 
 
 class Obstacle(NamedTuple):
@@ -41,6 +44,19 @@ def obstacles(
     if _branches_off(call, earlier, before):
         return [Obstacle(("expired",), position)]  # the call that ended here came long before the latest
     return [beyond]
+
+
+def lacked_marker(call: ExaminedCall, before: Predecessor, outcome: Outcome) -> bool:
+    """Whether a call shares more than it read with one whose entries could still have been there.
+
+    A marker that is added to others lasts no longer than they do. A call without any leaves that open.
+    """
+    read_size = outcome.hit.size if outcome.hit else 0
+    return any(
+        outcome.prefix.size_at(match.end) >= read_size + NOTICEABLE * BYTES_PER_TOKEN
+        and call.time - match.time <= max([entry.lifetime for entry in match.value.entries], default=inf)
+        for match in before.matches
+    )
 
 
 def _without_markers(

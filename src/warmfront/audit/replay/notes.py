@@ -44,6 +44,7 @@ class RouteFacts:
     lifetimes: set[int] = field(default_factory=set)  # that its calls used, in seconds; 0 for none
     prompts: bool = False  # some calls have a prompt
     marked: bool = False  # some came with the caller's markers
+    lacked_marker: bool = False  # some lost what one more marker might have saved
     changed: bool = False  # warmfront changed some
     pings: bool = False
     options: frozenset[str] | None = None  # that were on at its last call; None if warmfront planned none
@@ -54,6 +55,7 @@ class RouteFacts:
         self.lifetimes |= other.lifetimes
         self.prompts |= other.prompts
         self.marked |= other.marked
+        self.lacked_marker |= other.lacked_marker
         self.changed |= other.changed
         self.pings |= other.pings
         self.options = self.options if other.options is None else other.options
@@ -77,6 +79,7 @@ class ReplayNotes:
         facts = self.facts[call.route]
         facts.rules.add(call.rules)
         facts.pings = facts.pings or record.is_ping
+        facts.lacked_marker = facts.lacked_marker or found.lacked_marker
         if call.entries:
             facts.lifetimes.update([entry.lifetime for entry in call.entries])
         elif usage:

@@ -90,9 +90,13 @@ class ScenarioChooser:
         yield from self._fixes()
 
     def _well_marked(self) -> frozenset[str]:
-        """The caller's markers stay by default, and where they lose nothing there is nothing to add."""
+        """The caller's markers stay by default, so the defaults gain only where more markers would.
+
+        No marker mends a prompt that changes right after the part that is read, or a pause that is too long.
+        """
         marked = self._where(lambda route: route.marked and not route.changed and _needs_markers(route))
-        return marked - self.losing(*{finding.cause for finding in self._findings})
+        losing = self.losing(*{finding.cause for finding in self._findings})
+        return marked - (losing & self._where(lambda route: route.lacked_marker))
 
     def _lifetimes(self) -> Iterator[Scenario]:
         offered = {
