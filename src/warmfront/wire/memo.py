@@ -26,7 +26,7 @@ class SegmentMemo:
 
     def read(self, items: Sequence[Any], reader: Callable[[Any], Segment], seed: int) -> list[Segment]:
         """`seed` names the reader, since equal items can mean different things in different places."""
-        texts = items if set(map(type, items)) == {Raw} else list(map(encode, items))
+        texts = [item if type(item) is Raw else encode(item) for item in items]
         digests = list(map(xxh3_64_intdigest, texts, repeat(seed)))
         found = list(map(self._recent.get, digests))
         for index in compress(count(), map(not_, found)):

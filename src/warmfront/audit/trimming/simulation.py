@@ -56,7 +56,7 @@ class TrimSimulation:
     def bills(self, routes: set[str] | None = None) -> TwoBills:
         """Of these routes together, or of all."""
         found = TwoBills()
-        for route in self._output_usd.keys() & (routes or self._output_usd.keys()):
+        for route in sorted(self._output_usd.keys() & (routes or self._output_usd.keys())):
             whole, trimmed = self._whole.bills.routes[route], self._trimmed.bills.routes[route]
             found.whole_usd += whole.usd or 0.0
             found.trimmed_usd += trimmed.usd or 0.0
