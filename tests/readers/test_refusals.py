@@ -14,7 +14,7 @@ from warmfront.accounts.record import CallRecord
 from warmfront.audit.intake import UnreadableLog
 from warmfront.audit.readers import files, open_logs, timeline
 from warmfront.audit.readers.pages import read_page, write_page
-from warmfront.audit.readers.runs import RunBuilder
+from warmfront.audit.readers.runs import RunBuilder, SortedRun
 from warmfront.journal import Journal, log_files
 from warmfront.wire import FORMATS, SegmentMemo
 
@@ -166,3 +166,16 @@ def test_a_page_gives_back_any_mix_of_conversations():
     found = [call for _, call in read_page(write_page([0.0] * len(calls), calls))]
     assert to_builtins(found) == to_builtins(calls)
     assert [call.changed for call in found] == [call.changed for call in calls]
+
+
+def test_calls_with_large_prompts_of_their_own_come_in_smaller_pages():
+    def pages(lines_of_call):
+        bodies = [request(1) | {"system": "\n".join(lines_of_call(number))} for number in range(400)]
+        memo, format = SegmentMemo(), FORMATS["anthropic"]
+        calls = [CallRecord(time=n, outline=format.outline(body, memo)) for n, body in enumerate(bodies)]
+        found = [[call for _, call in read_page(page)] for page in SortedRun(calls).packed().pages]
+        assert to_builtins([call for page in found for call in page]) == to_builtins(calls)
+        return len(found)
+
+    assert pages(lambda number: [f"A shared rule, {line}." for line in range(400)]) == 1
+    assert pages(lambda number: [f"Rule {line} of {number}." for line in range(400)]) > 2

@@ -9,12 +9,14 @@ from msgspec import Struct
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.readers.pages import write_page
+from warmfront.wire import Segment
 
 # Each call lists every message of its conversation, so a long one fills a run with fewer calls.
 _RUN_CALLS, _RUN_SEGMENTS = 4_096, 1_000_000
 # The calls of a page share the segments that they have in common, so large pages are cheaper. But
 # one page of every run that spans the present is in memory, so shuffled logs get small ones.
 _PAGE, _SHUFFLED_PAGE = 1_024, 64
+_PAGE_ATOMS = 50_000  # fingerprints: where the calls are large and have little in common, a page holds fewer
 # About what each takes in memory: a call, a place in an outline, a segment, and a fingerprint in it.
 _CALL_BYTES, _PLACE_BYTES, _SEGMENT_BYTES, _ATOM_BYTES = 1_200, 8, 700, 80
 
@@ -48,8 +50,7 @@ class SortedRun:
 
     def memory(self) -> int:
         """About how many bytes it holds."""
-        outlines = [call.outline for call in self.calls] + [call.sent for call in self.calls if call.changed]
-        lists = [outline.segments for outline in outlines if outline]
+        lists = self._segment_lists()
         segments = set(chain.from_iterable(lists))
         return (
             len(self.calls) * _CALL_BYTES
@@ -58,8 +59,19 @@ class SortedRun:
             + sum([segment.atom_count for segment in segments]) * _ATOM_BYTES
         )
 
+    def _segment_lists(self) -> list[list[Segment]]:
+        outlines = [call.outline for call in self.calls] + [call.sent for call in self.calls if call.changed]
+        return [outline.segments for outline in outlines if outline]
+
+    def _page_calls(self) -> int:
+        if self._was_shuffled:
+            return _SHUFFLED_PAGE
+        atoms = sum([segment.atom_count for segment in set(chain.from_iterable(self._segment_lists()))])
+        fitting = len(self.calls) * _PAGE_ATOMS // max(atoms, 1)
+        return min(_PAGE, max(_SHUFFLED_PAGE, fitting))
+
     def packed(self) -> PackedRun:
-        size = _SHUFFLED_PAGE if self._was_shuffled else _PAGE
+        size = self._page_calls()
         pages = [
             write_page(self.times[at : at + size], self.calls[at : at + size])
             for at in range(0, len(self.calls), size)
