@@ -79,8 +79,10 @@ def survey(
     tasks = [
         SurveyTask(calls, number, len(parts), rulebook, by, for_replay) for number, calls in enumerate(parts)
     ]
-    whole, surveyed = PartSurvey(Readings(by)), []
-    for calls, found in zip(parts, spread(_survey_part, tasks), strict=True):
+    results = iter(spread(_survey_part, tasks))
+    whole = next(results)  # the others are added to the first, so that a lone part is not copied
+    surveyed = [SurveyedPart(parts[0], whole.notes)]
+    for calls, found in zip(parts[1:], results, strict=True):
         whole.merge(found)
         surveyed.append(SurveyedPart(calls, found.notes))
     report = Report(prediction=whole.prediction.result())
