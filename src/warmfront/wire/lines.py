@@ -34,7 +34,8 @@ _COLONS = (b":", "\N{FULLWIDTH COLON}".encode())
 _COLON, _WIDE_COLON_END = (colon[-1] for colon in _COLONS)  # as single bytes
 _LEAD_IN = re.compile(rb".{1,80}(?:%s)" % b"|".join(_COLONS))
 _AFTER_LINE = b"\xff"  # no UTF-8 text holds it, so it can part lines that are searched together
-_LABEL = re.compile(rb"([^:\xff]{0,40}+:|[^\s\xff]*+)[^\xff]*+\xff")
+# The look ahead changes no match. It rules out a colon several times faster than the set of bytes after it.
+_LABEL = re.compile(rb"((?=[^:]{0,40}+:)[^:\xff]*+:|[^\s\xff]*+)[^\xff]*+\xff")
 
 
 class Trait(IntFlag):
