@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from tests.trim.support import COLD, START, TARGETS, Agent, holds, notes_in, text
+from tests.trim.support import COLD, START, SYSTEM, TARGETS, Agent, holds, notes_in, text
 from warmfront import Engine, Rulebook, serialize
 from warmfront.journal.state import open_state
 from warmfront.state.store import MemoryStore
@@ -216,3 +216,11 @@ def test_a_miss_costs_less_as_the_next_trim_comes_nearer():
     agent.come_back()
     shares = [plan.decision.hints.miss_share for plan in agent.read(range(20, 30))]
     assert shares == sorted(set(shares), reverse=True) and shares[0] == 1 and shares[-1] < 0.6
+
+
+def test_the_hour_is_not_bought_for_a_head_that_changes_on_every_call():
+    agent = Agent()
+    for page in range(30):
+        agent.system = f"This is call {page}.\n{SYSTEM}"
+        agent.read([page], after=900 if page % 5 == 0 else 5)
+    assert agent.trims() and not any(call.usage.write_by_ttl.get("1h") for call in agent.provider.calls)

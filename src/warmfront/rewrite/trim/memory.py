@@ -35,11 +35,6 @@ class Recalled:
     seen: SeenTurns
     sightings: TurnSightings
 
-    @property
-    def has_paused(self) -> bool:
-        """Whether it has just outwaited the cache. Turns that were served elsewhere only look so."""
-        return self.is_known and not self.seen.recently_sent and not self.trims.is_on_schedule
-
 
 class TrimMemory:
     """Threads may share it. A request takes its conversation out, and puts it back when it is planned."""

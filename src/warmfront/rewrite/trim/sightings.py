@@ -26,6 +26,7 @@ class SeenTurns(NamedTuple):
 
     is_known: bool  # at least one of them was seen
     is_repeat: bool  # this very turn has just been planned
+    has_paused: bool  # it would have read the turn before it, had that not expired
     recently_sent: int  # how many of its messages were sent so lately that they must be warm
     unseen: int  # how many of the earlier turns were not seen
     skipped: int  # how many of those came after one that was seen
@@ -46,22 +47,29 @@ class TurnSightings:
         return self.keys[0], msgspec.json.encode(_Sent(self._request.now, self._head))
 
     def read(self, stored: Mapping[bytes, bytes]) -> SeenTurns:
-        seen = [key in stored for key in self.keys]
-        newest = zip(self.keys[:_STILL_READ], self._ends, strict=False)
-        warm_to = next((end for key, end in newest if key in stored and self._is_warm(stored[key])), 0)
-        oldest_seen = max([age for age, is_seen in enumerate(seen) if is_seen], default=0)
+        turns = [_decoded(stored.get(key)) for key in self.keys]
+        lifetime = self._request.rules.lifetimes[0].seconds
+        # By the end of its last reply, the seconds since each turn that this request could read.
+        idle = {
+            end: self._request.now - turn.time
+            for turn, end in zip(turns[:_STILL_READ], self._ends, strict=False)
+            if turn and turn.head == self._head
+        }
+        warm_to = max([end for end, seconds in idle.items() if seconds < lifetime], default=0)
+        oldest_seen = max([age for age, turn in enumerate(turns) if turn], default=0)
         return SeenTurns(
-            is_known=any(seen),
+            is_known=any(turns),
             is_repeat=warm_to == self._ends[0],
+            has_paused=not warm_to and any(end in idle for end in self._ends[1:2]),
             recently_sent=warm_to,
-            unseen=seen[1:].count(False),
-            skipped=seen[1:oldest_seen].count(False),
+            unseen=turns[1:].count(None),
+            skipped=turns[1:oldest_seen].count(None),
         )
 
-    def _is_warm(self, stored: bytes) -> bool:
-        try:
-            sent = msgspec.json.decode(stored, type=_Sent)
-        except msgspec.DecodeError:
-            return False
-        request = self._request
-        return sent.head == self._head and request.now - sent.time < request.rules.lifetimes[0].seconds
+
+def _decoded(stored: bytes | None) -> _Sent | None:
+    """A damaged value counts as a lost one."""
+    try:
+        return msgspec.json.decode(stored, type=_Sent) if stored else None
+    except msgspec.DecodeError:
+        return None

@@ -43,7 +43,7 @@ class TrimmedTurn:
             sent, miss_share = TrimmedRequest(request, trims.edits(transcript)), 1.0
             figures["trims"] = 1
             notes.append(f"trimmed {len(selection.passages)} more tool results and inputs")
-        if trims.records and known.has_paused:
+        if trims.records and known.seen.has_paused:
             memory.note_pause(request)
         memory.keep(request, transcript, known, balance)
 
