@@ -8,7 +8,10 @@ import pytest
 from benchmarks.deployments import fleet_bill, usual_bill
 from tests.engine.support import START, Rig, claude, text
 from warmfront import Engine
+from warmfront.planner.budget import long_lived_tokens
+from warmfront.planner.experience import Experience
 from warmfront.state.store import MemoryStore
+from warmfront.testing import FakeProvider
 
 
 def random_traffic(seed):
@@ -132,3 +135,22 @@ def test_many_workers_with_few_calls_each_do_not_give_up_before_they_notice_each
             history = [*history, text(50, (name, turn)), "Go on."]
     calls.sort(key=lambda call: call[0])
     assert fleet_bill(calls, Engine, 32) <= 1.03 * usual_bill(calls)
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+def test_a_host_that_bills_the_hour_and_keeps_nothing_so_long_is_soon_asked_no_more(has_state):
+    rig, state, usages = Rig(), MemoryStore(), []
+    for turn in range(40):
+        rig.provider = FakeProvider(now=rig.now)
+        if has_state:
+            rig.engine = Engine(state=state)
+        usages.append(rig.send(claude(text(3_000, 0), "Hi", *["Hello.", "Go on."] * turn), after=900))
+        rig.engine.flush()
+    assert 1 <= sum("1h" in usage.write_by_ttl for usage in usages) <= 4
+
+
+def test_a_large_prompt_raises_the_stake_only_while_bets_are_not_losing():
+    def long_lived(saved):
+        return long_lived_tokens(Experience(300, lifetime_budget=saved, largest_prompt=5_000), 60_000, 0.75)
+
+    assert long_lived(saved=0) >= 60_000 and long_lived(saved=-4_000) < 2_000

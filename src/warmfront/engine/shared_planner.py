@@ -58,7 +58,9 @@ class SharedPlanner:
         with self._lock:
             if plan.snapshot and not decision.answered:
                 decision.attachment = replace(plan, body={}, original={}, decision=None)
-            self.planner.observe(decision, usage, len(plan.snapshot))
+            has_lessons = self.planner.observe(decision, usage, len(plan.snapshot))
+        if self._peers and has_lessons:
+            self._peers.publish(decision, may_put_off=True)  # the caller may be an event loop
 
     def failed(self, plan: Plan, rate_limited: bool) -> None:
         if plan.decision:

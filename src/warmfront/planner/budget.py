@@ -10,13 +10,16 @@ from warmfront.cache import Outcome
 from warmfront.planner.experience import Billed, Experience
 from warmfront.planner.overlap import PrefixOverlap
 from warmfront.planner.tuning import TUNING
+from warmfront.wire.usage import Usage
 
 _USUALLY_MARKED = ("tools", "system", "tail")
 
 
 def long_lived_tokens(cache: Experience, prompt_tokens: float, extra_price: float) -> float:
     """How many tokens of this prompt the long lifetime may be bought for."""
-    stake = max(TUNING.lifetime_stake, extra_price) * max(prompt_tokens, cache.largest_prompt)
+    # While bets are losing, one unusually large prompt must not raise the stake for itself.
+    largest = cache.largest_prompt if cache.lifetime_budget < 0 else max(prompt_tokens, cache.largest_prompt)
+    stake = max(TUNING.lifetime_stake, extra_price) * largest
     return (cache.lifetime_budget + stake) / extra_price
 
 
@@ -37,6 +40,18 @@ def billed(outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers
         lifetimes += _usual_cost(outcome, overlap, now) - cost
     pings = cost * TUNING.ping_allowance + _saved_by_pings(outcome, overlap, now)
     return Billed(lifetimes, pings, outcome.tokens)
+
+
+def unearned(credited: Billed, outcome: Outcome, usage: Usage) -> Billed | None:
+    """What to take back from the budgets, if a request has missed the entry that it was expected to read."""
+    # Token counts are estimates, so the reads are compared by their share of the prompt.
+    expected = outcome.read / max(1, outcome.tokens)
+    if not usage.cache_reported or usage.read >= usage.input * (expected - TUNING.missed_share):
+        return None
+    short, long = outcome.prefix.rules.lifetimes[0], outcome.prefix.rules.lifetimes[-1]
+    rewritten = max(0, usage.write_by_ttl.get(long.name, 0) - outcome.writes.get(long.seconds, 0))
+    premium = rewritten * (long.write - short.write)
+    return Billed(lifetimes=-max(0.0, credited.lifetimes) - premium, pings=-max(0.0, credited.pings))
 
 
 def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 from warmfront.cache import Outcome, Placement, Prefix
 from warmfront.planner.boundaries import DESCRIPTIONS, NO_HINTS, Hints
 from warmfront.planner.choice import Choice, ChosenMarker
+from warmfront.planner.experience import Billed
 from warmfront.planner.knowledge import Lessons
 from warmfront.planner.traffic import Boundary
 from warmfront.rules.model import Lifetime
@@ -33,6 +34,7 @@ class Decision:
     boundaries: list[Boundary] = field(default_factory=list)
     turn_key: int = 0  # of its `Turn` record
     lessons: Lessons = field(default_factory=Lessons)
+    credited: Billed | None = None  # to the budgets, for what it was expected to save
     answered: bool = False
     pinging: bool = False  # its entries may be kept warm by pings
     waits_for: "Decision | None" = None  # an unanswered request that is writing this prefix

@@ -172,7 +172,7 @@ class Planner:
         margin = TUNING.minimum_margin if calibrated else TUNING.uncalibrated_minimum_margin
         smallest = prefix.rules.minimum * margin / self._belief.density(prefix)
         cacheable = [boundary for boundary in seen.boundaries if boundary.size >= smallest]
-        warm = self._warm_entries(prefix, seen.overlap, decision.time, decision.hints)
+        warm = self._trusted_entries(decision, seen.overlap)
         read_by_peers = self._peers.reach(decision, seen)
         # A conversation that seems to pause here has most likely gone on in another process.
         decision.pinging &= read_by_peers.family != "history"
@@ -217,6 +217,19 @@ class Planner:
                     warm[position] = entry
         return warm
 
+    def _trusted_entries(self, decision: Decision, overlap: PrefixOverlap) -> dict[int, Entry]:
+        """The warm entries to build on.
+
+        A marker that renews a long-lived entry pays the long lifetime's price if that entry is gone.
+        So once such bets have lost too much, no entry is trusted to have outlasted a pause.
+        """
+        prefix, now = decision.prefix, decision.time
+        warm = self._warm_entries(prefix, overlap, now, decision.hints)
+        if not budget.is_overdrawn(self._knowledge.experience(prefix.root, prefix)):
+            return warm
+        used_since = now - prefix.rules.lifetimes[0].seconds
+        return {at: entry for at, entry in warm.items() if entry.expires - entry.lifetime >= used_since}
+
     def _pricing(self, decision: Decision, warm_size: int) -> Pricing:
         prefix, rules, now = decision.prefix, decision.prefix.rules, decision.time
         cache = self._knowledge.experience(prefix.root, prefix)
@@ -252,6 +265,7 @@ class Planner:
 
     def _bill(self, decision: Decision, outcome: Outcome, overlap: PrefixOverlap) -> None:
         event = budget.billed(outcome, overlap, decision.time, bool(decision.own.marks))
+        decision.credited = None if decision.own.marks else event
         self._knowledge.learn(decision.prefix.root, event, decision.lessons)
 
     def _expect(self, decision: Decision, sent: Prefix) -> Outcome:
@@ -264,21 +278,27 @@ class Planner:
         self._unanswered[outcome.ticket] = decision
         return outcome
 
-    def observe(self, decision: Decision, usage: Usage | None, weight: int = 0) -> None:
-        """The request was served. `weight` is the memory that keeping it for pings would take."""
+    def observe(self, decision: Decision, usage: Usage | None, weight: int = 0) -> bool:
+        """The request was served. True if the reply has given the decision new lessons to hand on.
+
+        `weight` is the memory that keeping the request for pings would take.
+        """
         if decision.outcome is None or decision.answered:
-            return
+            return False
         decision.answered, decision.waits_for = True, None
         self._unanswered.pop(decision.outcome.ticket, None)
         self._repeatable.pop(decision.prompt_key, None)
-        decision.lessons = Lessons()  # handed on long ago, and a decision may be kept for pings
+        decision.lessons = Lessons()  # the plan's were handed on long ago
         if usage:
             self._peers.notice(decision, usage)
+            if decision.credited and (loss := budget.unearned(decision.credited, decision.outcome, usage)):
+                self._knowledge.learn(decision.prefix.root, loss, decision.lessons)
             self._belief.settle(decision.outcome, usage)
         if self._pings and decision.source:
             self._pings.answered(decision, usage)
         elif self._pings and decision.pinging and usage:
             self._pings.watch(decision, weight)
+        return bool(decision.lessons.events)
 
     def failed(self, decision: Decision, rate_limited: bool = False) -> None:
         """The request was refused or lost, so it wrote nothing."""

@@ -82,6 +82,7 @@ class Tuning(NamedTuple):
     # and from a stake, in prompts of the largest size seen, that lets the first bet be made.
     lifetime_allowance: float = 0.01
     lifetime_stake: float = 1.0
+    missed_share: float = 0.1  # of the prompt; a read that falls further short was a miss, and saved nothing
     # One prompt in this many is written anyway. If workers stop writing, none can see the others' reads.
     sampled_one_in: int = 100
     # A process writes this many prompts to a cache in full, so that workers have time to notice each other.
