@@ -154,3 +154,12 @@ def test_a_large_prompt_raises_the_stake_only_while_bets_are_not_losing():
         return long_lived_tokens(Experience(300, lifetime_budget=saved, largest_prompt=5_000), 60_000, 0.75)
 
     assert long_lived(saved=0) >= 60_000 and long_lived(saved=-4_000) < 2_000
+
+
+def test_pings_that_find_their_entries_gone_use_up_the_budget():
+    rig = Rig(keep_alive=True)
+    for name in range(30):
+        rig.send(claude(text(6_000, name), "Hi", model="claude-sonnet-5-5"))
+        rig.provider = FakeProvider(now=rig.now)
+        rig.wait(600)
+    assert [usage.write > 0 for usage in rig.pings] == [True]

@@ -10,6 +10,7 @@ from warmfront.cache import Outcome
 from warmfront.planner.experience import Billed, Experience
 from warmfront.planner.overlap import PrefixOverlap
 from warmfront.planner.tuning import TUNING
+from warmfront.rules.model import Rules
 from warmfront.wire.usage import Usage
 
 _USUALLY_MARKED = ("tools", "system", "tail")
@@ -52,6 +53,17 @@ def unearned(credited: Billed, outcome: Outcome, usage: Usage) -> Billed | None:
     rewritten = max(0, usage.write_by_ttl.get(long.name, 0) - outcome.writes.get(long.seconds, 0))
     premium = rewritten * (long.write - short.write)
     return Billed(lifetimes=-max(0.0, credited.lifetimes) - premium, pings=-max(0.0, credited.pings))
+
+
+def missed_ping(rules: Rules, usage: Usage) -> Billed | None:
+    """A ping is paid for as a read when it is sent. One that finds its entry gone costs a write."""
+    if not usage.write:
+        return None
+    written = usage.write_by_ttl.keys()
+    price = max(
+        [life.write for life in rules.lifetimes if life.name in written], default=rules.lifetimes[0].write
+    )
+    return Billed(pings=-usage.write * (price - rules.read))
 
 
 def _usual_cost(outcome: Outcome, overlap: PrefixOverlap, now: float) -> float:

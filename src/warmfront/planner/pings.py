@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warmfront.cache import CacheModel, Entry, Placement
-from warmfront.planner.budget import affords_ping
+from warmfront.planner.budget import affords_ping, missed_ping
 from warmfront.planner.choice import Choice
 from warmfront.planner.decision import Decision
 from warmfront.planner.experience import Billed
@@ -90,6 +90,8 @@ class Pings:
 
     def answered(self, ping: Decision, usage: Usage | None) -> None:
         """The next ping is scheduled only once this one has shown a read and no write."""
+        if usage and (missed := missed_ping(ping.prefix.rules, usage)):
+            self._knowledge.learn(ping.prefix.root, missed, ping.lessons)
         if pause := ping.source and self._pauses.get(ping.source):
             if usage and usage.read and not usage.write:
                 self._schedule(pause, ping.time)
