@@ -75,3 +75,20 @@ def test_workers_stop_trimming_a_conversation_that_fetches_it_all_again():
         return agent.trims()
 
     assert (trims([page % 12 for page in range(36)]), trims(range(36))) == (1, 2)
+
+
+@pytest.mark.parametrize("seed", range(15, 19))
+def test_no_mix_of_workers_pauses_and_rewinds_invalidates_thinking(seed):
+    rng, workers = Random(seed), [Engine(trim=True, trim_keep_calls=4) for _ in range(3)]
+    agent, turns = Agent("binding"), []
+    spread(agent, workers, range(4))
+    for page in range(4, 80):
+        agent.engine = rng.choice(workers)
+        if rng.random() < 0.2:
+            agent.come_back(after=rng.choice([5, 400, 4_000]))
+            turns.append(len(agent.history))
+        if turns and rng.random() < 0.05:
+            del turns[rng.randrange(len(turns)) + 1 :]
+            del agent.history[turns[-1] :]
+        agent.read([page], thinking=rng.choice(["", f"About {page}."]))
+    assert agent.trims() and not agent.refusals

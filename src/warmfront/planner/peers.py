@@ -32,7 +32,7 @@ class PeerReads:
         self._last_read_at: BoundedMap[int, float] = BoundedMap(capacity)  # by cache
 
     def are_known(self, root: int, now: float) -> bool:
-        """Whether a request to this cache has lately read more than this process knew to be there."""
+        """Whether a request to this cache has lately read an entry that this process did not know of."""
         return now - self._last_read_at.get(root, -inf) < TUNING.peers_remembered_seconds
 
     def notice(self, decision: Decision, usage: Usage) -> None:
@@ -42,7 +42,6 @@ class PeerReads:
             return
         if prefix.outline.server_tools or usage.passes:  # these read their own earlier steps
             return
-        self._last_read_at[prefix.root] = decision.time
         families = {boundary.size: family(boundary.kind) for boundary in decision.boundaries}
         if turn := previous_turn(prefix, len(prefix.segments) - 1):
             families.setdefault(prefix.size_at(turn), "history")
@@ -50,6 +49,7 @@ class PeerReads:
         read_size = prefix.size * usage.read / usage.input
         nearest = min(families, key=lambda size: abs(size - read_size), default=0)
         if nearest > prefix.size_at(outcome.read_position):
+            self._last_read_at[prefix.root] = decision.time
             for key in (route_key(prefix, decision.route), prefix.root):
                 left = self._requests_left.get(key, {})
                 self._requests_left[key] = {**left, families[nearest]: TUNING.requests_after_peer_read}

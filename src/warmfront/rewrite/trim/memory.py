@@ -1,7 +1,7 @@
 """Where trimming finds a conversation again: in this process, or in the state that workers share."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import islice
 from threading import Lock
 
 from xxhash import xxh3_64_intdigest
@@ -11,7 +11,6 @@ from warmfront.rewrite.stage import StageInput
 from warmfront.rewrite.trim import records, sightings
 from warmfront.rewrite.trim.harm import RouteBalance
 from warmfront.rewrite.trim.history import History
-from warmfront.rewrite.trim.options import TrimOptions
 from warmfront.rewrite.trim.records import TrimRecord
 from warmfront.rewrite.trim.sightings import SeenTurns, TurnSightings
 from warmfront.rewrite.trim.transcript import Transcript
@@ -20,7 +19,6 @@ from warmfront.state.store import StateStore
 
 _MOST_CONVERSATIONS = 1_000
 _MOST_MESSAGES = 50_000  # of all those together. One takes about 1 KB, and at most about 5
-_REPLIES_BACK = 16  # how many calls other workers may have served since this one saw the conversation
 _PAUSES_REMEMBERED = 4 * 86_400  # seconds: over a long weekend
 
 
@@ -33,27 +31,23 @@ class Recalled:
     is_known: bool  # False for a new conversation, and where the state is lost
     expects_pauses: bool
     seen: SeenTurns
-    sightings: TurnSightings
 
 
 class TrimMemory:
     """Threads may share it. A request takes its conversation out, and puts it back when it is planned."""
 
-    def __init__(self, state: StateStore, options: TrimOptions) -> None:
-        self._state, self._options = state, options
+    def __init__(self, state: StateStore, keep_tools: Collection[str]) -> None:
+        self._state, self._keep_tools = state, keep_tools
         self._conversations: BoundedMap[int, TrimmedHistory] = BoundedMap(_MOST_CONVERSATIONS)
         self._messages = 0
         self._lock = Lock()
 
     def recall(self, request: StageInput, transcript: Transcript) -> Recalled:
         """The history is read only as far as the conversation's trims need."""
-        keep_calls = self._options.keep_calls
-        ends = list(islice(transcript.reply_ends(), _REPLIES_BACK + keep_calls - 1))
-        ends = ends[: len(ends) - keep_calls + 1]  # turns with fewer replies never came here
-        held = self._take(transcript, ends)
+        lists, turns = records.list_keys(transcript), TurnSightings(request, transcript)
+        held = self._take(transcript, turns.ends)
         trims = held or self._untrimmed()
 
-        lists, turns = records.list_keys(transcript), TurnSightings(request, transcript, ends)
         keys = [*lists, *turns.keys, _route_key(request), _pauses_key(request)]
         stored = self._state.get_many(keys, request.now)
         for key in lists:
@@ -65,7 +59,6 @@ class TrimMemory:
             is_known=bool(held or trims.records or seen.is_known),
             expects_pauses=_pauses_key(request) in stored,
             seen=seen,
-            sightings=turns,
         )
 
     def start_over(self, request: StageInput, transcript: Transcript, known: Recalled) -> Recalled:
@@ -75,7 +68,7 @@ class TrimMemory:
         return replace(known, trims=self._untrimmed())
 
     def _untrimmed(self) -> TrimmedHistory:
-        return TrimmedHistory(History(self._options.keep_tools))
+        return TrimmedHistory(History(self._keep_tools))
 
     def expects_pauses(self, request: StageInput) -> bool:
         """Whether a trimmed conversation with this credential and model has lately outwaited the cache."""
@@ -89,10 +82,14 @@ class TrimMemory:
             key = records.list_key(transcript, record.length)
             self._state.append(key, records.encoded(record), records.KEPT_SECONDS, now)
 
+    def note_turn(self, request: StageInput, transcript: Transcript) -> None:
+        key, value = sightings.sighting(request, transcript)
+        self._state.put(key, value, sightings.KEPT_SECONDS, request.now)
+
     def keep(
-        self, request: StageInput, transcript: Transcript, known: Recalled, balance: RouteBalance
+        self, request: StageInput, transcript: Transcript, trims: TrimmedHistory, balance: RouteBalance
     ) -> None:
-        self._state.put(*known.sightings.of_this_turn(), sightings.KEPT_SECONDS, request.now)
+        self.note_turn(request, transcript)
         if balance != RouteBalance():
             self._state.put(_route_key(request), balance.dump(), records.KEPT_SECONDS, request.now)
         key, held = transcript.fingerprint(transcript.settled), self._conversations
@@ -100,8 +97,8 @@ class TrimMemory:
             self._forget(key)
             while held and (len(held) == held.capacity or self._messages > _MOST_MESSAGES):
                 self._forget(next(iter(held)))
-            held[key] = known.trims
-            self._messages += known.trims.history.length
+            held[key] = trims
+            self._messages += trims.history.length
 
     def _take(self, transcript: Transcript, ends: list[int]) -> TrimmedHistory | None:
         with self._lock:

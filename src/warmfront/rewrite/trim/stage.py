@@ -26,7 +26,7 @@ class Trimming:
 
     def __init__(self, options: TrimOptions, state: StateStore, rulebook: Rulebook) -> None:
         self._options, self._rulebook = options, rulebook
-        self._memory = TrimMemory(state, options)
+        self._memory = TrimMemory(state, options.keep_tools)
 
     def rewrite(self, request: StageInput) -> Rewrite:
         rewrite = self._rewrite(request, own_limit=None)
@@ -61,6 +61,7 @@ class Trimming:
             return Rewrite(notes=("not trimmed: held out for comparison",), figures={"trim_held_out": 1})
         figures: dict[str, float] = {"trim_compared": 1} if self._options.holdout else {}
         if len(list(islice(transcript.reply_ends(), self._options.keep_calls))) < self._options.keep_calls:
+            self._memory.note_turn(request, transcript)
             return Rewrite(figures=figures)
         rewrite = self._trimmed(request, transcript, own_limit)
         return replace(rewrite, figures=figures | self._with_dollars(rewrite.figures, request))
@@ -79,7 +80,7 @@ class Trimming:
         # In a caller's own history, the notes are those of this stage.
         is_left_alone = trims.is_left_to_others if own_limit is None else trims.history.has_compaction
         if is_left_alone:
-            self._memory.keep(request, transcript, known, known.balance)
+            self._memory.keep(request, transcript, trims, known.balance)
             return UNCHANGED
         return TrimmedTurn(request, transcript, known, limits).run(self._memory)
 

@@ -45,7 +45,7 @@ class TrimmedTurn:
             notes.append(f"trimmed {len(selection.passages)} more tool results and inputs")
         if trims.records and known.seen.has_paused:
             memory.note_pause(request)
-        memory.keep(request, transcript, known, balance)
+        memory.keep(request, transcript, trims, balance)
 
         if sent.edits:
             left_out = round((request.outline.size - sent.outline.size) / BYTES_PER_TOKEN)
