@@ -108,13 +108,24 @@ class Recipes:
         is_broken = has_per_call_lines(layout) or (order is not None and order.is_restless)
         # Thinking that was made under another system prompt is invalid already, unless that is read last.
         is_unbound = earlier is not None and not self._is_read_last
-        if request.binds_thinking and not is_unbound and self._turns.has_thinking:
+        is_bound = request.binds_thinking and not is_unbound and self._turns.has_thinking
+        if is_bound and not self._records.get(repaired_elsewhere_key(self._records), bool, renew=True):
             return Recipe(held_back=bool(layout) or is_broken)
-        # A conversation that is under way, and new to us, may be reading the provider's cache as it is.
-        is_ours = at_opening is not None or self._records.get(self._repaired_key, bool)
-        if not (self._turns.is_new or is_broken or is_ours):
+        if not (is_bound or self._turns.is_new or is_broken or self._was_repaired_so_far(at_opening)):
             return Recipe()
-        return self._recipe(order, layout if self._is_worthwhile(layout) else (), changes=earlier is not None)
+        recipe = self._recipe(
+            order, layout if self._is_worthwhile(layout) else (), changes=earlier is not None
+        )
+        return replace(recipe, decided_at=0) if is_bound else recipe
+
+    def _was_repaired_so_far(self, at_opening: _Sighting | None) -> bool:
+        """A conversation that is under way, and new to us, may be reading the provider's cache as it is.
+
+        But where other workers serve the same traffic, they will have learned what this one has.
+        """
+        if at_opening is not None or self._records.get(self._repaired_key, bool):
+            return True
+        return self._request.warm_part(self._request.outline).has_peers
 
     def _recipe(self, order: FirstOrder | None, layout: Layout, changes: bool) -> Recipe:
         rules = self._request.rules
@@ -195,6 +206,15 @@ class Recipes:
 def cacheable_size(rules: Rules) -> int:
     """Half the usual size of the shortest entry: dense text has fewer bytes to a token."""
     return rules.minimum * BYTES_PER_TOKEN // 2
+
+
+def repaired_elsewhere_key(records: Records) -> bytes:
+    """Set once the provider has refused the thinking of a conversation that was sent as it came.
+
+    That thinking was made under a repair that this state does not know: another worker's, or a lost one.
+    The next conversations that arrive with thinking in them will have been repaired from their start too.
+    """
+    return records.key("repaired elsewhere")
 
 
 def chained_key(records: Records) -> bytes:

@@ -2,7 +2,13 @@
 
 from warmfront.rewrite.records import Records
 from warmfront.rewrite.repair.moves import Moves
-from warmfront.rewrite.repair.recipes import Recipe, Recipes, cacheable_size, chained_key
+from warmfront.rewrite.repair.recipes import (
+    Recipe,
+    Recipes,
+    cacheable_size,
+    chained_key,
+    repaired_elsewhere_key,
+)
 from warmfront.rewrite.repair.results import results_in_order
 from warmfront.rewrite.repair.system import SystemText
 from warmfront.rewrite.repair.tools import restore_order
@@ -31,6 +37,8 @@ class Repairs:
         text = _system_text(request)
         recipe, order = Recipes(records, request, turns, text).find()
         if not recipe.repairs:
+            if request.thinking_refused:
+                records.put(repaired_elsewhere_key(records), True)
             return Rewrite(notes=(_HELD_BACK,) if recipe.held_back else ())
         repair = _Repair(request, turns, text, recipe)
         if order is not None:
