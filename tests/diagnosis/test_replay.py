@@ -252,3 +252,16 @@ def test_a_switch_is_replayed_on_the_history_as_it_was_trimmed(tmp_path):
     assert trimmed_usd < 0.9 * bill(report, "without")
     real = through_engine(records, trim=True, trim_keep_calls=2, override=True)
     assert bill(report, "override") == pytest.approx(real, rel=0.1)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-5", "gpt-6.1-sol"])
+def test_a_fix_is_not_credited_with_a_marker_that_it_does_not_add(model):
+    def build(turn, broken):
+        system = f"It is {turn.clock:%H:%M:%S.%f}.\n" * broken + turn.system
+        if model.startswith("gpt"):
+            return as_chat(plain(turn, system=system)) | {"model": model}
+        return plain(turn, system=system, messages=mark_last(turn.history))
+
+    options = {"people": 12, "steps": 3} | ({"url": CHAT} if model.startswith("gpt") else {})
+    report, fixed = audit(log_of(build, **options)), audit(log_of(build, False, **options), replay=False)
+    assert bill(report, "fix:timestamp") == pytest.approx(fixed.input_usd, rel=0.1)

@@ -49,6 +49,8 @@ class Diagnosis:
         volume.times.append(nan if record.time is None else record.time)
         volume.first_sent.append(nan if call.first_sent is None else call.first_sent)
         volume.callers_mark = volume.callers_mark or not marked_by_warmfront_alone(record)
+        if call.repaired and record.time is not None:
+            volume.first_repair = min(volume.first_repair, record.time)
         volume.tokens.append(usage.prompt_tokens)
         volume.units.append(usage.fresh + usage.read * rules.read + usage.write * rules.lifetimes[0].write)
         if call.conversation and not record.is_ping:
@@ -89,9 +91,8 @@ class Diagnosis:
             cold = sum(
                 [each.units for site, each in sites.items() if not explanations.by_site[site].evidence.read]
             )
-            loss = CauseLoss(
-                len(seen), total.tokens, usd, total.units, within, lost[route] - total.units, cold
-            )
+            masked, last = lost[route] - total.units, max(seen, default=nan)
+            loss = CauseLoss(len(seen), total.tokens, usd, total.units, within, masked, cold, last)
             if not matters(cause, loss, volumes[route]):
                 minor_usd += max(0.0, usd)
                 continue

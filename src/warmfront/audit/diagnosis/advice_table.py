@@ -161,6 +161,11 @@ ADVICE = {
         "Let the processes share what they learn, or send their calls through one proxy.",
         SHARED_STATE,
     ),
+    "separate-processes: repairs": Advice(
+        "Separate processes each repair the prompt in their own way, so none reads what another has cached.",
+        "Let the processes share what they learn, or send their calls through one proxy.",
+        SHARED_STATE,
+    ),
     "resumed": Advice(
         "The cache missed just after the session was resumed, which probably rebuilt the prompt.",
         "Keep a session open across short breaks, instead of closing and resuming it.",

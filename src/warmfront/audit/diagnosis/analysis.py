@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import DroppedHistory, Evidence, ExaminedCall, LossSite
 from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, Difference
-from warmfront.audit.diagnosis.clues import changed_fields, learn_apart, suspected_site
+from warmfront.audit.diagnosis.clues import changed_fields, learn_apart, repair_apart, suspected_site
 from warmfront.audit.diagnosis.conversations import Predecessor
+from warmfront.audit.diagnosis.logged import logged_options
 from warmfront.audit.diagnosis.obstacles import Obstacle, obstacles
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses, Sites
 from warmfront.audit.report import Cause
@@ -55,6 +56,11 @@ class MissAnalysis:
         self._stranded: Sites = ()  # why a marker beyond the shared part was of no use
         self._own_edit = False
 
+    @property
+    def _planned(self) -> bool:
+        """Whether warmfront chose the markers. It leaves unmarked what would not be read."""
+        return logged_options(self._record) is not None
+
     def charge_provider_miss(self) -> None:
         """The cache model expected a read that the provider did not report."""
         call, position = self._call, self._outcome.read_position
@@ -88,7 +94,7 @@ class MissAnalysis:
 
     def _charge_changes(self, found: Difference, earlier: ExaminedCall, exact: int, intact: int) -> None:
         call, changes = self._call, found.changes[:MAX_CHANGES]
-        sites = [site_of(call.route, change, found, self._before.follows) for change in changes]
+        sites = [self._change_site(change, found, earlier) for change in changes]
         first = FirstChange(sites[0], self._evidence(earlier, change=changes[0]))
         # Changed text is read all the same where another call has sent it before.
         sizes = accumulate([change.size for change in changes])
@@ -108,6 +114,14 @@ class MissAnalysis:
         if self._tokens(reusable) >= call.rules.minimum:
             self._charge_behind(found, sites, earlier, len(read))
             earlier.reused = max(earlier.reused, int(self._losses.done))
+
+    def _change_site(self, change: Change, found: Difference, earlier: ExaminedCall) -> LossSite:
+        """Processes that repair apart each keep the tools in their own order, and each move other lines."""
+        call = self._call
+        moved_in_one = change.cause == "system-changed" and call.repaired != earlier.repaired
+        if (moved_in_one or change.cause == "tool-order") and repair_apart(call, earlier):
+            return call.site("separate-processes", earlier, "repairs")
+        return site_of(call.route, change, found, self._before.follows)
 
     def _charge_intact(self, size: int, change: FirstChange | None = None) -> None:
         """Charge the exact prefix up to `size`."""
@@ -137,15 +151,17 @@ class MissAnalysis:
     ) -> None:
         evidence = self._evidence(earlier, obstacle.position, tokens)
         # warmfront leaves unmarked what would expire, and what it writes again after a trim is no fault.
-        intended = self._own_edit or ("expired" in obstacle.causes and self._record.kind == "warmfront")
+        intended = self._own_edit or ("expired" in obstacle.causes and self._planned)
         causes = [cause for cause in obstacle.causes if cause == "expired" or not intended]
         sites = tuple([self._site(cause, earlier, evidence) for cause in causes])
         # Without the change the marker would have been within the shared part, and that long enough.
         stranded = obstacle.causes in (("misplaced-marker",), ("below-minimum",))
+        # warmfront gives up marking a prompt that keeps changing.
+        given_up = obstacle.causes == ("unmarked",) and self._planned
         # A change at the very end is natural, and one process would have learned to mark ahead of it.
         if change and change.site.trailing and any(site.cause == "separate-processes" for site in sites):
             change = None
-        if change and (stranded or not (obstacle.causes or change.site.trailing)):
+        if change and (stranded or ((given_up or not obstacle.causes) and not change.site.trailing)):
             sites, evidence = (change.site,), replace(change.evidence, place=evidence.place)
         if obstacle.causes == ("misplaced-marker",):
             self._stranded = sites
@@ -157,8 +173,7 @@ class MissAnalysis:
     ) -> None:
         """Charge the stretch behind each change. The text of the first `read` changes was itself read."""
         call, losses, changes = self._call, self._losses, found.changes[:MAX_CHANGES]
-        # The engine leaves unmarked what would not be read, and marks it once it would.
-        unmarked = not earlier.last_mark and self._record.kind != "warmfront"
+        unmarked = not earlier.last_mark and not self._planned
         blockers: Sites = (self._site("unmarked", earlier),) if unmarked else ()
         expiry = (self._site("expired", earlier),) if call.outlived(earlier) else ()
         # Without the changes, the route's other conversations would have kept the head warm.

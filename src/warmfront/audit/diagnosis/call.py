@@ -48,7 +48,7 @@ class Evidence(Struct, frozen=True, gc=False):
     models: tuple[str, str] = ("", "")  # as the two calls spell them
     may_think: bool = False
     again: bool = False  # the earlier call had changed too
-    repaired: bool = False  # warmfront moved text out of a head, so its lines are not those of the log's text
+    repaired: bool = False  # warmfront moved lines of a system prompt, so they are not where the log has them
     time: float | None = None  # of the later call, in epoch seconds
     earlier_clues: dict[str, str] = {}
     clues: dict[str, str] = {}
@@ -107,7 +107,7 @@ class ExaminedCall(Struct, eq=False, gc=False):
     messages: int = 0
     opening: int = 0  # the position at which its conversation's first call ended
     changed: bool = False  # it did more than append to its conversation
-    repaired: bool = False  # warmfront moved text out of its head
+    repaired: bool = False  # warmfront moved lines of its system prompt
     continued: bool = False
     entries: Sequence[Entry] = ()  # those that it read, renewed or wrote
     last_mark: int = 0

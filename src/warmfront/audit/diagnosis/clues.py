@@ -83,7 +83,21 @@ def changed_fields(call: ExaminedCall, earlier: ExaminedCall) -> tuple[str, ...]
     return tuple(sorted({name for name, _ in call.fields.items() ^ earlier.fields.items()}))
 
 
+def repairs_are_on(clues: Clues) -> bool:
+    return "repair" in listed(clues, "options")
+
+
+def repair_apart(call: ExaminedCall, earlier: ExaminedCall) -> bool:
+    """Whether each of the two calls was repaired by a process of its own. Only a state shares repairs."""
+    both_on = repairs_are_on(call.clues) and repairs_are_on(earlier.clues)
+    return both_on and _other_process(call, earlier) and "state" not in listed(call.clues, "options")
+
+
 def learn_apart(call: ExaminedCall, earlier: ExaminedCall) -> bool:
     """Whether warmfront planned the two calls in processes that do not share what they learn."""
     shares = not {*SHARING_OPTIONS, "observe_only"}.isdisjoint(listed(call.clues, "options"))
-    return _changed(earlier.clues, call.clues, "process") is not None and not shares
+    return _other_process(call, earlier) and not shares
+
+
+def _other_process(call: ExaminedCall, earlier: ExaminedCall) -> bool:
+    return _changed(earlier.clues, call.clues, "process") is not None

@@ -171,7 +171,10 @@ class Examiner:
         call.outline = outline = compared_outline(record, prefix.outline)
         call.history = history = asked.segments[asked.head :]
         call.head, call.fields = outline.head, asked.fields
-        call.repaired = outline is not asked and outline.segments[: call.head] != asked.segments[: asked.head]
+        call.repaired = (
+            outline is not asked
+            and outline.segments[SYSTEM : call.head] != asked.segments[SYSTEM : asked.head]
+        )
         if prefix.uncached_size:
             call.instructions = outline.segments[SYSTEM].atoms
         before = self.conversations.find_predecessor(call, prefix, outline, history, record.scope)

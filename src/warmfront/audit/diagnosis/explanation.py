@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ def _explain(site: LossSite, evidence: Evidence, bodies: Mapping[Source, Json], 
     if site.cause == "model-changed" and site.detail != "reported":
         was, now = map(texts.visible, evidence.models)
         return Explanation(site.cause, "model", evidence, was, now)
-    if change is None:
+    if change is None or site.cause == "separate-processes":
         return _without_change(site, evidence)
     old, new = bodies.get(evidence.earlier), bodies.get(evidence.later)
     is_moved = evidence.repaired and TOOLS < change.new.segment < evidence.head
@@ -208,12 +209,20 @@ def _explain_tools(found: Explanation, change: Change, old: Json, new: Json) -> 
     format = FORMATS[found.evidence.format]
     before, after = format.parts(old, TOOLS), format.parts(new, TOOLS)
     if change.detail == "edited":
-        return _explain_tool(found, unmarked(before[change.old.block]), unmarked(after[change.new.block]))
+        return _explain_tool(found, *_edited_tool(before, after, change))
     was, now = [tool_name(tool) for tool in before], [tool_name(tool) for tool in after]
     if change.detail == "moved":
         start = min(change.old.block, change.new.block)
         return found._replace(where="tools", was=_listed(was[start:]), now=_listed(now[start:]))
     return found._replace(where="tools", was=_counted(was, now), now=_counted(now, was))
+
+
+def _edited_tool(before: list[Json], after: list[Json], change: Change) -> tuple[Json, Json]:
+    """Its two versions. A repair may have put the tools in another order than the logged text has."""
+    for was, now in chain([(before[change.old.block], after[change.new.block])], product(before, after)):
+        if tool_name(was) == tool_name(now) and as_json(unmarked(was)) != as_json(unmarked(now)):
+            return unmarked(was), unmarked(now)
+    raise LookupError("No tool differs in the logged text.")
 
 
 def _explain_tool(found: Explanation, old: Json, new: Json) -> Explanation:

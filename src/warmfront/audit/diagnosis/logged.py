@@ -1,14 +1,15 @@
 """What a logged call asked of the cache, with what is assumed where the log is silent."""
 
+from itertools import compress
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from warmfront.accounts.record import CallRecord
-from warmfront.audit.diagnosis.clues import listed
+from warmfront.audit.diagnosis.clues import listed, repairs_are_on
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Prices, Rulebook, Rules
-from warmfront.wire.outline import Outline
+from warmfront.wire.outline import Outline, Segment
 
 _FIRST_TOKEN = 0.5  # seconds, assumed where a log has neither that time nor usage to go by
 _UNTIMED_GAP = 0.001  # seconds
@@ -51,12 +52,29 @@ def prices_for(record: CallRecord, rules: Rules, tokens: int, rulebook: Rulebook
 
 
 def compared_outline(record: CallRecord, sent: Outline) -> Outline:
-    """What was sent, less warmfront's splits, which are no change in the prompt and keep every size."""
+    """What was sent, less warmfront's splits, which are no change in the prompt."""
     asked = record.outline
     if asked is None or asked is sent or len(asked.segments) != len(sent.segments):
         return sent
-    pairs = zip(asked.segments, sent.segments, strict=True)
-    return replace(asked, segments=[was if was.size == now.size else now for was, now in pairs])
+    # A split keeps every size. So does a repair that only changes the order.
+    may_reorder = repairs_are_on(record.clues)
+    segments = [
+        now if was.size != now.size or (may_reorder and _reads_otherwise(was, now)) else was
+        for was, now in zip(asked.segments, sent.segments, strict=True)
+    ]
+    return replace(asked, segments=segments)
+
+
+def _reads_otherwise(was: Segment, now: Segment) -> bool:
+    return was.atoms != now.atoms and _lines(was) != _lines(now)
+
+
+def _lines(part: Segment) -> list[object]:
+    """The fingerprints of its lines and other blocks. A split adds an empty line, so those are left out."""
+    lines: list[object] = []
+    for block in part.blocks:
+        lines += compress(block.text.numbers(), block.text.sizes) if block.text else [block.digest]
+    return lines
 
 
 def logged_placement(record: CallRecord, prefix: Prefix) -> Placement:

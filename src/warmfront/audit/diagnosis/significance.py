@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from warmfront.accounts.record import Source
@@ -25,6 +26,8 @@ _INTACT = (
     "upstream-changed",
     "unexplained",
 )
+# The causes that are mended by moving text from the system prompt to the end.
+MOVED_TEXT: tuple[Cause, ...] = ("timestamp", "personalization", "documents-in-system", "system-changed")
 _NEVER_INTENDED = ("timestamp", "tool-order", "serialization", "lookback")
 
 
@@ -52,6 +55,7 @@ class RouteVolume:
     # And when its very prompt was first sent, which is earlier for a repeat.
     first_sent: "array[float]" = field(default_factory=_numbers)
     callers_mark: bool = False  # on some calls the markers, or the lack of them, were not warmfront's doing
+    first_repair: float = inf  # when warmfront first moved lines of the system prompt
     openings: int = 0
     familiar: int = 0  # openings whose head has come back
     follow_ups: int = 0
@@ -64,6 +68,7 @@ class RouteVolume:
         self.units += other.units
         self.first_sent += other.first_sent
         self.callers_mark |= other.callers_mark
+        self.first_repair = min(self.first_repair, other.first_repair)
         self.example = self.example or other.example
         self.openings += other.openings
         self.familiar += other.familiar
@@ -90,11 +95,16 @@ class CauseLoss(NamedTuple):
     within: float  # of the units, those lost within conversations
     masked: float  # what the route's other causes lose
     cold: float  # of the units, those lost by calls that read nothing at all
+    last_seen: float
 
 
 def _is_learning(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
-    """warmfront must see a prompt come back before it knows where to mark it."""
-    return cause in ("misplaced-marker", "unmarked") and not route.callers_mark and loss.requests <= PATTERN
+    """warmfront must see a prompt come back before it knows where to mark it, or which lines to move."""
+    if loss.requests > PATTERN:
+        return False
+    if cause in MOVED_TEXT:
+        return loss.last_seen <= route.first_repair < inf
+    return cause in ("misplaced-marker", "unmarked") and not route.callers_mark
 
 
 def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:

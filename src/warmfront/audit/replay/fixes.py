@@ -84,14 +84,18 @@ def _appended(earlier: Outline, logged: Outline, link: Link) -> list[Segment] | 
     return history if fits and (added or not link.follows) else None
 
 
-def same_markers(logged: Prefix, placement: Placement, fixed: Prefix) -> Placement:
-    """The logged markers on a fixed request: at the same distance from the end, and one on the head."""
+def same_markers(logged: Prefix, placement: Placement, fixed: Prefix, marks_head: bool) -> Placement:
+    """The logged markers on a fixed request, at the same distance from the end.
+
+    The head gets one if it had one, or if `marks_head` says that this is part of the fix.
+    """
     if not placement.marks and not placement.implicit:
         return placement
     marks = {
         own.position: fixed.seconds(own.marker) for own in fixed.own_markers() if own.segment < fixed.head
     }
-    if not marks:
+    had_one = any(logged.segment_at(position) < logged.head for position, _ in placement.marks)
+    if not marks and (had_one or marks_head):
         seconds = placement.marks[0][1] if placement.marks else fixed.seconds()
         marks[fixed.markable_before(fixed.segment_end(fixed.head - 1))] = seconds
     shift = len(fixed.segments) - len(logged.segments)

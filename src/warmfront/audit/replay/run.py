@@ -127,7 +127,8 @@ class ScenarioRun:
             return prefix, placement, 0
         same = fixed.outline == prefix.outline and fixed.rules is prefix.rules
         new = prefix if same else Prefix(fixed.outline, fixed.rules, call.record.scope)
-        return new, same_markers(prefix, placement, new), round(fixed.moved * call.density)
+        markers = same_markers(prefix, placement, new, self.scenario.marks_head)
+        return new, markers, round(fixed.moved * call.density)
 
     def _delay(self, call: PromptCall) -> float:
         return call.delay or (_FIRST_TOKEN if call.route in self._setting.racing else 0.0)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.causes import Explanations
 from warmfront.audit.diagnosis.lines import Place
+from warmfront.audit.diagnosis.significance import MOVED_TEXT
 from warmfront.audit.replay.fixes import FixedSites
 from warmfront.audit.replay.notes import RouteFacts
 from warmfront.audit.report import Cause, Finding, Remedy
@@ -35,9 +36,8 @@ _FIXES: dict[Cause, str] = {
     "upstream-changed": "one upstream host",
     "separate-processes": "one state for all processes",
 }
-_MOVED_BY_FIX: tuple[Cause, ...] = ("timestamp", "personalization", "documents-in-system", "system-changed")
 _REPAIRABLE: tuple[Cause, ...] = (
-    *_MOVED_BY_FIX,
+    *MOVED_TEXT,
     "tool-order",
     "serialization",
     "misplaced-marker",
@@ -59,6 +59,7 @@ class Scenario(Struct, frozen=True, eq=False):
     keeps_options: bool = True  # those that were on when the log was written stay on
     lifetime: str = ""  # of every marker
     fixed: FixedSites = {}
+    marks_head: bool = False  # the fix includes a marker at the end of the shared text
     declared: Mapping[str, Place] = {}  # by route, the last line of the prefix that is declared stable
     note: str = ""
 
@@ -148,7 +149,8 @@ class ScenarioChooser:
         for cause in fixable:
             options = frozenset(["state"] if cause == "separate-processes" else [])
             routes, label, fixed = self.losing(cause), f"With {_FIXES[cause]}", self._fixed_sites(cause)
-            yield Scenario(f"fix:{cause}", label, "application", routes, "unchanged", options, fixed=fixed)
+            scenario = Scenario(f"fix:{cause}", label, "application", routes, "unchanged", options)
+            yield replace(scenario, fixed=fixed, marks_head=cause == "personalization")
         if fixable and len(causes) > 1:
             routes = self._where(lambda route: route.marked) | self.losing(*causes)
             # A fixed application leaves nothing to repair, except for instructions that take no marker.
@@ -162,7 +164,7 @@ class ScenarioChooser:
     def _fixed_sites(self, *causes: Cause) -> FixedSites:
         wanted = {(finding.route, finding.cause) for finding in self._findings if finding.cause in causes}
         return {
-            site: 1 - explanation.alike if explanation.cause in _MOVED_BY_FIX else 0.0
+            site: 1 - explanation.alike if explanation.cause in MOVED_TEXT else 0.0
             for site, explanation in self._explanations.by_site.items()
             if self._explanations.finding(site) in wanted
         }

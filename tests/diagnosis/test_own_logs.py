@@ -1,0 +1,91 @@
+"""Logs that warmfront wrote with its switches on: what it did itself is no fault of the application."""
+
+import random
+
+import pytest
+
+from benchmarks.planted import PLANTS
+from benchmarks.planted.traffic import CHAT, plain, usual
+from benchmarks.prose import as_chat
+from tests.diagnosis.support import (
+    CLOCK,
+    PAUSES,
+    SHUFFLED,
+    bill,
+    causes,
+    diagnosed,
+    log_of,
+    planted,
+    wrapped_log,
+)
+from warmfront.audit import audit
+from warmfront.clients import Interceptor
+from warmfront.testing import FakeProvider
+
+NAME_FIRST = "the user's name ahead of the instructions"
+
+
+def log_of_workers(path, records, **options):
+    """The calls of four processes, among which the requests are spread at random."""
+    provider, chance = FakeProvider(now=records[0]["time"]), random.Random(1)
+    workers = [Interceptor(log=path, clock=provider.clock, warn=False, **options) for _ in range(4)]
+    for record in records:
+        provider.advance(record["time"] - provider.clock())
+        call = chance.choice(workers).begin(record["url"], record["request"], {"x-api-key": "dummy"})
+        call.answered(provider.send(record["url"], call.plan.body))
+    for worker in workers:
+        worker.close()
+    return path
+
+
+def shuffled(turn):
+    tools = list(plain(turn)["tools"])
+    turn.rng().shuffle(tools)
+    return tools
+
+
+@pytest.mark.parametrize("name", [CLOCK, NAME_FIRST])
+def test_the_calls_from_which_a_repair_is_learned_are_no_fault(tmp_path, name):
+    assert causes(diagnosed(wrapped_log(tmp_path / "log", planted(name), repair=True)[0])) == []
+
+
+def test_a_repaired_order_is_not_blamed_for_another_miss(tmp_path):
+    records = log_of(PLANTS[SHUFFLED].build, schedule=PLANTS[PAUSES].schedule)
+    assert causes(diagnosed(wrapped_log(tmp_path / "log", records, repair=True)[0])) == ["expired"]
+
+
+def test_an_edited_tool_is_quoted_although_a_repair_has_moved_it(tmp_path):
+    name = ""
+
+    def build(turn, broken):
+        nonlocal name
+        name = plain(turn)["tools"][1]["name"]
+        note = {"description": f"Quota: {'xyz'[turn.step // 4 % 3] * 3}"}
+        return usual(turn, tools=[tool | note if tool["name"] == name else tool for tool in shuffled(turn)])
+
+    report = diagnosed(wrapped_log(tmp_path / "log", log_of(build), repair=True, record=True)[0])
+    [edited] = [finding for finding in report.findings if finding.cause == "tools-changed"]
+    assert edited.where == f"tool {name}, description"
+
+
+@pytest.mark.parametrize("name", [SHUFFLED, NAME_FIRST])
+def test_workers_that_repair_apart_are_told_to_share_a_state(tmp_path, name):
+    report = audit(log_of_workers(tmp_path / "apart", planted(name), repair=True))
+    _, together = wrapped_log(tmp_path / "together", planted(name), repair=True)
+    assert causes(report)[0] == report.next_step.cause == "separate-processes"
+    assert "state=" in report.next_step.how
+    assert bill(report, report.next_step.bill) == pytest.approx(together, rel=0.1)
+
+
+def test_markers_that_warmfront_gave_up_for_a_fault_are_not_missed(tmp_path):
+    def build(turn, broken):
+        clocked = plain(turn, system=f"It is {turn.clock:%H:%M:%S.%f}.\n{turn.system}")
+        return as_chat(clocked) | {"model": "gpt-6.1-sol"}
+
+    assert causes(diagnosed(wrapped_log(tmp_path / "log", log_of(build, url=CHAT))[0])) == ["timestamp"]
+
+
+def test_a_log_that_warmfront_only_observed_has_the_faults_of_any_other(tmp_path):
+    records = log_of(lambda turn, _: plain(turn, tools=shuffled(turn)))
+    observed = diagnosed(wrapped_log(tmp_path / "log", records, observe_only=True)[0])
+    assert sorted(causes(observed)) == sorted(causes(diagnosed(records))) == ["tool-order", "unmarked"]
