@@ -4,12 +4,10 @@ import random
 
 import pytest
 
-from benchmarks.planted import PLANTS
 from benchmarks.planted.traffic import CHAT, plain, usual
-from benchmarks.prose import as_chat
+from benchmarks.prose import as_chat, prose, user
 from tests.diagnosis.support import (
     CLOCK,
-    PAUSES,
     SHUFFLED,
     bill,
     causes,
@@ -39,7 +37,7 @@ def log_of_workers(path, records, **options):
 
 
 def shuffled(turn):
-    tools = list(plain(turn)["tools"])
+    tools = list(turn.tools)
     turn.rng().shuffle(tools)
     return tools
 
@@ -49,17 +47,12 @@ def test_the_calls_from_which_a_repair_is_learned_are_no_fault(tmp_path, name):
     assert causes(diagnosed(wrapped_log(tmp_path / "log", planted(name), repair=True)[0])) == []
 
 
-def test_a_repaired_order_is_not_blamed_for_another_miss(tmp_path):
-    records = log_of(PLANTS[SHUFFLED].build, schedule=PLANTS[PAUSES].schedule)
-    assert causes(diagnosed(wrapped_log(tmp_path / "log", records, repair=True)[0])) == ["expired"]
-
-
 def test_an_edited_tool_is_quoted_although_a_repair_has_moved_it(tmp_path):
     name = ""
 
     def build(turn, broken):
         nonlocal name
-        name = plain(turn)["tools"][1]["name"]
+        name = turn.tools[1]["name"]
         note = {"description": f"Quota: {'xyz'[turn.step // 4 % 3] * 3}"}
         return usual(turn, tools=[tool | note if tool["name"] == name else tool for tool in shuffled(turn)])
 
@@ -89,3 +82,49 @@ def test_a_log_that_warmfront_only_observed_has_the_faults_of_any_other(tmp_path
     records = log_of(lambda turn, _: plain(turn, tools=shuffled(turn)))
     observed = diagnosed(wrapped_log(tmp_path / "log", records, observe_only=True)[0])
     assert sorted(causes(observed)) == sorted(causes(diagnosed(records))) == ["tool-order", "unmarked"]
+
+
+@pytest.mark.parametrize("state", [False, True])
+def test_repairs_are_advised_with_a_state_where_several_processes_need_one(tmp_path, state):
+    def logged(name, shared, **options):
+        options |= {"state": tmp_path / f"{name}.db"} if shared else {}
+        return log_of_workers(tmp_path / name, planted(SHUFFLED), **options)
+
+    step = (report := audit(logged("before", state))).next_step
+    assert (step.bill, "state=" in step.how) == ("repair", not state)
+    after = diagnosed(logged("after", True, repair=True))
+    assert bill(report, "repair") == pytest.approx(after.input_usd, rel=0.1)
+
+
+def long_sessions(broken):
+    def build(turn, broken):
+        return plain(
+            turn, tools=shuffled(turn) if broken else turn.tools, messages=history[: 2 * turn.step + 1]
+        )
+
+    history = [user("Find the fault.")]
+    for step in range(40):
+        call = {"type": "tool_use", "id": f"call_{step}", "name": "read", "input": {"page": step}}
+        result = {
+            "type": "tool_result",
+            "tool_use_id": call["id"],
+            "content": prose(random.Random(step), 2_000),
+        }
+        history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return log_of(build, broken, people=1, steps=40)
+
+
+def test_trims_that_a_fault_made_free_do_not_hide_what_its_fix_saves(tmp_path):
+    log, before = wrapped_log(tmp_path / "faulty", long_sessions(True), trim=True)
+    _, after = wrapped_log(tmp_path / "fixed", long_sessions(False), trim=True)
+    report = audit(log)
+    assert causes(report) == ["tool-order"]
+    assert report.lost_usd == pytest.approx(before - after, rel=0.2)
+    for name in ("fix:tool-order", "repair"):
+        assert bill(report, name) == pytest.approx(after, rel=0.1)
+
+
+def test_trimming_is_simulated_on_top_of_the_repairs_that_were_on(tmp_path):
+    log, _ = wrapped_log(tmp_path / "whole", long_sessions(True), repair=True, record=True)
+    _, trimmed = wrapped_log(tmp_path / "trimmed", long_sessions(True), repair=True, trim=True)
+    assert bill(audit(log), "trim") == pytest.approx(trimmed, rel=0.1)

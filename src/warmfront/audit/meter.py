@@ -98,6 +98,7 @@ class RouteMeter:
         self.partial_prompts = 0  # calls that left part of their prompt on the server
         self.untimed = 0  # calls with a prompt and no time
         self.written_by = self.options = ""  # as of the latest call
+        self.processes: set[str] = set()  # two are enough to know that there were several
         self.lifetime = ""  # of the latest write; empty if that had several
         self.latest = 0.0  # the time of the latest call
         self._hits, self._misses = Timings(), Timings()
@@ -123,6 +124,8 @@ class RouteMeter:
         self.latest = record.time or self.latest
         self.written_by = record.clues.get("written_by") or record.kind
         self.options = record.clues.get("options", "")
+        if len(self.processes) < 2 and "process" in record.clues:
+            self.processes.add(record.clues["process"])
         if record.usage and (lifetimes := record.usage.written_lifetimes):
             self.lifetime = lifetimes[0] if len(lifetimes) == 1 else ""
 
@@ -133,6 +136,7 @@ class RouteMeter:
         self.with_prompt += other.with_prompt
         self.partial_prompts += other.partial_prompts
         self.untimed += other.untimed
+        self.processes |= other.processes
         if other.written_by and other.latest >= self.latest:
             self.latest, self.written_by, self.options = other.latest, other.written_by, other.options
             self.lifetime = other.lifetime

@@ -97,6 +97,7 @@ def _route(name: str, meter: RouteMeter, findings: list[Finding]) -> Route:
         self_hosted=all(rules.self_hosted for rules in meter.rules),
         written_by=meter.written_by,
         options=meter.options.split(",") if meter.options else [],
+        several_processes=len(meter.processes) > 1,
         lifetime=meter.lifetime,
         end=meter.latest or None,
     )

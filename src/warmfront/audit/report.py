@@ -123,6 +123,7 @@ class Route(MeterReading, kw_only=True):
     # What wrote its latest call to the log: "wrap", "proxy", or a kind of log such as "claude-code".
     written_by: str = ""
     options: list[str] = []  # warmfront's switches that were on for that call
+    several_processes: bool = False  # ran warmfront for its calls, side by side or one after another
     lifetime: str = ""  # of its latest write to the cache; empty if that had several
     end: float | None = None  # epoch seconds of its latest call
 

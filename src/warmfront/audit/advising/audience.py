@@ -48,6 +48,8 @@ _FLAGS = {
     STABLE: "--stable FILE",
     TRIM: "--trim",
 }
+# Processes that decide these apart send different prompts, which can cost more than the switch saves.
+_KEPT_IN_STATE = (REPAIR, TRIM)
 _BATCH_COMMANDS = {
     DEFAULTS: "warmfront batch FILE --output marked.jsonl",
     STABLE: "warmfront batch FILE --output marked.jsonl --split",
@@ -57,8 +59,9 @@ _BATCH_COMMANDS = {
 class Audience:
     """The reader of one route's advice."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, several_processes: bool = False) -> None:
         self._route = route
+        self._lacks_state = several_processes and "state" not in route.options
         self.lifetime = route.lifetime  # the one that is in use now
         self.routes_set_together = [route.route]  # those that a change of lifetime would apply to
         self.is_subagent = route.route.endswith("sub-agents")
@@ -85,6 +88,8 @@ class Audience:
             return f"warmfront run {flag} -- {self.agent.program}"
         if self._route.written_by == "batch":
             return _BATCH_COMMANDS[switch]
+        if switch in _KEPT_IN_STATE and self._lacks_state:
+            argument, flag = f"{argument}, {SHARED_STATE}", f"{flag} {_FLAGS[SHARED_STATE]}"
         by_library = f"warmfront.wrap({', '.join(filter(None, ['client', argument]))})"
         by_proxy = f"warmfront proxy {flag}".rstrip()
         observing = "observe_only" in self._route.options
@@ -109,7 +114,8 @@ class Audience:
 def audiences_of(report: Report) -> dict[str, Audience]:
     """By route. A coding agent has one lifetime for all projects, so its latest call shows that for all."""
     newest_first = sorted(report.routes, key=lambda route: route.end or 0.0, reverse=True)
-    audiences = {route.route: Audience(route) for route in newest_first}
+    several_processes = any(route.several_processes for route in report.routes)
+    audiences = {route.route: Audience(route, several_processes) for route in newest_first}
     newest: dict[str, Audience] = {}  # by agent; its sub-agents have a setting of their own
     for route, audience in audiences.items():
         if audience.agent:

@@ -43,7 +43,7 @@ class Difference(Struct, gc=False):
     head: int = 0  # the part of that ahead of the conversation
     dropped: int = 0  # size of the history that the new request no longer carries
     compacted: bool = False  # the history was shortened on purpose, which is no fault
-    own_edit: bool = False  # warmfront changed the history, as a trim does, and `reusable` ends there
+    own_edit: bool = False  # warmfront changed the history, as a trim does
     appended: int = 0  # the first message that continues the conversation, counted from the head
 
 

@@ -267,8 +267,10 @@ def _excuse_own_edits(found: Difference, unchanged: int, outline: Outline) -> No
     last = found.changes[-1]
     if outline.head <= last.new.segment < unchanged:
         found.changes.pop()
-        found.reusable, found.dropped, found.compacted = last.at, 0, False
-        found.own_edit = True
+        found.dropped, found.compacted, found.own_edit = 0, False, True
+        # A change ahead of it has made the trim free. Without that change, the history would have been read.
+        if not found.changes:
+            found.reusable = last.at
 
 
 def _harmless_fields(call: ExaminedCall, before: Predecessor, outcome: Outcome) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from warmfront.audit.replay.fixes import ApplicationFixes, same_markers
 from warmfront.audit.replay.notes import ReplayNotes
 from warmfront.audit.replay.planning import ReplayedEngine
 from warmfront.audit.replay.scenarios import Scenario
+from warmfront.audit.replay.trims import ReplayedTrims
 from warmfront.bounded import BoundedMap
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
 from warmfront.planner.ping_extent import uncached_ping_tokens
@@ -48,6 +49,7 @@ class ScenarioRun:
         self._cache, self._bills = CacheModel(_CACHE_MEMORY), RouteBills(setting.resolved_at)
         self._counted = CountedReplay(self._bills, scenario.lifetime, "keep_alive" in scenario.options)
         self._fixes = ApplicationFixes(scenario.fixed, setting.notes) if scenario.fixed else None
+        self._trims = ReplayedTrims(setting.notes)
         self._engines: BoundedMap[EngineKey, ReplayedEngine] = BoundedMap(_MAX_ENGINES)
         self._several_processes = len(setting.notes.processes) > 1
 
@@ -96,7 +98,8 @@ class ScenarioRun:
             return
         self._send_pings(call.now)
         engine = self._engines[key] = self._engines.get(key) or ReplayedEngine(key.options)
-        asked = call.trimmed if "trim" in key.options else call.asked
+        trims = self._trims if "trim" in key.options else None
+        asked = trims.request(call) if trims else call.asked
         prefix, own, moved = self._fixed(
             call, asked, call.placement if asked is call.sent else asked.placement()
         )
@@ -105,6 +108,8 @@ class ScenarioRun:
         delay = self._delay(call) if key.process else max(0.0, call.delay - _LONGEST_HOLD)
         outcome = self._serve(call, planned.prefix, planned.placement, delay)
         engine.observe(planned, outcome.usage())
+        if trims:
+            trims.observe(call, outcome)
         self._charge(call, outcome, moved)
 
     def _send_pings(self, until: float) -> None:

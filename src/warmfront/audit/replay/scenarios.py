@@ -133,7 +133,9 @@ class ScenarioChooser:
                 yield replace(scenario, declared=self._shared_lines())
         if self.losing(*_REPAIRABLE) & with_prompts:
             routes = self.losing(*_REPAIRABLE, even_a_little=True) & with_prompts
-            yield from self._switch("repair", "repair", routes)
+            for scenario in self._switch("repair", "repair", routes):
+                # Where several processes wrote the log, the advice names a state as well.
+                yield replace(scenario, options=scenario.options | {"state"})
 
     def _switch(
         self, name: str, option: str, routes: frozenset[str], note: str = "", what: str = ""

@@ -41,17 +41,22 @@ def add_trimming(
 
 
 def _add_bill(report: Report, simulation: TrimSimulation, routes: dict[str, set[str]], note: str) -> None:
-    """Each route's bill under warmfront's defaults, lowered by the share that trimming saved on it."""
+    """Each route's bill with warmfront in the path, lowered by the share that trimming saved on it."""
     bills = {bill.name: bill for bill in report.bills}
     logged, everywhere = bills["as-logged"], simulation.bills()
-    baseline = bills.get("defaults", logged)
+    # Trimming comes on top of the switches that are on, which the bill of the defaults leaves out.
+    planned = {
+        route.route for route in report.routes if route.options and "observe_only" not in route.options
+    }
+    defaults = bills.get("defaults", logged)
+    baselines = {route: logged if route in planned else defaults for route in logged.routes}
     if logged.input_usd is None or not everywhere.whole_usd:
         return
     ratios = {}
     for name, parts in routes.items():
         sampled = simulation.bills(parts)
         ratios[name] = (sampled if sampled.whole_usd else everywhere).ratio
-    by_route = {route: usd * ratios.get(route, 1.0) for route, usd in baseline.routes.items()}
+    by_route = {route: each.routes[route] * ratios.get(route, 1.0) for route, each in baselines.items()}
     bill = SimulatedBill(
         name="trim",
         label="warmfront with trim=True",
@@ -62,7 +67,9 @@ def _add_bill(report: Report, simulation: TrimSimulation, routes: dict[str, set[
         note=f"{note}It saves nothing if {everywhere.break_even:.0%} of calls have to fetch something again.",
         routes=by_route,
         since_resolved={
-            route: usd * ratios.get(route, 1.0) for route, usd in baseline.since_resolved.items()
+            route: each.since_resolved[route] * ratios.get(route, 1.0)
+            for route, each in baselines.items()
+            if route in each.since_resolved
         },
         break_even=everywhere.break_even,
     )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from warmfront.audit.diagnosis.logged import usual_placement
+from warmfront.audit.diagnosis.logged import logged_options, usual_placement
 from warmfront.audit.replay.billing import RouteBills
 from warmfront.audit.trimming.texts import TextCall
 from warmfront.cache import CacheModel, Prefix
@@ -15,6 +15,7 @@ from warmfront.wire.editor import edit_body
 from warmfront.wire.edits import Mark
 
 _MEMORY = 64_000_000
+_SIMULATED_SWITCHES = frozenset(["repair", "override"])
 
 
 @dataclass
@@ -67,23 +68,33 @@ class TrimSimulation:
 
 
 class _SimulatedClient:
-    """An engine, with a provider's cache of its own."""
+    """Engines with the switches that wrote the log, and a provider's cache of their own."""
 
     def __init__(self, rulebook: Rulebook, trim: bool) -> None:
-        self._engine = Engine(trim=trim, rules=rulebook, memory=_MEMORY)
+        self._rulebook, self._trim = rulebook, trim
+        self._engines: dict[frozenset[str], Engine] = {}
         self._cache, self.bills = CacheModel(_MEMORY // 4), RouteBills({})
 
     def send(self, call: TextCall, url: str, body: Json) -> bool:
         """True if the call was trimmed."""
         record = call.record
-        plan = self._engine.plan(url, body, call.now, record.scope, call.route)
-        prefix = Prefix(self._engine.sent_outline(plan) or call.outline, call.rules, record.scope)
+        engine = self._engine_with(_SIMULATED_SWITCHES.intersection(logged_options(record) or ()))
+        plan = engine.plan(url, body, call.now, record.scope, call.route)
+        prefix = Prefix(engine.sent_outline(plan) or call.outline, call.rules, record.scope)
         outcome = self._cache.serve(
             prefix, prefix.placement(), call.now, tokens=round(prefix.size * call.density)
         )
-        self._engine.observe(plan, None)
+        engine.observe(plan, None)
         self.bills.charge_outcome(call.route, record, outcome, call.prices, pings=0)
         return "trimmed_tokens" in plan.figures
+
+    def _engine_with(self, switches: frozenset[str]) -> Engine:
+        if switches not in self._engines:
+            repair, override = "repair" in switches, "override" in switches
+            self._engines[switches] = Engine(
+                trim=self._trim, repair=repair, override=override, rules=self._rulebook, memory=_MEMORY
+            )
+        return self._engines[switches]
 
 
 def _with_agents_markers(call: TextCall) -> Json:
