@@ -99,6 +99,20 @@ def test_no_switch_is_advised_whose_replay_loses_money(logged, seed):
     assert not [name for name in losing if f"{name}=True" in advice(report)]
 
 
+def test_a_switch_keeps_its_credit_for_a_fault_that_outlasts_a_resolved_one(logged):
+    def build(number):
+        tools = [{"name": name, "description": manual(name, 40), "input_schema": {}} for name in "abcdef"]
+        if number < 45:
+            random.Random(number).shuffle(tools)
+        return clock_in_prompt(number) | {"tools": tools}
+
+    report, _ = logged(build)
+    found = {finding.cause: finding for finding in report.findings}
+    assert (found["tool-order"].status, found["timestamp"].status) == ("resolved", "ongoing")
+    assert report.next_step.bill == "repair"
+    assert report.next_step.saved_usd == pytest.approx(found["timestamp"].lost_usd, rel=0.2)
+
+
 def test_a_resolved_fault_is_not_the_next_step(logged):
     report, _ = logged(lambda number: (clock_in_prompt if number < 60 else steady)(number), calls=180)
     assert [(finding.cause, finding.status) for finding in report.findings] == [("timestamp", "resolved")]

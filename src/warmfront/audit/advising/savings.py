@@ -23,9 +23,13 @@ class Savings:
     def __init__(self, report: Report) -> None:
         self.bills = {bill.name: bill for bill in report.bills if bill.saved_usd is not None}
         self._resolved: defaultdict[str, float] = defaultdict(float)  # dollars lost, by route
+        # Dollars lost to ongoing faults, by the bill of the switch that would mend them, and by route.
+        self._mendable: defaultdict[tuple[str, str], float] = defaultdict(float)
         for finding in report.findings:
             if finding.status == "resolved":
                 self._resolved[finding.route] += finding.lost_usd or 0.0
+            elif finding.switch in SWITCH_BILLS:
+                self._mendable[SWITCH_BILLS[finding.switch], finding.route] += finding.lost_usd or 0.0
         self._paying = {
             name
             for name, bill in self.bills.items()
@@ -51,6 +55,10 @@ class Savings:
         saved = logged.routes.get(route, 0.0) - bill.routes[route]
         if not self.has_resolved(route) or name.startswith("fix:"):
             return saved
-        if route in bill.since_resolved and route in logged.since_resolved:
-            return logged.since_resolved[route] - bill.since_resolved[route]
-        return saved - self._resolved[route]
+        rest = saved - self._resolved[route]
+        if route not in bill.since_resolved or route not in logged.since_resolved:
+            return rest
+        since = logged.since_resolved[route] - bill.since_resolved[route]
+        # A fault that goes on, and that this switch mends, may have been there before the other one ended.
+        mendable = self._mendable.get((name, route))
+        return max(since, min(rest, mendable)) if mendable else since
