@@ -246,6 +246,16 @@ async def test_a_refusal_inside_a_successful_reply_gets_the_original(way, stream
     assert [is_marked(sent.body) for sent in host.received] == [True, False, False, False]
 
 
+@ways
+async def test_a_response_that_has_failed_from_its_first_event_gets_the_original(way):
+    failed = json.dumps({"type": "response.failed", "response": json.loads(REFUSAL)})
+    host = Host(lambda body: b"prompt_cache" in body and (200, f"data: {failed}\n\n"))
+    messages = [{"role": "developer", "content": question()["system"]}, {"role": "user", "content": "Hi."}]
+    async with calling(way, host) as caller:
+        reply = await caller.post({"model": "gpt-5.6", "input": messages, "stream": True}, "/v1/responses")
+    assert "response.completed" in reply.text and len(host.received) == 2
+
+
 @pytest.mark.parametrize("second_status", [200, 429, 500])
 def test_an_sdk_streams_the_second_attempt_in_place_of_a_refusal(second_status):
     provider, events = FakeProvider(), {"content-type": "text/event-stream"}

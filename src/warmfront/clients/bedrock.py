@@ -4,6 +4,7 @@ import copy
 import io
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from botocore.awsrequest import AWSRequest
@@ -14,6 +15,7 @@ from warmfront.runtime.attempt import Attempt, HostAnswer
 from warmfront.runtime.call import OpenCall
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.labels import is_own_header
+from warmfront.runtime.openings import read_opening
 from warmfront.wire import Json
 
 _SERVICE = "bedrock-runtime"
@@ -33,12 +35,7 @@ def attach(client: Any, interceptor: Interceptor) -> Any:
     twin.meta._client_config = config = copy.copy(client.meta.config)
     twin._warmfront = interceptor
     config.warmfront = (interceptor, client)
-    hooks = {
-        "before-sign": _plan,
-        "needs-retry": _attempted,
-        "after-call": _answered,
-        "after-call-error": _lost,
-    }
+    hooks = {"before-sign": _plan, "needs-retry": _attempted, "after-call-error": _lost}
     for event, handler in hooks.items():
         twin.meta.events.register_first(f"{event}.{_SERVICE}", handler, unique_id=f"warmfront-{event}")
     return twin
@@ -95,12 +92,14 @@ def _credential(signer: Any, signature_version: object) -> str | None:
     return None
 
 
-def _attempted(response: Any, request_dict: Json, **_: Any) -> float | None:
+def _attempted(response: Any, operation: Any, request_dict: Json, **_: Any) -> float | None:
     """The seconds after which to send the call once more, or None to leave that to botocore."""
-    context, http = request_dict["context"], response and response[0]
-    if (http and http.status_code < 300) or (call := context.pop(_CALL, None)) is None:
+    context = request_dict["context"]
+    if (call := context.get(_CALL)) is None:
         return None
-    if not call.settle(HostAnswer(http.status_code, http.content) if http else _NO_ANSWER):
+    wants_resend = _settle(call, operation, *response) if response else call.settle(_NO_ANSWER)
+    del context[_CALL]  # not sooner: if the reply cannot be read, `_lost` ends the call
+    if not wants_resend:
         return None
     context[_RESEND] = call
     return 0
@@ -111,23 +110,37 @@ def _lost(context: Json, **_: Any) -> None:
         call.settle(_NO_ANSWER)
 
 
-def _answered(http_response: Any, parsed: Json, model: Any, context: Json, **_: Any) -> None:
-    if (call := context.pop(_CALL, None)) is None:
-        return
-    if model.has_event_stream_output:
-        events = parsed.get("stream") or parsed["body"]
-        call.settle(HostAnswer(http_response.status_code, None, is_stream=True))
-        events._raw_stream = _EventStreamTee(events._raw_stream, call)
-    elif model.has_streaming_output:
-        try:
-            content = parsed["body"].read()
-        except Exception:
-            call.settle(_NO_ANSWER)
-            raise
+def _settle(call: OpenCall, operation: Any, http: Any, parsed: Json) -> bool:
+    """As `OpenCall.settle`. What is read of the reply is put back into `parsed`, for the caller."""
+    if http.status_code < 300 and operation.has_event_stream_output:
+        return _settle_stream(call, http.status_code, parsed.get("stream") or parsed["body"])
+    if http.status_code < 300 and operation.has_streaming_output:
+        content = parsed["body"].read()
         parsed["body"] = _ReadBody(io.BytesIO(content), len(content))
-        call.settle(HostAnswer(http_response.status_code, content))
     else:
-        call.settle(HostAnswer(http_response.status_code, http_response.content))
+        content = http.content
+    return call.settle(HostAnswer(http.status_code, content))
+
+
+def _settle_stream(call: OpenCall, status: int, events: Any) -> bool:
+    """Bedrock can refuse a request in a stream's first event, which botocore would not wait for."""
+    raw, answer = events._raw_stream, HostAnswer(status, None, is_stream=True)
+    chunks = raw.stream()
+    if call.may_be_refused:
+        try:
+            read_opening(chunks, answer)
+        except Exception as error:
+            chunks = _raising(error)  # the caller expects it while reading the stream
+    if call.settle(answer):
+        raw.close()
+        return True
+    events._raw_stream = _EventStreamTee(raw, chain([answer.opening or b""], chunks), call)
+    return False
+
+
+def _raising(error: Exception) -> Iterator[bytes]:
+    yield from ()
+    raise error
 
 
 def _ping(
@@ -154,12 +167,12 @@ class _ReadBody(StreamingBody):  # type: ignore[misc]
 class _EventStreamTee:
     """Hands on each chunk of a binary stream as it comes, and shows it to the meter."""
 
-    def __init__(self, raw: Any, call: OpenCall) -> None:
-        self._raw, self._call = raw, call
+    def __init__(self, raw: Any, chunks: Iterator[bytes], call: OpenCall) -> None:
+        self._raw, self._chunks, self._call = raw, chunks, call
 
-    def stream(self, *arguments: Any, **options: Any) -> Iterator[bytes]:
+    def stream(self) -> Iterator[bytes]:
         try:
-            for chunk in self._raw.stream(*arguments, **options):
+            for chunk in self._chunks:
                 if self._call.feed(chunk):
                     self._call.finish()
                 yield chunk

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from warmfront.runtime.attempt import AsyncSender, Attempt, HostAnswer, Sender
 from warmfront.runtime.call import OpenCall
 from warmfront.runtime.exchange import exchange, exchange_async, settle_async
-from warmfront.runtime.openings import is_whole_opening
+from warmfront.runtime.openings import read_opening, read_opening_async
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -147,11 +147,7 @@ class _SyncTee(_Tee):
     def __iter__(self) -> Iterator[bytes]:
         chunks = self._decoded.iter_bytes() if self._decoded else iter(self._stream)
         if self._answer.opening is None:
-            opening = b""
-            for chunk in chunks:
-                if is_whole_opening(opening := opening + chunk, self._answer):
-                    break
-            self._answer.opening = opening
+            opening = read_opening(chunks, self._answer)
             if self._call.settle(self._answer):
                 self._stream.close()
                 rest = self._go_on_with(exchange(self._call, self._send), opening)
@@ -176,7 +172,7 @@ class _AsyncTee(_Tee):
         call, chunks = self._call, self._chunks()
         try:
             if self._answer.opening is None:
-                opening = await self._read_opening(chunks)
+                opening = await read_opening_async(chunks, self._answer)
                 if await settle_async(call, self._answer):
                     await self._stream.aclose()
                     rest = self._go_on_with(await exchange_async(call, self._send), opening)
@@ -199,14 +195,6 @@ class _AsyncTee(_Tee):
 
     def _chunks(self) -> AsyncIterator[bytes]:
         return self._decoded.aiter_bytes() if self._decoded else aiter(self._stream)
-
-    async def _read_opening(self, chunks: AsyncIterator[bytes]) -> bytes:
-        opening = b""
-        async for chunk in chunks:
-            if is_whole_opening(opening := opening + chunk, self._answer):
-                break
-        self._answer.opening = opening
-        return opening
 
     async def aclose(self) -> None:
         self._call.abandon()

@@ -20,7 +20,7 @@ from warmfront.runtime.exchange import exchange_async
 from warmfront.runtime.identity import is_signed, public_url
 from warmfront.runtime.interceptor import Interceptor, is_plannable
 from warmfront.runtime.labels import own_headers
-from warmfront.runtime.openings import is_whole_opening
+from warmfront.runtime.openings import is_whole_opening, read_opening_async
 
 SUMMARY_HEADER = "x-warmfront"  # of a reply: what was done to its request
 _MAX_READ_REPLY = 2**20  # of an error, or of the answer to a ping
@@ -123,13 +123,12 @@ class Relay:
 
 async def _read_opening(stream: StreamReader, answer: HostAnswer) -> None:
     """Not for long, since a host may send comments or blanks only to keep the caller from timing out."""
-    opening = answer.opening = stream.read_nowait()
-    if stream.is_eof() or is_whole_opening(opening, answer):
+    answer.opening = stream.read_nowait()
+    if stream.is_eof() or is_whole_opening(answer.opening, answer):
         return
     with suppress(*UPSTREAM_ERRORS):  # a broken reply raises again when it is relayed
         async with asyncio.timeout(_OPENING_SECONDS):
-            while not is_whole_opening(opening, answer) and (chunk := await stream.readany()):
-                opening = answer.opening = opening + chunk
+            await read_opening_async(stream.iter_any(), answer)
 
 
 async def _is_short(size: int) -> bool:

@@ -21,11 +21,7 @@ class Attempt(Struct, kw_only=True):
     is_first: bool
     is_ping: bool  # nobody is waiting for the reply, so the sender reads all of it
     asks_for_stream: bool
-
-    @property
-    def may_be_refused(self) -> bool:
-        """Whether a refusal inside a successful reply would lead to a second attempt."""
-        return self.is_changed and self.is_first
+    may_be_refused: bool  # a refusal inside a successful reply would lead to a second attempt
 
     @property
     def stale_headers(self) -> frozenset[str]:

@@ -70,6 +70,7 @@ class OpenCall:
         """Get ready for an attempt. All the work on its body is done here, which may be in a thread."""
         self.plan = plan
         self._is_changed = plan.changed or plan.is_ping
+        self.may_be_refused = plan.changed and not (plan.is_retry or plan.is_ping)
         self._content = self._source.wire
         if self._is_changed:
             self._content = compress(
@@ -114,6 +115,7 @@ class OpenCall:
             is_first=not (plan.is_retry or is_keep_alive),
             is_ping=is_keep_alive,
             asks_for_stream=not is_keep_alive and bool(plan.format and plan.format.streams(url, plan.body)),
+            may_be_refused=self.may_be_refused,
         )
 
     def settle(self, answer: HostAnswer) -> bool:
@@ -134,9 +136,8 @@ class OpenCall:
 
     def refusal_inside(self, answer: HostAnswer) -> str:
         """The error with which a reply that began as a success refuses our changes, if it does."""
-        plan = self.plan
-        is_on_trial = self._is_changed and not (plan.is_retry or plan.is_ping)
-        return refusal_in(answer, plan.format) if is_on_trial and plan.format else ""
+        format = self.plan.format
+        return refusal_in(answer, format) if self.may_be_refused and format else ""
 
     def _open_reply(self, answer: HostAnswer) -> None:
         self._status = answer.status

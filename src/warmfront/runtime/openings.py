@@ -4,16 +4,34 @@ A gateway may answer with status 200 before it has asked the provider, and can t
 """
 
 import re
+from collections.abc import AsyncIterator, Iterator
 
 from warmfront.engine.hosts import names_a_marker
 from warmfront.runtime.attempt import HostAnswer
 from warmfront.runtime.compression import decompress
-from warmfront.runtime.replies import json_object
-from warmfront.wire import Format, StreamMeter
+from warmfront.runtime.replies import EventMeter, json_object
+from warmfront.wire import Format
 
 _LONGEST_OPENING = 2**16
 _END_OF_EVENT = re.compile(rb"data:.*[\r\n]")
-_BAD_REQUEST = re.compile(r"invalid_request|\b(400|422)\b")
+_BAD_REQUEST = re.compile(r"invalid_request|validationException|\b(400|422)\b")
+_NAMES_AN_ERROR = re.compile(rb'"error"|Exception')
+_FRAME_LENGTH_BYTES = 4
+
+
+def read_opening(chunks: Iterator[bytes], answer: HostAnswer) -> bytes:
+    """Adds to `answer.opening` as it goes, so that an error loses none of what was read."""
+    answer.opening = answer.opening or b""
+    while not is_whole_opening(answer.opening, answer) and (chunk := next(chunks, None)) is not None:
+        answer.opening += chunk
+    return answer.opening
+
+
+async def read_opening_async(chunks: AsyncIterator[bytes], answer: HostAnswer) -> bytes:
+    answer.opening = answer.opening or b""
+    while not is_whole_opening(answer.opening, answer) and (chunk := await anext(chunks, None)) is not None:
+        answer.opening += chunk
+    return answer.opening
 
 
 def is_whole_opening(start: bytes, answer: HostAnswer) -> bool:
@@ -21,17 +39,23 @@ def is_whole_opening(start: bytes, answer: HostAnswer) -> bool:
     plain = _unpacked(start, answer)
     if plain is None or max(len(start), len(plain)) > _LONGEST_OPENING:
         return True
-    is_of_other_framing = plain.startswith((b"\0", b"["))  # Bedrock's and Gemini's, which refuse by status
-    return answer.is_stream and (is_of_other_framing or _END_OF_EVENT.search(plain) is not None)
+    return answer.is_stream and _holds_an_event(plain)
+
+
+def _holds_an_event(start: bytes) -> bool:
+    if start.startswith(b"\0"):  # Bedrock's frames, each of which begins with its length
+        return len(start) >= max(_FRAME_LENGTH_BYTES, int.from_bytes(start[:_FRAME_LENGTH_BYTES]))
+    # Gemini's one long array is not waited for, since Gemini refuses by status.
+    return start.startswith(b"[") or _END_OF_EVENT.search(start) is not None
 
 
 def refusal_in(answer: HostAnswer, format: Format) -> str:
     """The text of an error that blames the request, in a reply with no sign that the model has run."""
     plain = _unpacked(answer.body or answer.opening or b"", answer)
-    if not plain or len(plain) > _LONGEST_OPENING or b'"error"' not in plain:
+    if not plain or len(plain) > _LONGEST_OPENING or not _NAMES_AN_ERROR.search(plain):
         return ""
     if answer.is_stream:
-        meter = StreamMeter(format)
+        meter = EventMeter(format)
         meter.feed(plain)
         response, error = meter.response(), None if meter.saw_output else meter.error
     else:
