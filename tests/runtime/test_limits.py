@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from tests.promises.support import KEY, MESSAGES, Host, calling, is_marked, question, ways
+from tests.promises.support import KEY, MESSAGES, Host, calling, is_marked, prose, question, ways
 from tests.proxy.support import until
 from warmfront.clients import Interceptor, interceptor_of, wrap
 from warmfront.engine import Engine, Plan
@@ -19,7 +19,7 @@ from warmfront.journal import Journal
 from warmfront.rewrite.trim.stage import Trimming
 from warmfront.rules import Rulebook
 from warmfront.runtime import books, budget, call, counters, workers
-from warmfront.runtime.compression import compress
+from warmfront.runtime.compression import compress, decompress
 from warmfront.runtime.holds import Holds
 from warmfront.runtime.misses import MissWatch
 from warmfront.state.shared import SharedStore
@@ -133,6 +133,32 @@ async def test_bound_thinking_survives_requests_that_outgrow_the_budget(way, enc
             assert reply.status_code == 200
             messages.append({"role": "assistant", "content": reply.json()["content"]})
     assert len(host.received) == 3 and messages[1]["content"][0]["type"] == "thinking"
+
+
+@ways
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+@pytest.mark.parametrize(("container", "is_planned"), [("max", True), ("4000000", False)])
+async def test_a_request_that_a_conversation_depends_on_is_limited_only_by_the_machine(
+    way, encoding, container, is_planned, monkeypatch, tmp_path
+):
+    (tmp_path / "memory.max").write_text(container)
+    monkeypatch.setattr(budget, "_CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    monkeypatch.setattr(budget, "DEFAULT_BYTES", 500_000)
+    host, body = Host(), question(prose(Random(1), 5000))
+    async with calling(way, host, stable=[body["system"][:8000]]) as caller:
+        content = compress(json.dumps(body).encode(), encoding)
+        assert (await caller.post(content, headers={"content-encoding": encoding})).status_code == 200
+    assert is_marked(decompress(host.received[0].body, encoding)) == is_planned
+
+
+@ways
+async def test_a_small_request_that_unpacks_to_a_huge_one_gets_no_more_memory_for_that(way, monkeypatch):
+    monkeypatch.setattr(budget, "DEFAULT_BYTES", 500_000)
+    host = Host(lambda body: (200, "{}"))
+    content = compress(json.dumps(question(system="a" * 1_000_000)).encode(), "gzip")
+    async with calling(way, host, repair=True) as caller:
+        await caller.post(content, headers={"content-encoding": "gzip"})
+        assert caller.interceptor.stats() == {}
 
 
 def test_a_thread_that_holds_the_budget_itself_does_not_wait_for_ever(monkeypatch):

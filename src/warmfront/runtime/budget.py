@@ -1,20 +1,28 @@
 """One budget for the memory that all open requests hold."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
+from pathlib import Path
 
 from warmfront.engine.faults import logger
 
 DEFAULT_BYTES = 256 * 2**20
 _SHARE_OF_PROCESS_LIMIT = 4
+# Where Linux tells a container its memory limit: cgroups of version 2, and of version 1.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 # An open request is held three times: as it came, decoded, and as it is sent.
 _HELD_COPIES = 3
 # Planning briefly takes more: further copies, and an object for each line and each JSON value.
 _PLANNING_COPIES, _BYTES_PER_LINE, _BYTES_PER_VALUE = 5, 250, 100
+# Real requests take far less than this for each byte that was sent, even compressed ones. A small request
+# that would unpack to a huge one takes more.
+_MOST_PER_SENT_BYTE = 100
 
 _LONGEST_WAIT, _WAIT_STEP = 30.0, 0.02
 
@@ -24,6 +32,7 @@ class MemoryBudget:
 
     That is for options on which a conversation depends: the provider may refuse a request that lacks their
     changes. One request may then overdraw the budget, and further ones wait until that is made good.
+    Such a request is limited only by the memory that the machine can spare.
     """
 
     def __init__(self, limit: int | None = None, *, must_plan: bool = False) -> None:
@@ -31,19 +40,28 @@ class MemoryBudget:
         self.used = 0
         self.must_plan = must_plan
         # The default is enough for any prompt that fits a model's window.
-        self._planning_limit = max(self.limit, _default_limit()) if must_plan else self.limit
-        self.largest_request = self._planning_limit // _PLANNING_COPIES
+        self._usual_allowance = max(self.limit, _default_limit()) if must_plan else self.limit
+        self._largest_allowance = max(self._usual_allowance, _spare_memory() if must_plan else 0)
+        self.largest_request = self._largest_allowance // _PLANNING_COPIES
         self._overdrawn_at = 0.0
         self._lock = threading.Lock()
         self._dropped: deque[int] = deque()  # the bytes of reservations that nobody released
         self._has_warned = False
 
-    def can_plan(self, content: bytes) -> bool:
-        """False for a body that would take more than the whole budget, as millions of short lines do."""
-        if len(content) * _BYTES_PER_LINE <= self._planning_limit:
+    def largest_unpacked(self, sent_bytes: int) -> int:
+        return self._allowance(sent_bytes) // _PLANNING_COPIES
+
+    def can_plan(self, content: bytes, sent_bytes: int = 0) -> bool:
+        """False for a body that would take too much memory, as millions of short lines do."""
+        allowance = self._allowance(sent_bytes)
+        if len(content) * _BYTES_PER_LINE <= allowance:
             return True
         objects = _BYTES_PER_LINE * content.count(b"\\n") + _BYTES_PER_VALUE * content.count(b",")
-        return _PLANNING_COPIES * len(content) + objects <= self._planning_limit
+        return _PLANNING_COPIES * len(content) + objects <= allowance
+
+    def _allowance(self, sent_bytes: int) -> int:
+        """The memory that planning a request of this size may take."""
+        return max(self._usual_allowance, min(self._largest_allowance, _MOST_PER_SENT_BYTE * sent_bytes))
 
     def _change(self, by: int, anyway: bool = False) -> bool:
         with self._lock:
@@ -132,11 +150,25 @@ class Reservation:
 
 
 def _default_limit() -> int:
+    return min([DEFAULT_BYTES, *(allowed // _SHARE_OF_PROCESS_LIMIT for allowed in _process_limits())])
+
+
+def _spare_memory() -> int:
+    """Zero where the system does not tell how much it has."""
+    limits = _process_limits()
+    with suppress(AttributeError, OSError, ValueError):  # Windows has no `sysconf`
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # the file is absent, or says "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits, default=0) // _SHARE_OF_PROCESS_LIMIT
+
+
+def _process_limits() -> list[int]:
+    """The limit on this process's address space, if it has one."""
     if sys.platform == "win32":
-        return DEFAULT_BYTES
+        return []
     import resource
 
     allowed, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if allowed == resource.RLIM_INFINITY:
-        return DEFAULT_BYTES
-    return min(DEFAULT_BYTES, allowed // _SHARE_OF_PROCESS_LIMIT)
+    return [] if allowed == resource.RLIM_INFINITY else [allowed]

@@ -62,7 +62,8 @@ class IncomingRequest:
     def _read(self) -> Plan | None:
         services, source, url = self.services, self.source, public_url(self.origin.url)
         if self.origin.encoding:
-            plain = decompress(source.wire, self.origin.encoding, services.budget.largest_request)
+            limit = services.budget.largest_unpacked(len(source.wire))
+            plain = decompress(source.wire, self.origin.encoding, limit)
             services.unreadable += plain is None
             if plain is None or not self.memory.fit_request(len(plain)):
                 return None
@@ -72,7 +73,7 @@ class IncomingRequest:
 
     def _read_call(self, url: str, format: Format) -> Plan | None:
         services, content = self.services, self.source.plain
-        if not services.budget.can_plan(content):
+        if not services.budget.can_plan(content, len(self.source.wire)):
             return None
         try:
             body = decode_body(content) if services.keeps_requests else format.decode(content)

@@ -195,7 +195,7 @@ class Interceptor:
 
     def _unpacked_size(self, content: bytes, headers: dict[str, str]) -> int:
         """A request that waits for room must not hold its unpacked body meanwhile."""
-        limit = self._services.budget.largest_request
+        limit = self._services.budget.largest_unpacked(len(content))
         return len(decompress(content, headers["content-encoding"], limit) or content)
 
     def _incoming(
