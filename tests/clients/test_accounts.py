@@ -113,6 +113,34 @@ def test_scopes():
     assert len(set(different)) == len(different)
 
 
+def scope_beside_a_placeholder(name, value):
+    return identify("https://a.example/v1/messages", {"x-api-key": "unused", name: value}).scope
+
+
+@pytest.mark.parametrize("name", ["x-gateway", "x-acme-access", "x-team", "helicone-user"])
+def test_without_a_real_key_an_opaque_value_in_any_header_is_a_credential(name):
+    keys = [f"gw_{digit}f3a9c1e77b04d2a8c5e6f10" for digit in "12"]
+    assert len({scope_beside_a_placeholder(name, key) for key in keys}) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("x-correlation-id", "0b1e7a52-9c1d-4f6e-8a3b-5d2c7e9f1a4{}"),
+        ("x-ms-client-request-id", "0b1e7a52-9c1d-4f6e-8a3b-5d2c7e9f1a4{}"),
+        ("x-session-affinity", "warmfront-5d2c7e9f1a40b1e{}"),
+        ("b3", "80f198ee56343ba864fe8b2a57d3eff7-e457b5a2e4d86bd{}-1"),
+        ("newrelic", "eyJ2IjpbMCwxXSwiZCI6eyJ0eSI6IkFwcCJ9fQ{}"),
+        ("anthropic-beta", "interleaved-thinking-2025-05-1{}"),
+        ("host", "warmfront-{}.default.svc.cluster.local"),
+        ("content-md5", "Q2hlY2sgSW50ZWdyaXR5I{}=="),
+        ("x-sent", "2027-01-04T10:00:0{}.000000+00:00"),
+    ],
+)
+def test_a_header_that_changes_from_call_to_call_is_no_credential(name, value):
+    assert len({scope_beside_a_placeholder(name, value.format(digit)) for digit in "12"}) == 1
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_never_breaks_a_call(provider, caplog):
     client = wrap(provider.anthropic(), log="/dev/full")

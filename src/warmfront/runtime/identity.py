@@ -19,7 +19,13 @@ _LOGIN_STARTS = ("Bearer ", "Basic ", "sk-", "eyJ")
 # These change from call to call, or are the same for all callers.
 _NO_LOGIN = re.compile(
     r"idempotency|nonce|signature|timestamp|-date$|trace|request-id|csrf|xsrf|^dpop$"
-    r"|cache|routing|partition|^x-amz-|^x-warmfront-"
+    r"|cache|routing|partition|^x-amz-|^x-warmfront-|^newrelic$"
+)
+# Keys look like this. So do ids, addresses and checksums, which are known by their names.
+_OPAQUE_VALUE = re.compile(r"(?=\D*\d)[\w+/=.~-]{24,}")
+_NAMES_NO_KEY = re.compile(
+    r"id$|request|correlation|span|session|conversation|thread|turn|affinity|baggage|^(b3|sw8|cf-ray)"
+    r"|host|forwarded|^content-|digest|sha\d|hash|checksum|-beta$|^x-(envoy|datadog|stainless|vercel)-"
 )
 _SESSION_COOKIE = re.compile(r"session|sid\b", re.IGNORECASE)
 # A CDN or a load balancer sets these, and an SDK sends them back. They come and go within one conversation.
@@ -57,11 +63,13 @@ def _credential_names(names: tuple[str, ...]) -> list[str]:
 
 
 def _other_logins(headers: Mapping[str, str], has_key: bool) -> list[str]:
-    """What else may tell callers apart. Beside a real key, a cookie counts only if its name says so."""
+    """What else may tell callers apart. Beside a real key, only what is plainly a login counts."""
     logins = [
         f"{name}: {headers[name]}"
         for name, is_login in _other_names(tuple(headers)).items()
-        if is_login or headers[name].startswith(_LOGIN_STARTS)
+        if is_login
+        or headers[name].startswith(_LOGIN_STARTS)
+        or (not has_key and _may_be_key(name, headers[name]))
     ]
     for cookie in sorted(map(str.strip, headers["cookie"].split(";"))) if "cookie" in headers else ():
         name = cookie.partition("=")[0]
@@ -69,6 +77,10 @@ def _other_logins(headers: Mapping[str, str], has_key: bool) -> list[str]:
         if not _NETWORK_COOKIE.match(name) and (is_named_login or not has_key):
             logins.append(cookie)
     return logins
+
+
+def _may_be_key(name: str, value: str) -> bool:
+    return _OPAQUE_VALUE.fullmatch(value) is not None and _NAMES_NO_KEY.search(name) is None
 
 
 @lru_cache(maxsize=64)
