@@ -29,13 +29,9 @@ _SCHEMA = f"""
     COMMIT;
 """
 _IDENTITY = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-# Python hands its lock to other threads for each statement and for each row of an answer, which takes longer
-# than the query. So one statement serves many keys, and its answer is one row of lists. The blank keeps
-# the list of a lone empty value from being empty.
-_READ = """
-    SELECT group_concat(hex(key)), group_concat(hex(value) || ' '), group_concat(quote(expiry))
-    FROM state WHERE key IN ({}) AND expiry > ?
-"""
+# Python hands its lock to other threads for each statement, which takes longer than the query. So one
+# statement serves many keys.
+_READ = "SELECT key, value, expiry FROM state WHERE key IN ({}) AND expiry > ?"
 _WRITE = """
     INSERT INTO state VALUES {}
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expiry = excluded.expiry
@@ -156,9 +152,8 @@ def _read(connection: sqlite3.Connection, keys: list[bytes], now: float) -> dict
     for start in range(0, len(keys), _MOST_KEYS):
         some = keys[start : start + _MOST_KEYS]
         some += some[:1] * (-len(some) % _KEYS_STEP)
-        (lists,) = connection.execute(_READ.format(",".join("?" * len(some))), (*some, now))
-        for key, value, expiry in zip(*(joined.split(",") for joined in lists if joined), strict=True):
-            found[bytes.fromhex(key)] = Stored(bytes.fromhex(value), float(expiry))
+        for key, value, expiry in connection.execute(_READ.format(",".join("?" * len(some))), (*some, now)):
+            found[key] = Stored(value, expiry)
     return found
 
 
