@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.patience.sitecustomize import lengthen_waits
+
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, deadline=None, database=None,
     suppress_health_check=list(HealthCheck),
@@ -27,10 +29,8 @@ def scratch_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def patient_books(monkeypatch):
-    """Calls and `close` give up on a slow log. On a busy machine, a test would then miss its lines."""
-    for name in ("books.LOG_PATIENCE", "call.LOG_PATIENCE", "books._CLOSING_SECONDS"):
-        monkeypatch.setattr(f"warmfront.runtime.{name}", 60)
+def patient_waits(monkeypatch):
+    lengthen_waits(monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")

@@ -109,9 +109,11 @@ async def test_after_a_late_refusal_the_next_call_has_no_markers():
     padding = eventstream.write_frame("messageStart", json.dumps({"p": "." * 100_000}).encode())
     host = refusing(padding, REFUSAL)
     async with wrapped_boto3(host) as client:
-        with pytest.raises(EventStreamError, match="not permitted"):
-            await asyncio.to_thread(asks.converse_stream, client, "One")
-        assert await asyncio.to_thread(asks.converse_stream, client, "Two") == "OK."
+        reply = await asyncio.to_thread(client.converse_stream, **asks.question())
+        with closing(reply["stream"]) as events:
+            with pytest.raises(EventStreamError, match="not permitted"):
+                await asyncio.to_thread(list, events)
+            assert await asyncio.to_thread(asks.converse_stream, client, "Two") == "OK."
     assert markers_sent(host) == [True, False]
 
 

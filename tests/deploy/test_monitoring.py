@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from tests.deploy.servers import DEPLOY, PROMTOOL, prometheus
-from tests.proxy.support import MANUAL, PATIENCE, post, request, started
+from tests.proxy.support import MANUAL, PATIENCE, get, post, request, started
 from tests.trim.test_interfaces import long_request
 from warmfront.testing import Failure, FakeProvider
 
@@ -36,8 +36,8 @@ def send_traffic_of_every_kind(url, provider):
 def query(server, expression):
     for name, value in VARIABLES.items():
         expression = expression.replace(name, value)
-    answer = httpx2.post(f"{server}/api/v1/query", data={"query": expression}).raise_for_status().json()
-    return [float(series["value"][1]) for series in answer["data"]["result"]]
+    answer = httpx2.post(f"{server}/api/v1/query", data={"query": expression}, timeout=PATIENCE)
+    return [float(series["value"][1]) for series in answer.raise_for_status().json()["data"]["result"]]
 
 
 def wait_until_scraped(server, provider):
@@ -72,9 +72,7 @@ def test_each_alert_fires_when_it_should_and_only_then():
 
 
 def test_the_metrics_pass_the_linter(watched):
-    subprocess.run(
-        [PROMTOOL, "check", "metrics"], input=httpx2.get(f"{watched[0]}/metrics").content, check=True
-    )
+    subprocess.run([PROMTOOL, "check", "metrics"], input=get(f"{watched[0]}/metrics").content, check=True)
 
 
 def test_the_alerts_read_series_that_the_proxy_has(watched):

@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import aiohttp
 import httpx2
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.patience import sitecustomize
 from warmfront.clients import Interceptor
 from warmfront.journal import Decoder
 from warmfront.proxy.listener import listening
@@ -120,12 +123,22 @@ def post(url, body, headers=None):
     return httpx2.post(url, json=body, headers=HEADERS | (headers or {}), timeout=PATIENCE, verify=False)
 
 
+def get(url, **options):
+    return httpx2.get(url, timeout=PATIENCE, verify=False, **options)
+
+
+def patient_environment():
+    folders = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
 @contextmanager
-def started(*arguments, launcher=WARMFRONT):
+def started(*arguments):
     """A server command on a free port: its process and its URL."""
     assert arguments[0] == "mock" or "--upstream" in arguments
-    command = [*launcher, *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    command = [*WARMFRONT, *map(str, arguments), "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=patient_environment(), **pipes) as process:
         try:
             found = re.search(r"http://\S+", process.stdout.readline())
             assert found, process.stderr.read()

@@ -14,7 +14,6 @@ from importlib.metadata import version
 from urllib.parse import urlsplit
 
 import aiohttp
-import httpx2
 import pytest
 from aiohttp import web
 from typer.testing import CliRunner
@@ -25,6 +24,7 @@ from tests.proxy.support import (
     PATIENCE,
     WARMFRONT,
     Upstream,
+    get,
     logged,
     post,
     request,
@@ -72,7 +72,7 @@ def test_the_switches_reach_the_engine(tmp_path):
     with provider.serve() as upstream, started("proxy", "--upstream", upstream, *options) as (_, url):
         for question in ("One?", "Two?"):
             post(f"{url}/v1/messages", request(MANUAL + question, system=[own]))
-        assert httpx2.get(f"{url}/health", headers={"Host": "llm.example"}).status_code == 200
+        assert get(f"{url}/health", headers={"Host": "llm.example"}).status_code == 200
     sent = provider.calls[1]
     assert [block["text"] for block in sent.body["messages"][0]["content"]] == [MANUAL, "Two?"]
     assert ("cache_control" in sent.body["system"][0], sent.usage.read > 2000) == (False, True)
@@ -227,7 +227,7 @@ def test_a_full_disk_breaks_no_call_and_logging_resumes(tmp_path):
         usual = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (log.stat().st_size + 50, usual[1]))
         assert all(each.turn(url)["cache_read_input_tokens"] > 2000 for each in (chat, Chat("Grace"), chat))
-        assert httpx2.get(f"{url}/health").json()["unlogged_requests"] == 3
+        assert get(f"{url}/health").json()["unlogged_requests"] == 3
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
         chat.turn(url)
         process.terminate()
@@ -269,9 +269,9 @@ def test_beyond_loopback_the_report_needs_the_printed_token():
     with started("proxy", "--upstream", "http://127.0.0.1:9", "--host", "0.0.0.0") as (process, url):
         report = url.replace("0.0.0.0", "127.0.0.1") + "/report"
         token = next(line for line in process.stdout if "/report" in line).split("token=")[1].strip()
-        statuses = [httpx2.get(report, params={"token": shown}).status_code for shown in ("", "é", token)]
+        statuses = [get(report, params={"token": shown}).status_code for shown in ("", "é", token)]
         assert statuses == [401, 401, 200]
-        assert httpx2.get(report, headers={"Authorization": f"Bearer {token}"}).status_code == 200
+        assert get(report, headers={"Authorization": f"Bearer {token}"}).status_code == 200
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import sys
 from contextlib import contextmanager
 
 import aiohttp
-import httpx2
 import psutil
 import pytest
 
@@ -16,6 +15,7 @@ from tests.proxy.support import (
     MANUAL,
     WARMFRONT,
     Upstream,
+    get,
     logged,
     post,
     request,
@@ -38,7 +38,7 @@ def two_workers(upstream, *options):
 
 
 def total(url, name):
-    return sum(sample.value for sample in samples(httpx2.get(f"{url}/metrics").text) if sample.name == name)
+    return sum(sample.value for sample in samples(get(f"{url}/metrics").text) if sample.name == name)
 
 
 def has_ended(worker):
@@ -110,8 +110,8 @@ def test_what_one_worker_has_learned_serves_the_other():
 def test_every_worker_takes_the_printed_report_token():
     with two_workers("http://127.0.0.1:9", "--token", "team") as (process, url, workers):
         link = next(line for line in process.stdout if "/report" in line).split()[-1]
-        assert [httpx2.get(link).status_code for _ in workers] == [200, 200]
-        assert httpx2.get(f"{url}/report").status_code == 401
+        assert [get(link).status_code for _ in workers] == [200, 200]
+        assert get(f"{url}/report").status_code == 401
 
 
 @pytest.mark.parametrize("signals", ["one", "one to every process", "two"])
@@ -121,7 +121,7 @@ async def test_stopping_with_streams_open(signals):
         with two_workers(upstream, "--grace", 600) as (process, url, workers):
             replies = [await session.post(f"{url}/v1/messages", json=request(stream=True)) for _ in workers]
             assert [await reply.content.readexactly(len(opening)) for reply in replies] == [opening] * 2
-            assert httpx2.get(f"{url}/health").json()["open_requests"] == 2
+            assert get(f"{url}/health").json()["open_requests"] == 2
             for each in (process, *workers) if signals == "one to every process" else (process,):
                 each.terminate()
             await until(lambda: refuses_connections(url))
