@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Iterator
 from warmfront.engine.hosts import names_a_marker
 from warmfront.runtime.attempt import HostAnswer
 from warmfront.runtime.compression import decompress
-from warmfront.runtime.replies import EventMeter, json_object
-from warmfront.wire import Format
+from warmfront.runtime.replies import json_object
+from warmfront.wire import Format, StreamMeter
 
 _LONGEST_OPENING = 2**16
 _END_OF_EVENT = re.compile(rb"data:.*[\r\n]")
@@ -55,7 +55,7 @@ def refusal_in(answer: HostAnswer, format: Format) -> str:
     if not plain or len(plain) > _LONGEST_OPENING or not _NAMES_AN_ERROR.search(plain):
         return ""
     if answer.is_stream:
-        meter = EventMeter(format)
+        meter = StreamMeter(format)
         meter.feed(plain)
         response, error = meter.response(), None if meter.saw_output else meter.error
     else:

@@ -21,24 +21,11 @@ def json_object(content: bytes | bytearray) -> Json:
         return {}
 
 
-class EventMeter(StreamMeter):
-    """Also notes the errors that an API reports under another name than `error`."""
-
-    has_broken_off = False  # the last event was an error after which no other can come
-
-    def add(self, event: Json) -> None:
-        super().add(event)
-        if event.get("type") == "response.failed":  # OpenAI's Responses
-            self.error = event["response"].get("error") or self.error
-        elif len(event) == 1 and next(iter(event)).endswith("Exception"):  # Bedrock
-            self.error, self.has_broken_off = event, True
-
-
 class ReplyReader:
     """Meters a stream event by event, and collects any other reply until it is whole."""
 
     def __init__(self, format: Format, answer: HostAnswer, memory: Reservation) -> None:
-        self.stream = EventMeter(format) if answer.is_stream else None
+        self.stream = StreamMeter(format) if answer.is_stream else None
         self._format, self._memory = format, memory
         self._unpacker = Unpacker(answer.encoding) if answer.encoding else None
         self._collected = bytearray()

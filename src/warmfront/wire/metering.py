@@ -29,6 +29,10 @@ class UsageReader(ABC):
     def is_output(self, event: Json) -> bool:
         """Whether a stream event carries something that the model generated."""
 
+    def error_in(self, event: Json) -> object:
+        """The error that a stream event reports, if any."""
+        return event if event.get("type") == "error" else event.get("error")
+
 
 def count(counts: Json | None, *names: str) -> int | None:
     """The first of these token counts that is reported."""

@@ -36,6 +36,7 @@ class StreamMeter:
         self.saw_output = False
         self.complete = False
         self.error: object = None  # that an event has reported
+        self.has_broken_off = False  # with one of Bedrock's exceptions, after which no event can come
 
     def feed(self, chunk: bytes) -> None:
         if chunk:
@@ -54,7 +55,8 @@ class StreamMeter:
 
     def add(self, event: Json) -> None:
         """Take an event that is already decoded."""
-        self.error = event if event.get("type") == "error" else event.get("error") or self.error
+        self.has_broken_off = len(event) == 1 and next(iter(event)).endswith("Exception")
+        self.error = event if self.has_broken_off else self._reader.error_in(event) or self.error
         self.saw_output = self.saw_output or self._reader.is_output(event)
         self.complete = self._reader.merge_event(self._response, event) or self.complete
 

@@ -16,3 +16,8 @@ class ResponsesUsage(OpenAIUsage):
 
     def is_output(self, event: Json) -> bool:
         return str(event.get("type")).endswith(".delta")
+
+    def error_in(self, event: Json) -> object:
+        if event.get("type") == "response.failed":
+            return event["response"].get("error")
+        return super().error_in(event)
