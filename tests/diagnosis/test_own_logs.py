@@ -61,10 +61,16 @@ def test_an_edited_tool_is_quoted_although_a_repair_has_moved_it(tmp_path):
     assert edited.where == f"tool {name}, description"
 
 
-@pytest.mark.parametrize("name", [SHUFFLED, NAME_FIRST])
-def test_workers_that_repair_apart_are_told_to_share_a_state(tmp_path, name):
-    report = audit(log_of_workers(tmp_path / "apart", planted(name), repair=True))
-    _, together = wrapped_log(tmp_path / "together", planted(name), repair=True)
+def test_workers_that_have_come_to_repair_alike_need_do_nothing(tmp_path):
+    report = audit(log_of_workers(tmp_path / "apart", planted(NAME_FIRST), repair=True))
+    _, together = wrapped_log(tmp_path / "together", planted(NAME_FIRST), repair=True)
+    assert {finding.status for finding in report.findings} == {"resolved"} and report.next_step is None
+    assert bill(report, "fix:separate-processes") == pytest.approx(together, rel=0.1)
+
+
+def test_workers_that_repair_apart_are_told_to_share_a_state(tmp_path):
+    report = audit(log_of_workers(tmp_path / "apart", planted(SHUFFLED), repair=True))
+    _, together = wrapped_log(tmp_path / "together", planted(SHUFFLED), repair=True)
     assert causes(report)[0] == report.next_step.cause == "separate-processes"
     assert "state=" in report.next_step.how
     assert bill(report, report.next_step.bill) == pytest.approx(together, rel=0.1)
