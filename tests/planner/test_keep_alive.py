@@ -127,19 +127,40 @@ def test_a_small_part_behind_a_busy_head_is_not_written_in_the_hope_of_pings():
     assert bill(True) <= 1.02 * bill(False)
 
 
+def slow_chats(seed, model, people, turns, pauses, head=2_000, spacing=2_000):
+    random, calls = Random(seed), []
+    for person in range(people):
+        time, history = START + spacing * person, [text(200, person)]
+        for turn in range(turns):
+            calls.append((time, claude(text(head, "system"), *history, model=model)))
+            history += [text(400, (person, turn)), text(200, (turn, person))]
+            time += random.uniform(*pauses)
+    return sorted(calls, key=lambda call: call[0])
+
+
+def with_and_without_pings(calls):
+    return fleet_bill(calls, partial(Engine, keep_alive=True), 1), fleet_bill(calls, Engine, 1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_pings_do_not_talk_a_slow_chat_out_of_the_hour(seed):
-    random, calls = Random(seed), []
-    for person in range(6):
-        time, history = START + 2_000 * person, [text(200, person)]
-        for turn in range(8):
-            calls.append((time, claude(text(2_000, "system"), *history, model="claude-sonnet-5-5")))
-            history += [text(400, (person, turn)), text(200, (turn, person))]
-            time += random.uniform(400, 1_500)
-    calls.sort(key=lambda call: call[0])
-    pinged, plain = fleet_bill(calls, partial(Engine, keep_alive=True), 1), fleet_bill(calls, Engine, 1)
+    calls = slow_chats(seed, "claude-sonnet-5-5", people=6, turns=8, pauses=(400, 1_500))
+    pinged, plain = with_and_without_pings(calls)
     # The first pings are sent on trust, which weighs in a run as short as this.
     assert pinged <= 1.02 * plain + usual_bill(calls[:1]) / 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_writes_that_pay_only_with_pings_stop_once_they_have_lost_the_stake(seed):
+    calls = slow_chats(seed, "claude-sonnet-4-6", people=30, turns=7, pauses=(3_000, 9_000), spacing=3_000)
+    pinged, plain = with_and_without_pings(calls)
+    assert pinged <= 1.02 * plain
+
+
+def test_writes_that_pay_only_with_pings_go_on_while_they_win():
+    calls = slow_chats(0, "claude-sonnet-5-5", 8, 14, pauses=(3_700, 6_000), head=600, spacing=25_000)
+    pinged, plain = with_and_without_pings(calls)
+    assert pinged <= 0.7 * plain
 
 
 @pytest.mark.parametrize("image_in", [None, 0, 2])

@@ -6,11 +6,13 @@ input price: what has been saved against the usual markers, and what pings have 
 grows by a small share of the bill, so that a bet which failed is tried again in time.
 """
 
+from math import inf
+
 from warmfront.cache import Outcome
 from warmfront.planner.experience import Billed, Experience
 from warmfront.planner.overlap import PrefixOverlap
 from warmfront.planner.tuning import TUNING
-from warmfront.rules.model import Rules
+from warmfront.rules.model import Lifetime, Rules
 from warmfront.wire.usage import Usage
 
 _USUALLY_MARKED = ("tools", "system", "tail")
@@ -33,14 +35,31 @@ def affords_ping(cache: Experience, tokens: float, read_price: float) -> bool:
     return cache.ping_budget + TUNING.ping_stake * tokens >= tokens * read_price
 
 
-def billed(outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers: bool) -> Billed:
+def pinged_tokens(cache: Experience, prompt_tokens: float, lifetime: Lifetime) -> float:
+    """How many tokens may be written that pay only if pings keep them warm. The stake is one prompt."""
+    premium = lifetime.write - 1
+    return prompt_tokens + cache.ping_budget / premium if premium > 0 else inf
+
+
+def billed(
+    outcome: Outcome, overlap: PrefixOverlap, now: float, callers_markers: bool, pinged_size: int
+) -> Billed:
     """What a request adds to the budgets. The cost of a caller's own markers is not the planner's."""
     cost = outcome.cost
     lifetimes = cost * TUNING.lifetime_allowance
     if not callers_markers:
         lifetimes += _usual_cost(outcome, overlap, now) - cost
     pings = cost * TUNING.ping_allowance + _saved_by_pings(outcome, overlap, now)
-    return Billed(lifetimes, pings, outcome.tokens)
+    return Billed(lifetimes, pings - _premium(outcome, pinged_size), outcome.tokens)
+
+
+def _premium(outcome: Outcome, size: int) -> float:
+    """What writing this much of the prompt has cost beyond sending it."""
+    if not (size and outcome.write):
+        return 0.0
+    prefix = outcome.prefix
+    price = max(life.write for life in prefix.rules.lifetimes if outcome.writes.get(life.seconds))
+    return outcome.tokens * size / prefix.size * (price - 1)
 
 
 def unearned(credited: Billed, outcome: Outcome, usage: Usage) -> Billed | None:
@@ -94,8 +113,9 @@ def _saved_by_pings(outcome: Outcome, overlap: PrefixOverlap, now: float) -> flo
         if earlier.entry and position <= hit.position and now - earlier.time <= earlier.entry.lifetime
     ]
     rescued = outcome.read - _tokens_up_to(max(warm_anyway, default=0), outcome)
-    saved = rescued * (rules.lifetimes[0].write - rules.read)
-    return saved * TUNING.ping_credit
+    if hit.lifetime == rules.lifetimes[-1].seconds:
+        return rescued * (1 - rules.read)  # without pings, it might not have been written at all
+    return rescued * (rules.lifetimes[0].write - rules.read) * TUNING.ping_credit
 
 
 def _tokens_up_to(position: int, outcome: Outcome) -> float:

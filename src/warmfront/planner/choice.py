@@ -28,6 +28,7 @@ class Choice(Struct, frozen=True):
     placement: Placement  # the caller's markers and ours
     added: list[ChosenMarker]
     note: str = ""  # why the prompt is not written to its end
+    pinged_size: int = 0  # of what is written only because pings will keep it warm
 
 
 class Chooser:
@@ -70,7 +71,8 @@ class Chooser:
         marks = sorted([*own.marks, *[(marker.position, marker.seconds) for marker in added]])
         splits = {*self._splits, *[at for at in self._chosen if is_inside_text(self._prefix, at)]}
         placement = Placement(tuple(marks), tuple(sorted(splits)), implicit, own.doubled)
-        return Choice(placement, added, self._note(written))
+        is_callers_write = any(position == written for position, _ in own.marks)
+        return Choice(placement, added, self._note(written), 0 if is_callers_write else extent.pinged_size)
 
     def _may_mark(self, boundary: Boundary) -> bool:
         if not boundary.inside or boundary.position in self._splits:

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.cache import Prefix
 from warmfront.planner.boundaries import Hints
@@ -24,10 +25,15 @@ class Gains(NamedTuple):
     short: float  # with the short lifetime
     advantage: float  # what the long one would save beyond that
 
+    @property
+    def pays(self) -> bool:
+        return self.short + max(0.0, self.advantage) > 0
+
 
 class Extent(Struct, frozen=True):
     end: Boundary | None = None  # where writing stops
     long_end: Boundary | None = None  # where the long lifetime stops
+    pinged_size: int = 0  # of the last part, which pays only if pings keep it warm
 
 
 @dataclass(slots=True)
@@ -39,7 +45,7 @@ class Pricing:
     short: Lifetime
     long: Lifetime  # the same as `short` where there is no choice
     hints: Hints
-    ping_price: float | None = None  # None where there will be no pings
+    pinged_size: float = 0  # how much the budget can write that pays only with pings
     kept_warm_size: int = 0  # by other conversations; a ping pays to read it, and saves none of it
     written_anyway: int = 0  # up to this position
     read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
@@ -48,17 +54,16 @@ class Pricing:
 
     def gains(self, boundary: Boundary) -> Gains:
         """Of writing the stretch that ends at this boundary."""
-        gains = self._gains(boundary, ping_price=None)
-        # Pings change no choice that pays without them. They may stop early, and a conversation that
-        # has started short-lived cannot get the long lifetime without a miss.
-        if self.ping_price is None or gains.short + max(0.0, gains.advantage) > 0:
-            return gains
+        return self._gains(boundary, ping_price=None)
+
+    def gains_with_pings(self, boundary: Boundary, without: Gains) -> Gains:
         # Rounded, so that requests of about the same size can share a forecast.
         read_per_saved = round(boundary.size / max(1, boundary.size - self.kept_warm_size), 1)
-        pinged = self._gains(boundary, self.ping_price * read_per_saved)
+        pinged = self._gains(boundary, self.prefix.rules.read * TUNING.ping_markup * read_per_saved)
         if self.long == self.short:
             return pinged
-        return Gains(gains.short, pinged.short + pinged.advantage - gains.short)
+        # A conversation that has started short-lived could not get the long lifetime without a miss.
+        return Gains(without.short, pinged.short + pinged.advantage - without.short)
 
     def _gains(self, boundary: Boundary, ping_price: float | None) -> Gains:
         rules = self.prefix.rules
@@ -93,9 +98,9 @@ def _gain(next_use: ReuseForecast, later_uses: ReuseForecast, lifetime: Lifetime
     return chance * later_uses.worth(lifetime, other) - ping_cost - (lifetime.write - 1)
 
 
-def _gains_along(boundaries: list[Boundary], pricing: Pricing) -> list[Gains]:
+def _gains_along(own_gains: list[Gains]) -> list[Gains]:
     """Whoever reads an entry reads all that it holds, so no stretch gains less than one that follows it."""
-    found = [pricing.gains(boundary) for boundary in boundaries]
+    found = list(own_gains)
     for number in reversed(range(len(found) - 1)):
         own, later = found[number], found[number + 1]
         found[number] = Gains(max(own.short, later.short), max(own.advantage, later.advantage))
@@ -103,13 +108,27 @@ def _gains_along(boundaries: list[Boundary], pricing: Pricing) -> list[Gains]:
 
 
 def best_extent(cold: list[Boundary], warm_size: int, splits: tuple[int, ...], pricing: Pricing) -> Extent:
-    """`cold` are the boundaries past what is warm. Long-lived stretches must come before short-lived ones."""
+    """`cold` are the boundaries past what is warm."""
+    gains = [pricing.gains(boundary) for boundary in cold]
+    # Pings may stop early, so they change no choice that pays without them.
+    paying_size = max([it.size for it, gain in zip(cold, gains, strict=True) if gain.pays], default=warm_size)
+    for number, boundary in enumerate(cold):
+        if 0 < boundary.size - paying_size <= pricing.pinged_size:
+            gains[number] = pricing.gains_with_pings(boundary, gains[number])
+    best = _most_gainful(cold, _gains_along(gains), warm_size, splits)
+    return replace(best, pinged_size=max(0, best.end.size - paying_size)) if best.end else best
+
+
+def _most_gainful(
+    cold: list[Boundary], along: list[Gains], warm_size: int, splits: tuple[int, ...]
+) -> Extent:
+    """Long-lived stretches must come before short-lived ones."""
     best, best_gain = Extent(), 0.0
     all_long = 0.0  # the gain if everything so far is long-lived
     mixed = 0.0  # the gain if it is long-lived up to `long_end`, and short-lived from there
     long_end: Boundary | None = None
     size = warm_size
-    for boundary, gains in zip(cold, _gains_along(cold, pricing), strict=True):
+    for boundary, gains in zip(cold, along, strict=True):
         span, size = max(1, boundary.size - size), boundary.size
         toll = TUNING.split_cost if boundary.inside and boundary.position not in splits else 0
         mixed += span * gains.short

@@ -130,7 +130,9 @@ class Pings:
         decision = pause.decision
         cache = self._knowledge.experience(decision.prefix.root, decision.prefix)
         best, best_gain, gain, read = None, 0.0, 0.0, 0
-        lapses_from = _first_to_lapse(pause)
+        lapses_from, read_price = _first_to_lapse(pause), decision.prefix.rules.read
+        # Without its pings, a write that counts on them would be a sure loss.
+        is_promised = decision.choice.pinged_size > 0
         for held in self._held(decision, now + TUNING.ping_too_late):
             entry = held.entry
             if entry.expires - TUNING.ping_lead > now or entry.position >= lapses_from:
@@ -139,7 +141,7 @@ class Pings:
             gain += _best_run(pause, held, now, saved, entry.tokens - read)
             read = entry.tokens
             net_gain = gain - self._full_price_tokens(decision, entry)
-            if net_gain > best_gain and affords_ping(cache, entry.tokens, decision.prefix.rules.read):
+            if net_gain > best_gain and (is_promised or affords_ping(cache, entry.tokens, read_price)):
                 best, best_gain = entry, net_gain
         return best
 

@@ -239,8 +239,8 @@ class Planner:
         density = self._belief.density(prefix)
         hints = decision.hints
         pricing = Pricing(prefix, now, short, long, hints)
-        if decision.pinging and budget.affords_ping(cache, prefix.size * density, rules.read):
-            pricing.ping_price = rules.read * TUNING.ping_markup
+        if decision.pinging:
+            pricing.pinged_size = budget.pinged_tokens(cache, prefix.size * density, long) / density
             kept_warm = [it.size for it in decision.boundaries if it.is_kept_warm(short.seconds)]
             pricing.kept_warm_size = max(kept_warm, default=0)
         if long.write > short.write:
@@ -264,7 +264,8 @@ class Planner:
         )
 
     def _bill(self, decision: Decision, outcome: Outcome, overlap: PrefixOverlap) -> None:
-        event = budget.billed(outcome, overlap, decision.time, bool(decision.own.marks))
+        has_own, pinged_size = bool(decision.own.marks), decision.choice.pinged_size
+        event = budget.billed(outcome, overlap, decision.time, has_own, pinged_size)
         decision.credited = None if decision.own.marks else event
         self._knowledge.learn(decision.prefix.root, event, decision.lessons)
 

@@ -107,7 +107,7 @@ class Tuning(NamedTuple):
     # Pings are bets too, with an allowance and a stake of their own.
     ping_allowance: float = 0.005
     ping_stake: float = 0.2
-    # Of a miss that pings prevented, this share is credited: the long lifetime might have prevented it too.
+    # Of a miss that pings prevented, this share is credited where a longer lifetime might have done it too.
     ping_credit: float = 0.5
 
 
