@@ -1,4 +1,7 @@
-from tests.engine.support import MESSAGES, Rig, claude, text
+import pytest
+
+from tests.engine.support import MESSAGES, RESPONSES, Rig, claude, responses, text
+from warmfront.testing import Refused
 
 SYSTEM = text(2_000, "system")
 
@@ -73,3 +76,17 @@ def test_a_prewarm_writes_even_where_such_prompts_never_came_back():
     rig.engine.observe(plan, rig.provider.send(MESSAGES, plan.body, now=rig.now))
     usage = rig.send(body)
     assert usage.read == usage.input
+
+
+@pytest.mark.parametrize("tool", ["shell_call", "apply_patch_call", "local_shell_call"])
+def test_results_that_take_no_marker_are_left_to_the_provider_s_own(tool):
+    rig, body, usages = Rig(RESPONSES), responses(SYSTEM, "Fix it."), []
+    for turn in range(12):
+        usages.append(rig.send(body, after=9_000 if turn == 9 else 5))
+        assert not any("prompt_cache_breakpoint" in item for item in rig.plan.body["input"])
+        result = {"type": f"{tool}_output", "call_id": f"c{turn}", "output": text(600, turn)}
+        body = {**body, "input": [*body["input"], {"type": tool, "call_id": f"c{turn}"}, result]}
+    assert usages[10].read == usages[9].input and not any(usage.fresh for usage in usages)
+    body["input"][-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
+    with pytest.raises(Refused, match="breakpoint"):
+        rig.provider.send(RESPONSES, body)

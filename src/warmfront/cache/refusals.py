@@ -72,6 +72,8 @@ def _takes_no_marker(block: Block, rules: Rules) -> str | None:
         return "a marker stands on a tool call that code execution made, or on its result"
     if rules.style == "breakpoints" and block.kind in ("tool", "tool_use"):
         return "a breakpoint stands on a tool or a tool call"
+    if rules.style == "breakpoints" and not block.markable:
+        return "a breakpoint stands on something that is no part of a message's or a result's content"
     return None
 
 

@@ -75,10 +75,16 @@ class Chooser:
         return Choice(placement, added, self._note(written), 0 if is_callers_write else extent.pinged_size)
 
     def _may_mark(self, boundary: Boundary) -> bool:
-        if not boundary.inside or boundary.position in self._splits:
+        if not boundary.inside:
+            return self._takes_marker(boundary.position)
+        if boundary.position in self._splits:
             return True
         # A new split ahead of the warm entry would change its prefix, and lose it.
         return self._hints.may_split and boundary.position > self._read_to
+
+    def _takes_marker(self, position: int) -> bool:
+        """OpenAI's own marker also ends entries where no other can stand, as after a shell's output."""
+        return position in self._splits or self._prefix.markable_before(position) == position
 
     def _may_outlast(self, hit: Entry) -> bool:
         """A long-lived entry may be lost when a short-lived one before it expires. Will that one last?
@@ -101,16 +107,18 @@ class Chooser:
         if not self._boundaries and not self._hints.limit:
             return True
         last = extent.end.position if extent.end else self._read_to
-        if self._hints.limit or (extent.end and extent.end is extent.long_end):
+        implicit_end = next(prefix.implicit_ends(), 0)
+        if self._hints.limit or (extent.long_end and extent.long_end.position >= implicit_end):
             return False
-        return prefix.markable_before(prefix.end) <= last <= next(prefix.implicit_ends(), 0)
+        return prefix.markable_before(prefix.end) <= last <= implicit_end
 
     def _choose_needed(self, extent: Extent, slots: int, implicit: bool) -> None:
         """The markers that write the extent, and one for the warm entry if they would not find it."""
         ends = [boundary.position for boundary in (extent.end, extent.long_end) if boundary]
         writes = [position for position in ends if position > max(self._taken, default=0)]
         needed: dict[int, Purpose] = {}
-        if self._hit and not self._finds_hit([*self._taken, *writes], implicit):
+        is_out_of_reach = self._hit and not self._finds_hit([*self._taken, *writes], implicit)
+        if is_out_of_reach and self._takes_marker(self._read_to):
             needed[self._read_to] = "read"
         needed.update(dict.fromkeys(writes, "write"))
         self._chosen = dict(list(needed.items())[: max(0, slots)])
