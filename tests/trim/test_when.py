@@ -200,13 +200,13 @@ def test_a_large_result_beside_a_trimmed_one_is_not_held_in_memory():
 
 
 def test_pings_keep_the_newest_calls_of_a_trimmed_conversation_warm():
-    agent = Agent(keep_alive=True)
+    agent = Agent("chat", keep_alive=True)  # its only lifetime is half an hour
     for start in range(0, 80, 4):
         agent.read(range(start, start + 4))
-        pings = agent.engine.due(agent.provider.clock() + 286)
+        pings = agent.engine.due(agent.provider.clock() + 1_786)
         for ping in pings:
             agent.engine.observe(ping, agent.provider.send(agent.url, ping.body, now=ping.time))
-        agent.provider.advance(400)
+        agent.provider.advance(2_000)
     assert any(notes_in(ping.body) and holds(ping.body, text(78)) for ping in pings)
 
 

@@ -39,10 +39,15 @@ class TrimChooser:
         droppable = thinking.droppable_before(self._history, self._transcript, self._request.rules)
         return timing.candidates(self._history, keep_calls, droppable)
 
+    def must_wait(self, cache: CacheView) -> bool:
+        """Whether a trim now would invalidate thinking that the provider wants back."""
+        may_wait = self._request.rules.binds_thinking and cache.size <= self._limits.hard_size
+        return may_wait and thinking.is_in_mid_thought(self._history, self._transcript)
+
     def choose(self, old: Selection, cache: CacheView) -> Selection | None:
         """What to trim now of `old`."""
         history, transcript, binds = self._history, self._transcript, self._request.rules.binds_thinking
-        if binds and cache.size <= self._limits.hard_size and thinking.is_in_mid_thought(history, transcript):
+        if self.must_wait(cache):
             return None
         first_cold = bisect_left(range(history.length), cache.warm, key=cache.size_before)
         selection = timing.choose(history, transcript, old, cache, sorted({0, self._trims.edge, first_cold}))

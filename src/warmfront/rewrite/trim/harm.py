@@ -9,8 +9,10 @@ from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmfront.rewrite.trim.history import Passage
+from warmfront.rewrite.trim.lifetimes import LongLifetimeGains
 from warmfront.rewrite.trim.timing import CacheView
 from warmfront.rewrite.trim.trimmed import TrimmedHistory
 
@@ -27,6 +29,8 @@ class RouteBalance(Struct, frozen=True, array_like=True):
 
     saved: float = 0.0
     lost: float = 0.0
+    long_lifetime: LongLifetimeGains = LongLifetimeGains()
+    turns_since_long: int = 0  # since the last turn of a conversation that was long enough to trim
 
     @classmethod
     def load(cls, stored: bytes | None) -> "RouteBalance":
@@ -37,13 +41,17 @@ class RouteBalance(Struct, frozen=True, array_like=True):
     def dump(self) -> bytes:
         return msgspec.json.encode(self)
 
-    def after(self, saved: float, lost: float) -> "RouteBalance":
+    def after(self, saved: float, lost: float, long_lifetime: LongLifetimeGains) -> "RouteBalance":
         """Every call counts, trimmed or not, so that a route where trimming has stopped gets another try."""
-        return RouteBalance(self.saved * _WEIGHT_OF_PAST + saved, self.lost * _WEIGHT_OF_PAST + lost)
+        saved, lost = self.saved * _WEIGHT_OF_PAST + saved, self.lost * _WEIGHT_OF_PAST + lost
+        return RouteBalance(saved, lost, long_lifetime)
+
+    def after_any_turn(self) -> "RouteBalance":
+        return replace(self, turns_since_long=self.turns_since_long + 1)
 
     def calls_to_keep(self, usual: int) -> int | None:
         """How many of the newest calls stay whole. None, for all, while repeats outweigh the saving."""
-        share = self.lost / (self.saved + _ASSUMED_SAVING)
+        share = self.lost / (max(self.saved, 0.0) + _ASSUMED_SAVING)
         if share >= 1:
             return None
         return usual * next((factor for least, factor in _KEEP_FACTORS if share >= least), 1)

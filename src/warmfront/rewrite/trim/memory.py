@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from threading import Lock
+from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
@@ -20,6 +21,13 @@ from warmfront.state.store import StateStore
 _MOST_CONVERSATIONS = 1_000
 _MOST_MESSAGES = 50_000  # of all those together. One takes about 1 KB, and at most about 5
 _PAUSES_REMEMBERED = 4 * 86_400  # seconds: over a long weekend
+
+
+class KnownRoute(NamedTuple):
+    """What is known of a request's route, whatever its conversation."""
+
+    balance: RouteBalance
+    expects_pauses: bool  # a trimmed conversation of this credential and model has lately outwaited the cache
 
 
 @dataclass(frozen=True)
@@ -70,9 +78,13 @@ class TrimMemory:
     def _untrimmed(self) -> TrimmedHistory:
         return TrimmedHistory(History(self._keep_tools))
 
-    def expects_pauses(self, request: StageInput) -> bool:
-        """Whether a trimmed conversation with this credential and model has lately outwaited the cache."""
-        return self._state.get(_pauses_key(request), request.now) is not None
+    def route(self, request: StageInput) -> KnownRoute:
+        keys = _route_key(request), _pauses_key(request)
+        stored = self._state.get_many(keys, request.now)
+        return KnownRoute(RouteBalance.load(stored.get(_route_key(request))), _pauses_key(request) in stored)
+
+    def keep_balance(self, request: StageInput, balance: RouteBalance) -> None:
+        self._state.put(_route_key(request), balance.dump(), records.KEPT_SECONDS, request.now)
 
     def note_pause(self, request: StageInput) -> None:
         self._state.put(_pauses_key(request), b"1", _PAUSES_REMEMBERED, request.now)
@@ -90,8 +102,7 @@ class TrimMemory:
         self, request: StageInput, transcript: Transcript, trims: TrimmedHistory, balance: RouteBalance
     ) -> None:
         self.note_turn(request, transcript)
-        if balance != RouteBalance():
-            self._state.put(_route_key(request), balance.dump(), records.KEPT_SECONDS, request.now)
+        self.keep_balance(request, balance)
         key, held = transcript.fingerprint(transcript.settled), self._conversations
         with self._lock:
             self._forget(key)

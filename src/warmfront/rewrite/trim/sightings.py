@@ -29,6 +29,7 @@ class SeenTurns(NamedTuple):
     is_known: bool  # at least one of them was seen
     is_repeat: bool  # this very turn has just been planned
     has_paused: bool  # it would have read the turn before it, had that not expired
+    idle: float  # seconds since that turn; 0 if it was not seen, or had another head
     recently_sent: int  # how many of its messages were sent so lately that they must be warm
     unseen: int  # how many of the earlier turns were not seen
     skipped: int  # how many of those came after one that was seen
@@ -63,6 +64,7 @@ class TurnSightings:
             is_known=any(turns),
             is_repeat=warm_to == self.ends[0],
             has_paused=not warm_to and any(end in idle for end in self.ends[1:2]),
+            idle=max([idle.get(end, 0.0) for end in self.ends[1:2]], default=0.0),
             recently_sent=warm_to,
             unseen=turns[1:].count(None),
             skipped=turns[1:oldest_seen].count(None),

@@ -18,6 +18,8 @@ from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
 
 # Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
 _SAFE_SHARE_OF_WINDOW = 0.7
+# A route that has had so many turns and no long conversation is unlike the agents that were seen to pause.
+_TURNS_TO_GROW_LONG = 20
 _FINGERPRINTS = 2**64
 
 
@@ -31,14 +33,15 @@ class Trimming:
     def rewrite(self, request: StageInput) -> Rewrite:
         rewrite = self._rewrite(request, own_limit=None)
         # An agent's head is cached at its first call, before its own conversation can show any pauses.
-        is_agent = bool(rewrite.edits or request.outline.segments[TOOLS].blocks)
-        if not (is_agent and self._memory.expects_pauses(request)):
+        if not (rewrite.edits or request.outline.segments[TOOLS].blocks):
             return rewrite
-        if (
-            rewrite.miss_share is None
-            and "trim_held_out" not in rewrite.figures
-            and is_mostly_results(request.outline)
-        ):
+        route = self._memory.route(request)
+        if not route.expects_pauses or route.balance.turns_since_long > _TURNS_TO_GROW_LONG:
+            return rewrite
+        self._memory.keep_balance(request, route.balance.after_any_turn())
+        gains = route.balance.long_lifetime
+        may_be_trimmed = "trim_held_out" not in rewrite.figures and is_mostly_results(request.outline)
+        if rewrite.miss_share is None and may_be_trimmed and not gains.pays_despite_trims:
             # This conversation is still short, but it will be trimmed like the earlier ones of its route.
             rewrite = replace(rewrite, miss_share=1.0)
         return replace(rewrite, expects_pauses=True)
