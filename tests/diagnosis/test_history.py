@@ -1,10 +1,12 @@
 """What changed in a conversation's history."""
 
+import json
+
 import pytest
 
 from benchmarks.planted.traffic import CHAT, mark_last, parts, text, usual
 from benchmarks.prose import assistant, prose, user
-from tests.diagnosis.support import bill, causes, diagnosed, log_of, through_engine
+from tests.diagnosis.support import bill, causes, diagnosed, log_of, through_engine, wrapped_log
 from warmfront.audit import audit
 
 
@@ -54,8 +56,12 @@ def two_calls(turn, broken):
 
 
 def two_calls_in_chat(turn, broken):
+    return in_chat(turn, two_calls(turn, broken))
+
+
+def in_chat(turn, body):
     messages = [{"role": "system", "content": turn.system}, turn.history[0]]
-    for message in two_calls(turn, broken)["messages"][1:]:
+    for message in body["messages"][1:]:
         if message["role"] == "assistant":
             function = {"name": "read", "arguments": "{}"}
             uses = [{"id": use["id"], "type": "function", "function": function} for use in message["content"]]
@@ -68,6 +74,33 @@ def two_calls_in_chat(turn, broken):
     return {"model": "gpt-5.1", "messages": messages}
 
 
+def new_call_ids(turn, broken):
+    """An adapter makes up the ids, of any length, each time that it converts the history."""
+    suffix = f"{turn.step}_" * (1 + turn.step % 3) * broken
+    return json.loads(json.dumps(two_calls(turn, False)).replace('"call_', f'"call_{suffix}'))
+
+
+def new_call_ids_in_chat(turn, broken):
+    return in_chat(turn, new_call_ids(turn, broken))
+
+
+def new_call_ids_after_one_greeting(turn, broken):
+    body = new_call_ids(turn, broken)
+    return body | {"messages": [*mark_last([user("Begin.")]), *body["messages"][1:]]}
+
+
+def results_indented_when_new(turn, broken):
+    history = turn.history[:1]
+    for step in range(turn.step):
+        id_, rows = f"call_{turn.person}_{step}", prose(turn.rng(turn.person, step), 900).splitlines()
+        content = json.dumps({"rows": rows}, indent=4 if broken and step == turn.step - 1 else None)
+        history += [
+            assistant([{"type": "tool_use", "id": id_, "name": "read", "input": {}}]),
+            user([{"type": "tool_result", "tool_use_id": id_, "content": content}]),
+        ]
+    return usual(turn, messages=history)
+
+
 @pytest.mark.parametrize(
     ("build", "cause", "detail", "shown"),
     [
@@ -75,6 +108,10 @@ def two_calls_in_chat(turn, broken):
         (signed_image, "history-edited", "signed-url", "Expires="),
         (signed_link, "history-edited", "signed-url", "token=t"),
         (random_id, "history-edited", "id", "Upload "),
+        (new_call_ids, "history-edited", "id", '"id": "call_'),
+        (new_call_ids_in_chat, "history-edited", "id", '"id": "call_'),
+        (new_call_ids_after_one_greeting, "history-edited", "id", '"id": "call_'),
+        (results_indented_when_new, "serialization", "whitespace", "{"),
         (rewritten_clock, "timestamp", "in-history", "<now>"),
         (floating_note, "history-edited", "floating-note", "items are open"),
         (two_calls, "serialization", "tool-results", ""),
@@ -82,7 +119,7 @@ def two_calls_in_chat(turn, broken):
     ],
 )
 def test_the_change_is_named_and_its_fix_is_priced(build, cause, detail, shown):
-    options = {"people": 2, "tools": False, **({"url": CHAT} if build is two_calls_in_chat else {})}
+    options = {"people": 2, "tools": False, **({"url": CHAT} if build.__name__.endswith("in_chat") else {})}
     report, twin = audit(log_of(build, **options)), diagnosed(log_of(build, False, **options))
     (finding,) = report.findings
     assert (finding.cause, finding.detail, causes(twin)) == (cause, detail, [])
@@ -100,3 +137,28 @@ def test_the_switch_that_mends_it_is_replayed(build, name, options):
     report = audit(records)
     assert report.findings[0].switch == f"{name}=True"
     assert bill(report, name) == pytest.approx(through_engine(records, **options), rel=0.05)
+
+
+@pytest.mark.parametrize(("build", "detail"), [(new_call_ids, "id"), (results_indented_when_new, "latest")])
+def test_fingerprints_show_tool_calls_that_come_back_in_another_form(tmp_path, build, detail):
+    log, faulty_usd = wrapped_log(tmp_path / "faulty", log_of(build, people=2, tools=False))
+    _, fixed_usd = wrapped_log(tmp_path / "fixed", log_of(build, False, people=2, tools=False))
+    (finding,) = diagnosed(log).findings
+    assert (finding.cause, finding.detail) == ("history-edited", detail)
+    assert finding.lost_usd == pytest.approx(faulty_usd - fixed_usd, rel=0.2)
+
+
+def test_new_call_ids_are_found_behind_a_clock():
+    def build(turn, broken):
+        return new_call_ids(turn._replace(system=f"It is {turn.clock:%H:%M:%S}.\n{turn.system}"), broken)
+
+    assert sorted(causes(diagnosed(log_of(build, tools=False)))) == ["history-edited", "timestamp"]
+
+
+def test_runs_of_one_task_that_differ_only_in_their_ids_are_not_blamed():
+    def build(turn, broken):
+        body = json.dumps(new_call_ids_after_one_greeting(turn._replace(person=0), False))
+        return json.loads(body.replace('"call_', f'"call_{turn.person}_'))
+
+    report = diagnosed(log_of(build, tools=False))
+    assert causes(report) == []

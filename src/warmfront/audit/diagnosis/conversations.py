@@ -1,15 +1,17 @@
 """Finds conversations without ids, and for a first request the earlier one that it is most like."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from heapq import nsmallest
-from itertools import groupby
+from itertools import groupby, islice
+from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
 
 from warmfront.audit.diagnosis.call import ExaminedCall
+from warmfront.audit.diagnosis.history import differs_in_id
 from warmfront.bounded import BoundedMap
 from warmfront.cache import Match, Prefix, PrefixIndex
 from warmfront.wire.outline import ATOM, Block, Outline, Segment
@@ -19,7 +21,7 @@ _SEARCHED_MESSAGES = 60
 _NOTABLE = 400  # bytes: shorter blocks are alike by chance
 _MORE_THAN_A_WORD = 80  # bytes that two histories must share
 _MAX_TRAITS = 6_000
-_MAX_UNANSWERED = 64
+_MAX_OF_A_LENGTH = 64  # calls that are searched for one with the same shape
 _RETOUCHED = 0.05  # of a message
 # What a remembered call takes, what its outline takes for each message, and for each fingerprint.
 _CALL_BYTES, _MESSAGE_BYTES, _ATOM_BYTES = 1_500, 700, 56
@@ -55,8 +57,8 @@ class ConversationIndex:
         self._latest: OrderedDict[ExaminedCall, int] = OrderedDict()  # with the bytes that each takes
         self._by_message: dict[int, ExaminedCall] = {}
         self._by_trait: BoundedMap[int, _Opening] = BoundedMap(_MAX_TRAITS)
-        # Calls of one long message, with their scopes.
-        self._unanswered: deque[tuple[str, ExaminedCall]] = deque(maxlen=_MAX_UNANSWERED)
+        # The latest calls with their scopes, by how many messages they have.
+        self._by_length: dict[int, dict[ExaminedCall, str]] = defaultdict(dict)
 
     def find_predecessor(
         self, call: ExaminedCall, prefix: Prefix, outline: Outline, history: list[Segment], scope: str
@@ -65,11 +67,8 @@ class ConversationIndex:
         while self._latest and (oldest := next(iter(self._latest))).time < call.time - _HORIZON:
             self._retire(oldest)
         matches = self._index.visit(prefix, call.time, call)
-        return (
-            self._same_conversation(matches, prefix, history, scope)
-            or self._edited_opening(matches, call, history, scope)
-            or self._most_alike(matches, call, prefix.root, outline)
-        )
+        before = self._same_conversation(matches, call, prefix, history, scope)
+        return before or self._most_alike(matches, call, prefix.root, outline)
 
     def add(self, call: ExaminedCall, before: Predecessor, prefix: Prefix, scope: str) -> None:
         """Make a call the latest of its conversation."""
@@ -82,9 +81,10 @@ class ConversationIndex:
                 before.call.dropped,
             )
             before.call.continued = True
-            self._release(before.call)
-        elif len(history) == 1 and history[0].size >= _NOTABLE:
-            self._unanswered.append((scope, call))
+            if not _shares_only_opening(before, before.call):
+                self._release(before.call)
+        if len(history) > 1 or (history and history[0].size >= _NOTABLE):
+            self._by_length[len(history)][call] = scope
         if history:
             # The last message may be sent differently next time, so the one before it is an anchor too.
             call.anchors = _keys(history, len(history) - 1, scope)
@@ -104,17 +104,21 @@ class ConversationIndex:
             self._retire(next(iter(self._latest)))
 
     def _same_conversation(
-        self, matches: Matches, prefix: Prefix, history: list[Segment], scope: str
+        self, matches: Matches, call: ExaminedCall, prefix: Prefix, history: list[Segment], scope: str
     ) -> Predecessor | None:
         last = matches[-1] if matches else None
         contained = last.value.messages if last and last.whole else 0
+        goes_back = last is not None and last.value.turn > 0 and last.end >= last.value.opening
         # More than one reply since then means that a call in between was changed.
         is_next_turn = contained and _replies(history[contained:]) <= 1
-        if not is_next_turn and (parent := self._by_content(history, scope, contained)):
+        if not is_next_turn and (
+            parent := self._by_content(history, scope, contained)
+            or self._by_shape(call, history, scope, same_opening=goes_back or contained > 0)
+        ):
             return Predecessor(matches, parent, parent.outline, True, _end(matches))
         if last and contained:
             return Predecessor(matches, last.value, None, True, last.end)
-        if last and last.value.turn and last.end >= last.value.opening:
+        if last and goes_back:
             return Predecessor(matches, last.value, None, True, _branch_point(prefix, last.end))
         return None
 
@@ -130,21 +134,26 @@ class ConversationIndex:
                         return found
         return None
 
-    def _edited_opening(
-        self, matches: Matches, call: ExaminedCall, history: list[Segment], scope: str
-    ) -> Predecessor | None:
-        """A conversation whose only message so far comes back edited has no message left to be known by."""
-        if len(history) < 3 or history[0].size < _NOTABLE or _replies(history) != 1:
+    def _by_shape(
+        self, call: ExaminedCall, history: list[Segment], scope: str, same_opening: bool
+    ) -> ExaminedCall | None:
+        """The call of one turn ago, if it has no message left to be known by, since all came back retouched.
+
+        `same_opening` says that the first message has been sent before, so it is not another one edited.
+        """
+        length = _before_last_reply(history)
+        if not self._by_length.get(length):
             return None
         edits = {
-            other: _edited_size(other.history[0], history[0])
-            for its_scope, other in self._unanswered
-            if its_scope == scope and other.history and not call.outlived(other)
+            other: _opening_edit(other.history[0], history[0], same_opening)
+            for other, its_scope in islice(reversed(self._by_length[length].items()), _MAX_OF_A_LENGTH)
+            if its_scope == scope
+            and other.history
+            and not call.outlived(other)
+            and _same_but_ids(other.history[1:], history[1:length])
         }
         parent = min(edits, key=edits.__getitem__, default=None)
-        if parent is None or edits[parent] > _RETOUCHED * history[0].size:
-            return None
-        return Predecessor(matches, parent, parent.outline, True, _end(matches))
+        return parent if parent and edits[parent] <= _RETOUCHED * history[0].size else None
 
     def _most_alike(self, matches: Matches, call: ExaminedCall, root: int, outline: Outline) -> Predecessor:
         traits = _traits(outline)
@@ -169,6 +178,7 @@ class ConversationIndex:
 
     def _release(self, call: ExaminedCall) -> None:
         self._room += self._latest.pop(call, 0)
+        self._by_length[call.messages].pop(call, None)
         for key in call.anchors:
             if self._by_message.get(key) is call:
                 del self._by_message[key]
@@ -177,6 +187,11 @@ class ConversationIndex:
 
 def _end(matches: Matches) -> int:
     return matches[-1].end if matches else 0
+
+
+def _shares_only_opening(before: Predecessor, earlier: ExaminedCall) -> bool:
+    """Then these may be two conversations that open alike, and the earlier one may go on as well."""
+    return before.outline is None and before.end <= earlier.opening and not before.matches[-1].whole
 
 
 def _keys(history: list[Segment], index: int, scope: str) -> tuple[int, ...]:
@@ -198,8 +213,34 @@ def _replies(messages: Sequence[Segment]) -> int:
     return [role for role, _ in groupby(messages, attrgetter("role"))].count("assistant")
 
 
-def _edited_size(old: Segment, new: Segment) -> int:
-    """The size of what differs between two messages. A text of one line has only its length to go by."""
+def _before_last_reply(history: list[Segment]) -> int:
+    """How many messages the previous call of a conversation had. 0 if there was none."""
+    index = len(history) - 1
+    while index > 0 and not (history[index].role == "assistant" and history[index - 1].role != "assistant"):
+        index -= 1
+    # A reply at the very end is one that the model is asked to go on with.
+    return index if index > 0 and history[-1].role != "assistant" else 0
+
+
+def _same_but_ids(old: list[Segment], new: list[Segment]) -> bool:
+    """Whether as many messages hold the same, but for the ids of tool calls. The latest differ soonest."""
+    return all(
+        was.role == now.role
+        and len(was.blocks) == len(now.blocks)
+        and all(
+            a.digest == b.digest or differs_in_id(a, b) for a, b in zip(was.blocks, now.blocks, strict=True)
+        )
+        for was, now in zip(reversed(old), reversed(new), strict=True)
+    )
+
+
+def _opening_edit(old: Segment, new: Segment, must_be_equal: bool) -> float:
+    """The size of what differs between two first messages. Infinite if one cannot be the other edited."""
+    if old.atoms == new.atoms:
+        return 0
+    if must_be_equal or new.size < _NOTABLE:
+        return inf
+    # A text of one line has only its length to go by.
     before, after = ({*memoryview(each.atoms[ATOM:]).cast("Q")} for each in (old, new))
     return abs(new.size - old.size) + max(0, len(after - before) - 1) * new.size // len(after)
 

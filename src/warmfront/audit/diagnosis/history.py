@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from warmfront.audit.diagnosis.changes import Change, Difference, compare_blocks, placed_blocks
 from warmfront.audit.diagnosis.lines import Place
-from warmfront.wire.outline import FIRST_MESSAGE, Outline, Segment
+from warmfront.wire.outline import FIRST_MESSAGE, Block, Outline, Segment
 
 _COMPACTED = 0.75  # a history that shrinks below this share of itself was shortened on purpose
 _SAME_LENGTH = 0.05  # a block whose size changes by less was rendered anew, not replaced
+_ID_LENGTH = 32  # bytes by which one id of a tool call may be longer than another
 _NOTE_SIZE, _NOTE_REACH = 4_000, 8  # a passing note's bytes, and how many messages from the end it stands
 
 
@@ -28,6 +29,12 @@ def shared_messages(old: Sequence[Segment], new: Sequence[Segment]) -> int:
         if was.atoms != now.atoms:
             return index
     return min(len(old), len(new))
+
+
+def differs_in_id(old: Block, new: Block) -> bool:
+    """Whether a tool call or a result is likely the old one under a new id, which its digest takes in."""
+    has_new_id = bool(old.identity and new.identity) and old.identity != new.identity
+    return has_new_id and old.kind == new.kind and abs(old.size - new.size) <= _ID_LENGTH
 
 
 def compare_histories(found: Difference, old: Outline, new: Outline) -> None:
@@ -149,8 +156,7 @@ def _compare_messages(
         return []
     own, start = Difference([], found.reusable), found.reusable
     compare_blocks(own, placed_blocks(old, was, was + 1), placed_blocks(new, now, now + 1), "history-edited")
-    rendered_anew = [c.size for c in own.changes if abs(c.size - c.old_size) <= _SAME_LENGTH * c.size]
-    found.reusable = own.reusable + sum(rendered_anew)
+    found.reusable = own.reusable + sum([_rendered_anew(change, after) for change in own.changes])
     if not is_first:
         return []
     whole = Change(cause="history-edited", at=start, old_stop=Place(was), new_stop=Place(now))
@@ -171,6 +177,15 @@ def _compare_messages(
     return [edit]
 
 
+def _rendered_anew(change: Change, message: Segment) -> int:
+    """How much of a changed text is old content in a new form, which the fix would have had read."""
+    if abs(change.size - change.old_size) <= _SAME_LENGTH * change.size:
+        return change.size
+    # A tool that has run has nothing new to say, however its call or its result is laid out.
+    is_of_tool = change.size > 0 and message.blocks[change.new.block].identity
+    return min(change.size, change.old_size) if is_of_tool else 0
+
+
 def _edit_detail(old: Outline, index: int, after: Segment, change: Change) -> str:
     blocks = old.segments[index].blocks
     kind = blocks[change.old.block].kind if blocks else ""
@@ -178,6 +193,8 @@ def _edit_detail(old: Outline, index: int, after: Segment, change: Change) -> st
         block.digest for block in after.blocks
     }:
         return "tool-results"
+    if any(map(differs_in_id, blocks, after.blocks)):
+        return "id"
     if (
         not change.size
         and change.old_size <= _NOTE_SIZE
