@@ -38,6 +38,8 @@ BODY = {"model": samples.MODEL, "messages": [ASKED]}
         (BODY | {"usage": {"sent": 9}}, "usage.sent"),
         ({"request": BODY, "url": samples.URL, "token_counts": {"in": 9}}, "token_counts.in"),
         ({"request": BODY, "url": samples.URL, "response": {"meta": {"tokens": 9}}}, "response.meta.tokens"),
+        ({"request": BODY, "response": {"text": "Hi"}, "usage_metadata": {"in": 9}}, "usage_metadata.in"),
+        ({"request": BODY, "usage": {"inputTokens": 9, "cachedInputTokens": 8}}, "usage.inputTokens"),
     ],
 )
 def test_counts_that_are_not_understood_are_never_predicted(read, row, place):
@@ -47,9 +49,32 @@ def test_counts_that_are_not_understood_are_never_predicted(read, row, place):
         read([row, row])
 
 
+@pytest.mark.parametrize("url", [None, samples.URL])
+@pytest.mark.parametrize(
+    ("counts", "place"),
+    [
+        ({"input_token_details": {"cache_read": 80}}, "input_token_details.cache_read"),  # LangChain
+        ({"input_token_details": {"cache_read": 0}}, "input_token_details.cache_read"),
+        ({"cache_write_tokens": 0, "cache_read_tokens": 80}, "cache_read_tokens"),  # pydantic-ai
+        ({"cache_read_input_tokens": 5, "cacheWrites": 80}, "cacheWrites"),
+    ],
+)
+def test_counts_that_are_half_understood_are_refused(read, url, counts, place):
+    with pytest.raises(UnreadableLog, match=f"not understand, at `usage.{place}`"):
+        read([{"request": BODY, "url": url, "usage": {"input_tokens": 90, "output_tokens": 1, **counts}}])
+
+
+def test_a_vendors_new_usage_fields_do_no_harm(read):
+    usage = {"input_tokens": 90, "output_tokens": 1, "cache_read_input_tokens": 0, "audio_tokens": 7}
+    usage |= {"uncached_tokens": 90, "cache_miss_tokens": 90, "cache_write_cost": 2, "cached_image_tokens": 0}
+    assert read([{"request": BODY, "usage": usage}]).counts == [(0, 0, 90, 1)]
+
+
 @pytest.mark.parametrize(
     "row",
     [
+        {"messages": [ASKED, ANSWERED]},
+        {"contents": [{"role": role, "parts": [{"text": "Hi"}]} for role in ("user", "model")]},
         {"title": "Ferries", "messages": [ASKED, ANSWERED]},
         BODY | {"messages": [ASKED | {"timestamp": 1}, ANSWERED | {"timestamp": 2}]},
     ],

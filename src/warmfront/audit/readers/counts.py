@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +25,11 @@ _NOT_COUNTS = frozenset(
     | {"text", "choices", "output", "candidates", "generationConfig", "context_management", "stream_options"}
 )
 _SEARCH_DEPTH = 8
+# In the path of a number that mentions the cache: what makes it a write, a read, or no count of either.
+_WRITE_NAME, _READ_NAME = re.compile(r"writ|creat"), re.compile(r"read|hit|cached")
+_OTHER_NAME = re.compile(
+    r"miss|(?:un|no|non|not)_?cache|cost|price|usd|discount|rate$|ratio$|percent|seconds|_ms$"
+)
 
 
 def native_format(model: str) -> str:
@@ -63,7 +69,46 @@ def as_sum(usage: Usage, prompt_tokens: int = 1) -> Usage:
 def refuse_unknown_counts(row: Json) -> None:
     """For a row in which no counts were understood. To predict what the log reports would mislead."""
     if path := next(_count_paths(row, []), None):
-        raise BadRow(f"it holds token counts that warmfront does not understand, at `{path[:80]}`")
+        raise _not_understood(path)
+
+
+def refuse_unread_cache_counts(reply: Json, usage: Usage) -> None:
+    """For a reply whose counts were understood, perhaps only in part.
+
+    Frameworks keep an API's name for the input, and have their own for the cache. Some of them count
+    cached tokens as input and some do not, so the names alone cannot be priced.
+    """
+    counts = reply.get("usage")
+    if (usage.read and usage.write) or usage.inconsistent or not isinstance(counts, dict):
+        return
+    for path, kind, tokens in _cache_counts(counts, "usage"):
+        # Without its zeros too, a log would be left with its misses alone.
+        is_only_count = kind == "read" and not usage.cache_reported
+        if is_only_count or (tokens and not getattr(usage, kind)):
+            raise _not_understood(path)
+
+
+def _not_understood(path: str) -> BadRow:
+    return BadRow(f"it holds token counts that warmfront does not understand, at `{path[:80]}`")
+
+
+def _cache_counts(counts: Json, path: str) -> Iterator[tuple[str, str, int]]:
+    """The path, the kind and the value of each."""
+    for name, value in counts.items():
+        if type(value) is int:
+            if kind := _cache_kind(path, name):
+                yield f"{path}.{name}", kind, value
+        elif type(value) is dict and path.count(".") < _SEARCH_DEPTH:
+            yield from _cache_counts(value, f"{path}.{name}")
+
+
+@lru_cache(maxsize=256)
+def _cache_kind(path: str, name: str) -> str:
+    """The field of `Usage` that a count of this name belongs in, if it is one of the cache's."""
+    words = f"{path}.{name}".lower()
+    if "cache" not in words or _OTHER_NAME.search(words):
+        return ""
+    return "write" if _WRITE_NAME.search(words) else "read" if _READ_NAME.search(words) else ""
 
 
 def _count_paths(value: Any, path: list[str]) -> Iterator[str]:

@@ -59,8 +59,8 @@ class ExchangeReader(HttpReader[_Exchange]):
 
     def typed(self, row: Json) -> _Exchange:
         exchange = super().typed(row)
-        if not (exchange.response or exchange.response_sse or exchange.response_b64 or exchange.usage):
-            refuse_unknown_counts({**row, "request": None, "tags": None})
+        if not _may_hold_counts(exchange):
+            refuse_unknown_counts({**row, "request": None, "response": None, "tags": None})
         return exchange
 
     def is_familiar(self, row: _Exchange) -> bool:
@@ -86,6 +86,14 @@ class ExchangeReader(HttpReader[_Exchange]):
             duration=row.duration,
         )
         return (call,)
+
+
+def _may_hold_counts(row: _Exchange) -> bool:
+    """Whether the counts are where the format has them, or the call failed and has none."""
+    reply = row.response
+    if isinstance(reply, dict):
+        reply = any(map(reply.get, ("usage", "usageMetadata", "error")))
+    return bool(reply or row.response_sse or row.response_b64 or row.usage)
 
 
 def _lazily(request: Json, url: str | None) -> Json:
@@ -140,6 +148,14 @@ def _refuse_saved_chats(row: Json, has_reply: bool) -> None:
     messages = row.get("messages") or ()
     extended = [message for message in messages if isinstance(message, dict) and len(message) > 2]
     refuse_unknown_counts({**({} if has_reply else row), "messages": extended})
-    is_request = not _REQUEST_FIELDS.isdisjoint(row) or _PROMPT_FIELDS.issuperset(row)
+    is_bare_prompt = _PROMPT_FIELDS.issuperset(row) and not _ends_with_reply(row)
+    is_request = is_bare_prompt or not _REQUEST_FIELDS.isdisjoint(row)
     if not is_request or any(not _SAVED_CHAT_FIELDS.isdisjoint(message) for message in extended):
         raise BadRow("it has messages, but looks like a saved conversation and not like a request")
+
+
+def _ends_with_reply(row: Json) -> bool:
+    match row.get("messages") or row.get("contents"):
+        case [*_, {"role": "assistant" | "model"}]:
+            return True
+    return False

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
-from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts
+from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts, refuse_unread_cache_counts
 from warmfront.audit.readers.reader import Reader, Shape, identity
 from warmfront.audit.readers.rows import BadRow, embedded
 from warmfront.wire import FORMATS, Format, Json, StreamMeter, detect_format, guess_format
@@ -31,6 +31,8 @@ class HttpReader(Reader[Shape]):
             raise BadRow("has no URL, and its request is of no known API")
         response = merged(format, reply)
         usage = format.usage(response) if response else None
+        if usage:
+            refuse_unread_cache_counts(response, usage)
         call = CallRecord(source=source, kind=self.kind, format=format.name, url=url, usage=usage, **fields)
         call.model = (usage and usage.model) or call.model
         self.with_prompt(call, body)
@@ -119,6 +121,14 @@ def _guess(body: Any, reply: Reply) -> Format | None:
     by_reply = format_of_reply(reply) if isinstance(reply, dict) else None
     if isinstance(reply, bytes) and by_request and reply.lstrip().startswith((b"event:", b"data:", b":")):
         by_reply = FORMATS["anthropic" if b"message_start" in reply[:200] else "chat"]
-    if by_request and by_reply and by_request.messages_field != by_reply.messages_field:
+    if by_request and by_reply and not _could_answer(by_reply, by_request, body):
         return by_request
     return by_reply or by_request
+
+
+def _could_answer(by_reply: Format, by_request: Format, body: Json) -> bool:
+    """Whether the API that a reply's counts suggest takes such a request."""
+    # The Vercel AI SDK spells its counts as Converse does, whose requests have no `model`.
+    if by_reply is FORMATS["converse"] and "model" in body:
+        return False
+    return by_reply.messages_field == by_request.messages_field
