@@ -142,3 +142,42 @@ def test_prompts_that_the_server_holds_are_not_compared():
     assert causes(report) == []
     assert report.tokens.read == 12_000
     assert any("on the server" in note for note in report.notes)
+
+
+def at_the_end(turn, variant):
+    return usual(turn, system=f"{turn.system}\n{prose(turn.rng('variant', variant), 50)}")
+
+
+def at_the_start(turn, variant):
+    return usual(turn, system=f"{prose(turn.rng('variant', variant), 20)}\n{turn.system}")
+
+
+def in_a_tool(turn, variant):
+    tool = {"name": "search", "description": prose(turn.rng("variant", variant), 50), "input_schema": {}}
+    return usual(turn, tools=[tool])
+
+
+def one_offs(edit, variant_of, people, seconds):
+    def build(turn, broken):
+        return edit(turn, variant_of(turn.person)) | {"messages": [user(f"Question {turn.person}")]}
+
+    return log_of(
+        build, people=people, steps=1, tools=False, schedule=lambda turn, _: 1.8e9 + turn.person * seconds
+    )
+
+
+@pytest.mark.parametrize("edit", [at_the_end, at_the_start, in_a_tool])
+@pytest.mark.parametrize(("people", "seconds"), [(90, 30), (180, 200)])
+def test_a_release_is_no_fault(edit, people, seconds):
+    report = diagnosed(one_offs(edit, lambda person: person // 30, people, seconds))
+    assert causes(report) == []
+    assert report.minor_usd > 0.05 * report.input_usd
+
+
+@pytest.mark.parametrize(
+    ("variant_of", "seconds"),
+    [(lambda person: person // 15, 1), (lambda person: person * (person % 15 == 7), 200)],
+    ids=["a batch in the order of its tenants", "rare tenants beside a large one"],
+)
+def test_tenants_are_not_taken_for_releases(variant_of, seconds):
+    assert causes(diagnosed(one_offs(at_the_end, variant_of, 180, seconds))) == ["misplaced-marker"]

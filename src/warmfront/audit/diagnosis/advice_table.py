@@ -203,7 +203,7 @@ ADVICE = {
         "Send fixed text as a developer message that opens `input`. Keep `instructions` for what changes.",
     ),
     "misplaced-marker": Advice(
-        "The marker comes after text that differs in every call, so what is cached is never found again.",
+        "The marker comes after text that varies, so the shared text is paid for again with each variant.",
         "Move the marker to the end of the shared part, and make that the end of a block.",
         DEFAULTS,
     ),

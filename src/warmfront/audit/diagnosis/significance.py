@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, isnan
 from typing import NamedTuple
 
 from warmfront.accounts.record import Source
@@ -29,6 +29,16 @@ _INTACT = (
 # The causes that are mended by moving text from the system prompt to the end.
 MOVED_TEXT: tuple[Cause, ...] = ("timestamp", "personalization", "documents-in-system", "system-changed")
 _NEVER_INTENDED = ("timestamp", "tool-order", "serialization", "lookback")
+# What a new version of an application looks like to the first conversation that meets it.
+_RELEASED = (
+    "misplaced-marker",
+    "personalization",
+    "system-changed",
+    "documents-in-system",
+    "tools-changed",
+    "settings-changed",
+)
+_OPENINGS_PER_RELEASE, _SECONDS_PER_RELEASE = 10, 3_600  # at least, on average
 
 
 def _numbers() -> "array[float]":
@@ -76,6 +86,12 @@ class RouteVolume:
         self.harmless_fields.update(other.harmless_fields)
 
     @property
+    def seconds(self) -> float:
+        """From its first call to its last."""
+        known = [time for time in self.times if not isnan(time)]
+        return max(known) - min(known) if known else 0.0
+
+    @property
     def one_offs(self) -> bool:
         return 2 * self.follow_ups < self.openings
 
@@ -107,8 +123,25 @@ def _is_learning(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
     return cause in ("misplaced-marker", "unmarked") and not route.callers_mark
 
 
+def _is_released(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
+    """A prompt that is edited now and then is written once for each version, and that is no fault."""
+    if cause not in _RELEASED or loss.within or _OPENINGS_PER_RELEASE * loss.requests > route.openings:
+        return False
+    if loss.requests <= PATTERN:
+        return True
+    # More of them may be tenants, whose prompts come back, or follow each other quickly in a batch.
+    return route.familiar < loss.requests <= route.seconds / _SECONDS_PER_RELEASE
+
+
+def _least_share(cause: Cause, loss: CauseLoss, route: RouteVolume) -> float:
+    """Passages that come first in two questions by luck are no shared part."""
+    is_rare = 2 * loss.requests < route.openings
+    by_luck = cause == "misplaced-marker" and is_rare and 2 * loss.cold < loss.units
+    return _SHARE_BY_LUCK if by_luck else _SHARE_BY_CHANCE
+
+
 def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
-    if loss.units <= 0 or _is_learning(cause, loss, route):
+    if loss.units <= 0 or _is_learning(cause, loss, route) or _is_released(cause, loss, route):
         return False
     bill = sum(route.units)
     share = loss.units / max(bill, loss.units)
@@ -118,11 +151,7 @@ def matters(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
         regular = loss.requests >= PATTERN and route.one_offs
         return regular and share >= _SHARE_OF_PREMIUMS and (costly or long_tails)
     if cause in _INTACT:
-        # Passages that come first in two questions by luck are no shared part.
-        is_rare = 2 * loss.requests < route.openings
-        by_luck = cause == "misplaced-marker" and is_rare and 2 * loss.cold < loss.units
-        least = _SHARE_BY_LUCK if by_luck else _SHARE_BY_CHANCE
-        return costly or share >= least or loss.within >= _SHARE_INTACT * bill
+        return costly or share >= _least_share(cause, loss, route) or loss.within >= _SHARE_INTACT * bill
     # Against the bill without the other faults, so that a large one does not hide a smaller one.
     unmasked = loss.units >= _SHARE_BY_CHANCE * (bill - loss.masked)
     if loss.within or cause in _NEVER_INTENDED:
