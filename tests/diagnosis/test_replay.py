@@ -166,6 +166,22 @@ def test_a_fix_to_a_wrapped_application_bills_what_the_replay_said(tmp_path, cau
     assert bill(audit(faulty), f"fix:{cause}") == pytest.approx(fixed_usd, rel=0.1)
 
 
+@pytest.mark.parametrize("sometimes_all", [False, True])
+def test_constant_tools_are_constant_across_conversations_too(sometimes_all):
+    """Each list comes back while it is warm, so a conversation's first call loses nothing in the log."""
+
+    def build(turn, broken):
+        left_out = (turn.person * 10 + turn.step) % (8 + sometimes_all) if broken else None
+        return usual(turn, tools=[tool for number, tool in enumerate(turn.tools) if number != left_out])
+
+    def one_after_another(turn, broken):
+        return 1.8e9 + 20 * (turn.person * 10 + turn.step)
+
+    faulty, fixed = (log_of(build, broken, schedule=one_after_another) for broken in (True, False))
+    real = audit(fixed, replay=False).input_usd
+    assert bill(audit(faulty), "fix:tools-changed") == pytest.approx(real, rel=0.05)
+
+
 def test_a_fix_brings_back_the_markers_that_warmfront_had_given_up(tmp_path):
     def build(turn, broken):
         clock = f"Current time: {turn.clock:%H:%M:%S}\n"

@@ -36,7 +36,10 @@ class ApplicationFixes:
     """Takes the calls of one part of a log in their order, and keeps each while others build on it."""
 
     def __init__(self, sites: FixedSites, notes: ReplayNotes) -> None:
-        self._sites, self._notes = sites, notes
+        self._notes = notes
+        # A fix also ends the like changes that happened to cost nothing, which no finding lists.
+        # The sites come dearest first, and the dearest of a fault decides how much of the text moves.
+        self._faults = {_fault(site): share for site, share in reversed(list(sites.items()))}
         self._earlier: dict[int, FixedRequest] = {}
         self._uses: Counter[int] = Counter()
 
@@ -52,7 +55,9 @@ class ApplicationFixes:
         return fixed
 
     def _like(self, earlier: FixedRequest, logged: FixedRequest, link: Link) -> FixedRequest:
-        fixed = [change for change in link.changes if change.site in self._sites and not link.compacted]
+        fixed = [
+            change for change in link.changes if _fault(change.site) in self._faults and not link.compacted
+        ]
         broken = {change.part for change in link.changes if change not in fixed}
 
         def source(part: str) -> Outline:
@@ -71,9 +76,16 @@ class ApplicationFixes:
             cache_key=source("cache-key").cache_key,
             settings=(*settings, *[each for each in logged.outline.settings if each.name == "images"]),
         )
-        moved = sum([change.size * self._sites[change.site] for change in fixed])
+        moved = sum([change.size * self._faults[_fault(change.site)] for change in fixed])
         rules = logged.rules if "model-changed" in broken else earlier.rules
         return FixedRequest(outline, rules, moved, own_history=bool(history))
+
+
+def _fault(site: LossSite) -> LossSite:
+    """What is the same for the sites of one fault, be it seen within a conversation or between two."""
+    if site.cause == "tools-changed" and site.detail != "edited":
+        return LossSite(site.route, site.cause)  # a list that is picked anew gains, loses and swaps tools
+    return site._replace(across=False)
 
 
 def _appended(earlier: Outline, logged: Outline, link: Link) -> list[Segment] | None:
