@@ -117,6 +117,37 @@ def test_counters_claim_no_more_than_they_show(name, expected):
     assert causes(report_of(counters(name, False))) == []
 
 
+def session_without_writes(reads):
+    """Each call adds 2,000 tokens. `reads` says which of them read all that the one before had sent."""
+    return [
+        CallRecord(
+            source=Source("log", turn + 1),
+            kind="exchange",
+            format="anthropic",
+            model="claude-sonnet-4-6",
+            time=1.8e9 + 10 * turn,
+            conversation="session",
+            usage=Usage(read=(read := hit * (8_000 + 2_000 * turn)), fresh=10_000 + 2_000 * turn - read),
+        )
+        for turn, hit in enumerate([0, *reads])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reads", "expected"),
+    [
+        ([0, 1, 1, 1, 1, 1], ["unexplained"]),
+        ([0, 0, 1, 1, 1, 1], ["unexplained"]),
+        ([1, 1, 0, 0, 0, 0], ["unexplained"]),
+        ([1, 1, 1, 1, 1, 1], []),
+        ([0, 0, 0, 0, 0, 0], ["unmarked"]),
+        ([0], ["unmarked"]),
+    ],
+)
+def test_a_host_that_reports_no_writes_is_not_said_to_lack_markers(reads, expected):
+    assert causes(report_of(session_without_writes(reads))) == expected
+
+
 def test_the_report_says_when_conversations_did_not_fit_in_memory(monkeypatch):
     monkeypatch.setattr(examiner, "ConversationIndex", partial(examiner.ConversationIndex, memory=30_000))
     report = diagnosed(planted(CLOCK, False))

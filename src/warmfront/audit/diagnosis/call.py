@@ -116,6 +116,7 @@ class ExaminedCall(Struct, eq=False, gc=False):
     read: int = 0
     write: int = 0
     cleared: int = 0  # what the server took out of the prompt
+    hides_writes: bool = False  # its conversation has read what the host never reported as written
     first_prompt: int = 0  # of its conversation
     first_read: int = 0  # of its conversation, which shows what others keep warm
     reach: int = 0  # what it could have read

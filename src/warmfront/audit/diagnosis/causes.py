@@ -6,6 +6,7 @@ from itertools import islice
 
 from warmfront.audit.diagnosis.call import Bodies as Bodies
 from warmfront.audit.diagnosis.call import LossSite
+from warmfront.audit.diagnosis.counters import EARLY, unexplained_detail
 from warmfront.audit.diagnosis.explanation import Explanation, explain_field, explain_site
 from warmfront.audit.diagnosis.ledger import LossLedger
 from warmfront.audit.diagnosis.lines import SHORT
@@ -64,7 +65,8 @@ def explain_sites(ledger: LossLedger, bodies: Bodies, volumes: Volumes) -> Expla
     """Text is read for the dearest sites. Each of the others is taken to be like the dearest of its kind."""
     sites, samples = ledger.dearest_sites(), ledger.samples
     dearest = {_kind(site): site for site in reversed(sites)}
-    fields = _suspect_fields(ledger, volumes)
+    calls = _calls_by_site(ledger)
+    fields, disproved = _suspect_fields(ledger, calls, volumes), _marked_after_all(calls, volumes)
     quoted = _worth_quoting([site for site in sites if samples[site][0].change], dearest, fields)
     sources = {source for site in quoted for each in samples[site] for source in (each.earlier, each.later)}
     texts = bodies(sources) if sources else {}
@@ -73,17 +75,25 @@ def explain_sites(ledger: LossLedger, bodies: Bodies, volumes: Volumes) -> Expla
         leader = dearest[_kind(site)]
         if site in fields:
             by_site[site] = explain_field(fields[site], samples[site][0], texts)
+        elif site in disproved:
+            detail = unexplained_detail(samples[site][0].time)
+            by_site[site] = explain_site(
+                LossSite(site.route, "unexplained", detail), samples[site], texts, False
+            )
         elif site in quoted or leader is site or not samples[site][0].change:
             by_site[site] = explain_site(site, samples[site], texts, volumes[site.route].ever_new)
         else:
             by_site[site] = by_site[leader]
     _unify(by_site)
-    # A key for each conversation is what providers recommend.
-    keys = {site for site in sites if site.cause == "cache-key" and site.across}
-    excused = {site for site in keys if not volumes[site.route].one_offs}
     pooled = dict.fromkeys(_one_off_routes(sites, volumes), _ONE_OFFS)
     names = readable_names({route: each for route, each in volumes.items() if route not in pooled}, bodies)
-    return Explanations(by_site, excused, names | pooled)
+    return Explanations(by_site, _excused(sites, volumes), names | pooled)
+
+
+def _excused(sites: list[LossSite], volumes: Volumes) -> set[LossSite]:
+    """A key for each conversation is what providers recommend."""
+    keys = [site for site in sites if site.cause == "cache-key" and site.across]
+    return {site for site in keys if not volumes[site.route].one_offs}
 
 
 def _worth_quoting(
@@ -97,14 +107,31 @@ def _kind(site: LossSite) -> LossSite:
     return site._replace(spot=None)
 
 
-def _suspect_fields(ledger: LossLedger, volumes: Volumes) -> dict[LossSite, str]:
-    """For unexplained misses, a field of the request that changed at most of them, and hardly ever else."""
+def _calls_by_site(ledger: LossLedger) -> Counter[LossSite]:
     calls: Counter[LossSite] = Counter()
     for sites, times in ledger.times.items():
-        calls.update({site: len(times) for site in sites if site.cause == "unexplained"})
+        calls.update(dict.fromkeys(sites, len(times)))
+    return calls
+
+
+def _marked_after_all(calls: Counter[LossSite], volumes: Volumes) -> set[LossSite]:
+    """Early misses that looked unmarked by their counts, on routes whose other follow-ups show markers."""
+    unmarked = [site for site in calls if site.cause == "unmarked"]
+    later = {site.route for site in unmarked if site.spot != EARLY}
+    return {
+        site
+        for site in unmarked
+        if site.route not in later and 2 * calls[site] < volumes[site.route].follow_ups
+    }
+
+
+def _suspect_fields(ledger: LossLedger, calls: Counter[LossSite], volumes: Volumes) -> dict[LossSite, str]:
+    """For unexplained misses, a field of the request that changed at most of them, and hardly ever else."""
     misses: Counter[str] = Counter()
     changes: Counter[tuple[str, str]] = Counter()
     for site, count in calls.items():
+        if site.cause != "unexplained":
+            continue
         misses[site.route] += count
         changes.update({(site.route, name): count for name in _fields(site)})
     suspects = {}

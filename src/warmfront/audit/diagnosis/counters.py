@@ -3,12 +3,16 @@
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.call import ExaminedCall, LossSite
 from warmfront.audit.diagnosis.clues import listed, suspected_site
+from warmfront.audit.diagnosis.pricing import NOTICEABLE
+from warmfront.audit.diagnosis.significance import PATTERN
 from warmfront.bounded import BoundedMap
 from warmfront.wire.usage import Usage
 
 _MAX_CONVERSATIONS = 50_000
 _SHRUNK = 0.9  # a prompt below this share of the last one was compacted, or is another agent's
 _MISSED = 0.05  # of what a call could have read
+# The spot of a miss without a write, so early in a conversation that the host may just report none.
+EARLY = "early"
 
 
 class CountedConversations:
@@ -39,10 +43,17 @@ class CountedConversations:
             earlier.first_prompt,
             earlier.first_read,
         )
+        call.hides_writes = earlier.hides_writes or _shows_hidden_write(call, earlier)
         shrunk = call.prompt + call.cleared < _SHRUNK * (earlier.prompt + earlier.cleared)
         if record.compacted or shrunk or call.rules.style == "none":
             return None
         return earlier
+
+
+def _shows_hidden_write(call: ExaminedCall, earlier: ExaminedCall) -> bool:
+    """Whether a call read what the one before it had added, though neither reports a write."""
+    added = earlier.prompt - earlier.read
+    return not (call.write or earlier.write) and added > NOTICEABLE and call.read > earlier.prompt - added / 2
 
 
 def counted_miss(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None:
@@ -57,12 +68,18 @@ def counted_miss(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None:
         return call.site("expired", earlier)
     if call.cleared != earlier.cleared:
         return call.site("server-edited", earlier)
-    if rules.style == "markers" and not call.write and not earlier.write:
-        return call.site("unmarked", earlier)
-    if rules.style == "markers" and call.read >= earlier.read + earlier.write:
-        return None  # it read all that had been written
-    unexplained = call.site("unexplained", earlier, "untimed" if call.logged_time is None else "counters")
+    if rules.style == "markers" and not call.hides_writes:
+        if not call.write and not earlier.write:
+            return call.site("unmarked", earlier, spot=EARLY if call.turn < PATTERN else None)
+        if call.read >= earlier.read + earlier.write:
+            return None  # it read all that had been written
+    unexplained = call.site("unexplained", earlier, unexplained_detail(call.logged_time))
     return suspected_site(call, earlier) or _suspected_turn(call, earlier) or unexplained
+
+
+def unexplained_detail(logged_time: float | None) -> str:
+    """What the log lacks to explain a miss."""
+    return "untimed" if logged_time is None else "counters"
 
 
 def _suspected_turn(call: ExaminedCall, earlier: ExaminedCall) -> LossSite | None:
