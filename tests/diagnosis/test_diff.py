@@ -54,6 +54,48 @@ def test_every_break_is_listed_in_order_and_priced_once():
     assert found.lost_usd == pytest.approx(found.lost_tokens * 3e-6 * (1.25 - 0.1))
 
 
+def skills(*names, **container):
+    return {"container": {"skills": [{"type": "anthropic", "skill_id": name} for name in names], **container}}
+
+
+def server(name, token="dummy-1"):
+    return {"mcp_servers": [{"type": "url", "name": name, "authorization_token": token}]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "where", "keeps_tools"),
+    [
+        (server("mail"), server("files"), "mcp_servers", False),
+        ({}, server("files"), "mcp_servers", False),
+        (skills("pdf"), skills("xlsx"), "container.skills", True),
+        ({"container": "container_1"}, skills("xlsx"), "container.skills", True),
+        ({}, {"context_management": {"edits": []}}, "context_management", False),
+        ({"anthropic_beta": ["a"]}, {"anthropic_beta": ["b"]}, "anthropic_beta", False),
+    ],
+)
+def test_a_field_from_which_the_server_writes_the_prompt_breaks_it(old, new, where, keeps_tools):
+    tools = [{"name": "search", "input_schema": {"type": "object"}}]
+    found = compare(request(tools=tools, **old), request(tools=tools, **new))
+    assert [(each.cause, each.where) for each in found.breaks] == [("settings-changed", where)]
+    assert (found.extends, found.shared_tokens > 0) == (False, keeps_tools)
+    assert found.breaks[0].was != found.breaks[0].now
+    assert "dummy" not in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (server("mail"), server("mail", token="dummy-2")),
+        (skills("pdf", "xlsx"), skills("xlsx", "pdf", id="container_1")),
+        ({"temperature": 0}, {"temperature": 1}),
+    ],
+)
+def test_a_harmless_change_in_a_field_is_mentioned(tmp_path, old, new):
+    result = diff(tmp_path, request(**old), request(**new), "--exit-code")
+    assert (result.exit_code, result.output[:16]) == (0, "The prefix holds")
+    assert result.output.endswith(f"break the cache: {next(iter(old))}.\n")
+
+
 def test_a_prompt_held_by_the_server_is_refused():
     body = {"model": "gpt-5.1", "input": "Hi", "previous_response_id": "resp_1"}
     with pytest.raises(UnreadableRequest, match="held by the server"):

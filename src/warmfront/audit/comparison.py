@@ -17,11 +17,11 @@ from warmfront.cache import Prefix
 from warmfront.cache.index import shared_atoms
 from warmfront.rules import Rulebook
 from warmfront.wire import Format, Json, SegmentMemo, UnreadableRequest, detect_format, guess_format
-from warmfront.wire.fields import DOCUMENTED_FIELDS
+from warmfront.wire.fields import UNDERSTOOD_FIELDS, server_settings, server_text
 from warmfront.wire.outline import BYTES_PER_TOKEN, Outline
 
 _EARLIER, _LATER = Source("earlier", 1), Source("later", 1)
-_SUSPECT = "A field that warmfront does not know differs. If the server puts it in the prompt, all is missed."
+_SUSPECT = "A field of unknown effect differs. If the server puts it in the prompt, all is missed."
 
 
 class Break(Struct, frozen=True):
@@ -45,6 +45,7 @@ class Comparison(Struct, kw_only=True):
     shared_tokens: int
     lost_tokens: int  # in both requests, and yet behind a break
     lost_usd: float | None  # for writing those again instead of reading them; None if the price is unknown
+    other_fields: list[str] = []  # where nothing breaks: the fields of the request that differ all the same
 
 
 def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = None) -> Comparison:
@@ -61,9 +62,10 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
         _prefix("later", later, format, url, rulebook),
     )
     position = shared_atoms(after.atoms, 0, before.atoms)
-    bodies = {_EARLIER: earlier, _LATER: later}
+    bodies = {_EARLIER: earlier | server_text(earlier), _LATER: later | server_text(later)}
     breaks, reusable = _breaks(before, after, bodies)
-    if suspects := _suspect_fields(before, after, bodies):
+    changed = sorted({name for name, _ in before.outline.fields.items() ^ after.outline.fields.items()})
+    if suspects := _suspect_fields(changed, _evidence(before, after, -1), bodies):
         breaks, position = suspects + breaks, 0
     shared = after.size_at(position) if position else 0
     lost = max(0, reusable - shared) // BYTES_PER_TOKEN if breaks else 0
@@ -76,6 +78,7 @@ def compare(earlier: Json, later: Json, url: str = "", rules: Rulebook | None = 
         shared_tokens=shared // BYTES_PER_TOKEN,
         lost_tokens=lost,
         lost_usd=lost * (prices.write() - prices.read) if prices and prices.read_known else None,
+        other_fields=[] if breaks else changed,
     )
 
 
@@ -86,6 +89,7 @@ def _prefix(which: str, body: Json, format: Format, url: str, rulebook: Rulebook
         raise UnreadableRequest(f"the {which} one is not a request of the {format.name} API") from None
     if outline.partial:
         raise UnreadableRequest("part of the prompt is held by the server, so there is no prefix to compare")
+    outline = replace(outline, settings=outline.settings + server_settings(body))
     return Prefix(outline, rulebook.resolve(url, format.name, outline.model))
 
 
@@ -110,11 +114,11 @@ def _breaks(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> tuple[
     return list(breaks.values()), reusable
 
 
-def _suspect_fields(before: Prefix, after: Prefix, bodies: dict[Source, Json]) -> list[Break]:
-    """A server may render a field that no vendor documents at the very start of the prompt."""
-    changed = {name for name, _ in before.outline.fields.items() ^ after.outline.fields.items()}
-    evidence = _evidence(before, after, -1)
-    explanations = [explain_field(name, evidence, bodies) for name in sorted(changed - DOCUMENTED_FIELDS)]
+def _suspect_fields(changed: list[str], evidence: Evidence, bodies: dict[Source, Json]) -> list[Break]:
+    """A server may render a field of unknown effect at the very start of the prompt."""
+    explanations = [
+        explain_field(name, evidence, bodies) for name in changed if name not in UNDERSTOOD_FIELDS
+    ]
     return [replace(_break(each), summary=_SUSPECT) for each in explanations]
 
 

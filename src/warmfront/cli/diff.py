@@ -53,6 +53,13 @@ def _request(path: Path) -> tuple[Json, str]:
 
 
 def _described(found: Comparison) -> str:
+    if not found.other_fields:
+        return _verdict(found)
+    names = visible(", ".join(found.other_fields))
+    return f"{_verdict(found)}\nThese fields differ too, in no way that is known to break the cache: {names}."
+
+
+def _verdict(found: Comparison) -> str:
     shared = f"They share the first {found.shared_tokens:,} of about {found.tokens:,} tokens."
     if not found.shared_tokens:
         shared = f"None of the later request's {found.tokens:,} or so tokens can be read."
