@@ -283,3 +283,25 @@ def test_a_server_that_refuses_a_command_is_reported_once_until_it_takes_it(redi
         assert (caplog.text.count("keeping it in memory"), caplog.text.count("works again")) == (1, 0)
         admin.execute_command("ACL", "SETUSER", "default", f"+{command}")
         eventually(lambda: "works again" in caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("location", "message"),
+    [
+        *[(address, "redis://") for address in ("127.0.0.1:6379", ":secret@127.0.0.1:6379/0", "[::1]:6379")],
+        ("redis:/127.0.0.1", "redis://"),
+        (":memory:", "Leave it out"),
+        ("sqlite:///state.db", r"root folder.*\./state\.db"),
+    ],
+)
+def test_a_slip_makes_no_file(monkeypatch, location, message):
+    monkeypatch.setattr("warmfront.state.sqlite.SqliteBackend", lambda path: pytest.fail(f"opened {path}"))
+    with pytest.raises(ValueError, match=message) as refusal:
+        open_state(location)
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_path_is_a_file_whatever_its_name(tmp_path):
+    for location in (f"{tmp_path}/worker:1", f"sqlite://{tmp_path}/state"):
+        open_state(location).close()
+    assert (tmp_path / "worker:1").is_file() and (tmp_path / "state").is_file()
