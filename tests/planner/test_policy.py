@@ -13,6 +13,7 @@ from tests.engine.support import CHAT, MESSAGES, START, Rig, claude, gpt, marker
 from warmfront import Engine
 from warmfront.audit import audit
 from warmfront.cli.options import CallOptions
+from warmfront.planner.policy_file import read_policy
 from warmfront.testing import FakeProvider
 
 NEWEST = "claude-sonnet-5-5"
@@ -131,6 +132,46 @@ def test_documents_that_come_and_go_are_split_ahead_of_their_questions(tmp_path)
     assert all(usage.read >= 2_000 for usage in list(per_call(policy, questions("new")))[1:])
 
 
+@pytest.mark.parametrize("heading", ["\n\nQuestion:\n", "\n</document>\n"])
+def test_questions_of_any_length_are_split_off_after_their_heading(tmp_path, heading):
+    def questions(name, lengths):
+        asked = [
+            "\n".join(f"Does point {n} of {lines} hold for {name}?" for n in range(lines))
+            for lines in lengths
+        ]
+        return [
+            claude("Answer.", text(2_000 + 40 * name, name) + heading + each, model=NEWEST) for each in asked
+        ]
+
+    policy = policy_from(tmp_path, [body for name in range(12) for body in questions(name, (3, 8, 1, 5))])
+    _, *later = per_call(policy, questions(20, (1, 8, 12, 2)))
+    assert all(usage.read >= 2_700 for usage in later)
+
+
+def test_a_lifetime_that_the_model_lacks_is_logged_once(tickets, caplog):
+    tickets.write_text(tickets.read_text().replace('"5m"', '"30m"'))
+    engine = Engine(policy=tickets)
+    for number in range(2):
+        engine.plan(MESSAGES, ticket(number))
+    assert caplog.text.count(f"lifetime 30m, which {NEWEST} lacks") == 1
+
+
+def test_a_lifetime_from_the_users_own_rules_is_accepted(tmp_path):
+    (tmp_path / "policy.toml").write_text(VALID.replace('"5m"', '"2h"'))
+    own = {"lifetimes": [{"name": "2h", "seconds": 7200, "write": 2}]}
+    policy = read_policy(tmp_path / "policy.toml", warmfront.Rulebook({"models": {"m": own}}))
+    assert policy.route[1].markers[0].lifetime == "2h"
+
+
+def test_the_file_gets_an_ordinary_mode_or_keeps_its_own(tmp_path):
+    log, policy = log_of(tmp_path / "log.jsonl", map(ticket, range(4))), tmp_path / "warmfront.toml"
+    command = [sys.executable, "-m", "warmfront", "audit", str(log), "--write-policy", str(policy)]
+    for mode in (0o644, 0o640):
+        subprocess.run(command, capture_output=True, check=True, umask=0o022)
+        assert policy.stat().st_mode & 0o777 == mode
+        policy.chmod(0o640)
+
+
 def test_routes_of_one_conversation_each_share_one_rule(tmp_path):
     policy = policy_from(tmp_path, [claude(text(1_500, number), "Hi") for number in range(30)])
     assert [route["name"] for route in tomllib.loads(policy.read_text())["route"]] == ["*"]
@@ -188,6 +229,7 @@ def test_a_log_without_markable_prompts_writes_nothing(tmp_path):
         ('name = "b"', "name = b", "line 9"),
         ('"end"', '"middle"', "line 11: .*a marker can be at tools"),
         ('"5m"', '"soon"', "line 11: .*a lifetime is written like"),
+        ('"5m"', '"2h"', 'line 11: no model has the lifetime "2h"'),
         ("bytes = 90", "bytes = -1", "line 15"),
         ("bytes = 90", "bites = 90", "line 15: a policy has no setting 'bites'"),
         ('name = "b"\n', "", "line 8: .*name"),

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -137,6 +138,15 @@ def command(
     raise typer.Exit(_check(report, fail_under, fail_on or [], earlier))
 
 
+def _give_ordinary_mode(draft: Path, path: Path) -> None:
+    """A policy holds no prompt text, and is for other accounts to load. It keeps the mode that it had."""
+    if path.is_file():
+        shutil.copymode(path, draft)
+    elif draft != path:
+        draft.unlink()
+        draft.touch(exist_ok=False)  # under the user's umask
+
+
 def _run(
     logs: list[str],
     rules: Path | None,
@@ -157,7 +167,8 @@ def _run(
     with unwinding_on_termination(), ExitStack() as stack:
         page = stack.enter_context(private_draft(html, logs)) if html else None
         if new_policy:
-            options["write_policy"] = stack.enter_context(private_draft(new_policy, logs))
+            options["write_policy"] = draft = stack.enter_context(private_draft(new_policy, logs))
+            _give_ordinary_mode(draft, new_policy)
         on_call = None
         if export:
             write = data.exporter(str(export))

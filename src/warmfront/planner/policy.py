@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache import Prefix
-from warmfront.planner.boundaries import outer_block_ends
+from warmfront.planner.boundaries import lines_before_closing, outer_block_ends
 from warmfront.wire.blocks import lines_of
 from warmfront.wire.outline import ATOM, TOOLS, Block
 
@@ -56,6 +56,7 @@ class RouteRule(Struct, frozen=True, forbid_unknown_fields=True):
     markers: tuple[MarkerRule, ...]
     calls: _Count = 0
     closing_lines: _Count = 0  # split the first message ahead of so many last lines
+    heading_bytes: _Count = 0  # the length of the line before them, such as "Question:", with its end
     split: tuple[SplitRule, ...] = ()
 
     @property
@@ -86,6 +87,24 @@ def split_rule(block: Block, lines: int) -> SplitRule:
     sizes = text.sizes[:lines]
     layout = xxh3_64_hexdigest(",".join(map(str, sizes)).encode())
     return SplitRule(lines, sum(sizes) + lines, layout, xxh3_64_hexdigest(text.prints[: lines * ATOM]))
+
+
+def line_size(block: Block, number: int) -> int:
+    """Of the line with this number, from 1, with its line end."""
+    ends = block.line_ends
+    return ends[number - 1] - (ends[number - 2] if number > 1 else 0)
+
+
+def lines_before_question(block: Block, closing_lines: int, heading_bytes: int) -> int:
+    """Where a route's `closing_lines` split a text, or 0.
+
+    Questions differ in length, so a count from the end would split one document in many places. The line
+    that leads up to them stays in place. The search goes twice as far, for longer questions.
+    """
+    last = len(block.line_ends)
+    near_the_end = range(last, max(0, last - 2 * closing_lines), -1)
+    heading = next((number for number in near_the_end if line_size(block, number) == heading_bytes), 0)
+    return heading or lines_before_closing(block, closing_lines)
 
 
 def place_positions(prefix: Prefix, declared: tuple[int, ...]) -> dict[MarkedPlace, int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from warmfront.planner.policy import MARKED_PLACES, VERSION, Policy, RouteRule
+from warmfront.rules import Rulebook
 
 _HEADER = """\
 # A warmfront policy: where to mark each route's prompts, for how long, and where to split a text.
@@ -19,7 +20,7 @@ _STEP = re.compile(r"\.(\w+)(?:\[(\d+)\])?")  # of a path such as $.route[1].spl
 _UNKNOWN_FIELD = re.compile(r"unknown field `(.*?)`")
 
 
-def read_policy(path: str | os.PathLike[str]) -> Policy:
+def read_policy(path: str | os.PathLike[str], rules: Rulebook | None = None) -> Policy:
     """Raises ValueError, with the file and the line, for one that cannot be used."""
     try:
         text = Path(path).expanduser().read_text(encoding="utf-8-sig")
@@ -39,9 +40,15 @@ def read_policy(path: str | os.PathLike[str]) -> Policy:
             f"version {VERSION}. Write it again with `warmfront audit --write-policy`."
         )
     try:
-        return msgspec.convert(tables, Policy)
+        policy = msgspec.convert(tables, Policy)
     except msgspec.ValidationError as error:
         raise ValueError(f"{path}, {_explain(str(error), text)}") from None
+    known = (rules or Rulebook.from_environment()).lifetime_names()
+    for number, route in enumerate(policy.route):
+        if unknown := next((it.lifetime for it in route.markers if it.lifetime not in known), None):
+            line = _line_of(text, f"$.route[{number}].markers")
+            raise ValueError(f'{path}, line {line}: no model has the lifetime "{unknown}"; try "5m" or "1h"')
+    return policy
 
 
 def _explain(error: str, text: str) -> str:
@@ -80,7 +87,8 @@ def policy_text(policy: Policy) -> str:
 
 def _route_text(route: RouteRule) -> str:
     settings = {"name": route.name, "model": route.model, "calls": route.calls}
-    text = _table("[[route]]", {**settings, "closing_lines": route.closing_lines or None})
+    closing = {"closing_lines": route.closing_lines or None, "heading_bytes": route.heading_bytes or None}
+    text = _table("[[route]]", settings | closing)
     markers = [f'{{ at = "{marker.at}", lifetime = "{marker.lifetime}" }}' for marker in route.markers]
     return f"{text}markers = [{', '.join(markers)}]{'' if markers else '  # no write would pay'}\n"
 

@@ -1,12 +1,15 @@
 """Applies a policy: splits the texts that it knows, and passes its markers on to the planner."""
 
+import logging
 from collections.abc import Iterator
 
-from warmfront.planner.boundaries import lines_before_closing
-from warmfront.planner.policy import ANY_ROUTE, Policy, RouteRule
+from warmfront.planner.policy import ANY_ROUTE, Policy, RouteRule, lines_before_question
 from warmfront.rewrite.stage import UNCHANGED, Rewrite, StageInput
+from warmfront.rules import Rules
 from warmfront.wire.edits import BlockPlace, Split
 from warmfront.wire.outline import SYSTEM, Block, Outline
+
+logger = logging.getLogger("warmfront")
 
 POLICY_MISSED = "policy_missed"  # the figure that counts the calls which match no rule
 
@@ -17,6 +20,7 @@ class PolicyRules:
     def __init__(self, policy: Policy) -> None:
         self._routes = {(route.name, route.model): route for route in policy.route}
         self._splits = [(split, route) for route in policy.route for split in route.split]
+        self._warned: set[tuple[str, str]] = set()  # of a model and a lifetime
 
     def rewrite(self, request: StageInput) -> Rewrite:
         if not request.gets_markers:
@@ -30,13 +34,22 @@ class PolicyRules:
                     split_for.append(route)
         rule = self._rule_for(request, split_for)
         if rule and rule.closing_lines:
-            for place, offset in _ahead_of_closing_lines(request.outline, rule.closing_lines):
+            for place, offset in _ahead_of_closing_lines(request.outline, rule):
                 offsets.setdefault(place, set()).add(offset)
         edits, ends = _splits_and_ends(request.outline, offsets)
         if rule is None:
             note = "no rule of the policy matches this request, so the defaults apply"
             return Rewrite(edits=edits, shared_ends=ends, notes=(note,), figures={POLICY_MISSED: 1})
+        self._warn_of_missing_lifetimes(rule, request.rules)
         return Rewrite(edits=edits, shared_ends=ends, markers=rule.markers)
+
+    def _warn_of_missing_lifetimes(self, rule: RouteRule, rules: Rules) -> None:
+        """A model's lifetimes depend on its host, which only a request shows."""
+        for name in {marker.lifetime for marker in rule.markers}:
+            if not rules.lifetime(name) and (rules.model, name) not in self._warned:
+                self._warned.add((rules.model, name))
+                message = "the policy asks for the lifetime %s, which %s lacks on this host, so it gets %s"
+                logger.warning(message, name, rules.model, rules.lifetimes[0].name)
 
     def _rule_for(self, request: StageInput, split_for: list[RouteRule]) -> RouteRule | None:
         """By the route's name, or by a text that one of its splits knows, or the rule for all others."""
@@ -59,13 +72,13 @@ def splittable_texts(outline: Outline) -> Iterator[tuple[BlockPlace, Block]]:
                 yield BlockPlace(index, number), block
 
 
-def _ahead_of_closing_lines(outline: Outline, count: int) -> list[tuple[BlockPlace, int]]:
+def _ahead_of_closing_lines(outline: Outline, rule: RouteRule) -> list[tuple[BlockPlace, int]]:
     """Only in a first message with one text: with two, the caller or an earlier plan has split it."""
     texts = [(place, block) for place, block in splittable_texts(outline) if place.segment == outline.head]
     if len(texts) != 1:
         return []
     [(place, block)] = texts
-    lines = lines_before_closing(block, count)
+    lines = lines_before_question(block, rule.closing_lines, rule.heading_bytes)
     return [(place, block.line_ends[lines - 1])] if lines else []
 
 

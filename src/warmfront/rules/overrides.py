@@ -100,12 +100,16 @@ def _model_key(key: str) -> str:
     return f"{provider}:{canonical(model)}" if provider else canonical(key)
 
 
+def lifetime_names(models: Mapping[str, Fields]) -> set[str]:
+    """Of every lifetime that a model has, among those that ship and a user's own `models`."""
+    listed = [fields for family in catalogue().families for fields in (family.rules, *family.models)]
+    names = {"auto", *(lifetime["name"] for fields in listed for lifetime in fields.get("lifetimes", ()))}
+    return names | {lifetime.name for fields in models.values() for lifetime in fields.get("lifetimes", ())}
+
+
 def _tariff(value: Any, models: Mapping[str, Fields]) -> Tariff:
     """A write price under a name that no lifetime has would never be used."""
-    tariff, data = convert(value, Tariff, str_keys=True), catalogue()
-    listed = [fields for family in data.families for fields in (family.rules, *family.models)]
-    names = {"auto", *(lifetime["name"] for fields in listed for lifetime in fields.get("lifetimes", ()))}
-    names |= {lifetime.name for fields in models.values() for lifetime in fields.get("lifetimes", ())}
+    tariff, names = convert(value, Tariff, str_keys=True), lifetime_names(models)
     for step in (tariff, *tariff.above.values()):
         if unknown := sorted(step.write.keys() - names):
             raise RulesError(

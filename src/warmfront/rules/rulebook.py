@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from warmfront.rules.model import Rules
 from warmfront.rules.names import LONGEST_NAME, canonical
-from warmfront.rules.overrides import RulesError, read_overrides
+from warmfront.rules.overrides import RulesError, lifetime_names, read_overrides
 from warmfront.rules.prices import Cost, Ladder, Listing, Prices
 from warmfront.rules.resolve import resolve
 from warmfront.wire.usage import Usage
@@ -87,6 +87,9 @@ class Rulebook:
     def answering(self, rules: Rules, model: str) -> Rules:
         """The rules of the model that a reply names, where the request named a deployment or a router."""
         return self._named(rules, model) if model and not rules.known else rules
+
+    def lifetime_names(self) -> set[str]:
+        return lifetime_names(self._overrides.models)
 
     def context_window(self, rules: Rules) -> int | None:
         return self._listing(rules).context_window

@@ -99,7 +99,7 @@ class Interceptor:
         self._route = None if route is None else checked_label(route)
         if engine_options.get("policy") is not None:
             # Read once, so that a forked child splits as its parent does, whatever becomes of the file.
-            engine_options["policy"] = read_policy(engine_options["policy"])
+            engine_options["policy"] = read_policy(engine_options["policy"], self.rulebook)
         self._engine_options = engine_options
         # Trimming is slow work: it reads a whole history, and loads the price list.
         self._trims = bool(engine_options.get("trim"))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from warmfront.accounts.record import CallRecord
 from warmfront.audit.policy.calls import MarkableCall, RouteAndModel
 from warmfront.bounded import BoundedMap
 from warmfront.cache import Prefix, PrefixIndex
-from warmfront.planner.policy import SplitRule, split_rule
+from warmfront.planner.policy import SplitRule, line_size, lines_before_question, split_rule
 from warmfront.rewrite.policy import splittable_texts
 from warmfront.wire.edits import BlockPlace
 from warmfront.wire.outline import BYTES_PER_TOKEN, Block
@@ -36,6 +37,13 @@ class Candidate:
     last_seen: float = 0.0
     forks: int = 0
     closing_lines: Counter[int] = field(default_factory=Counter)  # how many came after it, in a first message
+
+
+class Closing(NamedTuple):
+    """How a route's first messages end: a `RouteRule`'s `closing_lines` and `heading_bytes`."""
+
+    lines: int = 0
+    heading_bytes: int = 0
 
 
 class SplitFinder:
@@ -70,19 +78,19 @@ class SplitFinder:
         if index == prefix.head:
             candidate.closing_lines[len(block.line_ends) + 1 - lines] += 1
 
-    def results(self) -> tuple[dict[RouteAndModel, list[Candidate]], dict[RouteAndModel, int]]:
+    def results(self) -> tuple[dict[RouteAndModel, list[Candidate]], dict[RouteAndModel, Closing]]:
         """For each route: the splits that last, and the closing lines of the texts that come and go."""
         splits: dict[RouteAndModel, list[Candidate]] = defaultdict(list)
-        closing: dict[RouteAndModel, Counter[int]] = defaultdict(Counter)
+        passing: dict[RouteAndModel, list[Candidate]] = defaultdict(list)
         for candidate in sorted(self._candidates.values(), key=lambda it: -it.forks * it.rule.bytes):
             chosen = splits[candidate.group]
             if any(_adds_little(candidate, other) for other in chosen):
                 continue
             if not self._lasts(candidate):
-                closing[candidate.group].update(candidate.closing_lines)
+                passing[candidate.group].append(candidate)
             elif len(chosen) < _MOST_SPLITS and candidate.rule.bytes >= _SMALLEST_GAIN:
                 chosen.append(candidate)
-        return splits, {group: _closing_lines(counts, self.calls[group]) for group, counts in closing.items()}
+        return splits, {group: _closing(texts, self.calls[group]) for group, texts in passing.items()}
 
     def _lasts(self, candidate: Candidate) -> bool:
         duration = self._last_call[candidate.group] - self._first_call[candidate.group]
@@ -96,6 +104,22 @@ def _adds_little(candidate: Candidate, chosen: Candidate) -> bool:
     if longer.rule.bytes - shorter.rule.bytes >= _SMALLEST_GAIN:
         return False
     return replace(shorter.rule, fingerprint=None).matches(longer.block)
+
+
+def _closing(texts: list[Candidate], calls: int) -> Closing:
+    """A heading is taken only if it finds the very place where most of the log's requests parted."""
+    counts: Counter[int] = Counter()
+    for text in texts:
+        counts.update(text.closing_lines)
+    lines = _closing_lines(counts, calls)
+    if not lines:
+        return Closing()
+    found: Counter[int] = Counter()
+    for text in texts:
+        size = line_size(text.block, text.rule.lines)
+        if lines_before_question(text.block, lines, size) == text.rule.lines:
+            found[size] += text.closing_lines.total()
+    return Closing(lines, next((size for size, forks in found.items() if 2 * forks > counts.total()), 0))
 
 
 def _closing_lines(counts: Counter[int], calls: int) -> int:

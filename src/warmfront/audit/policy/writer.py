@@ -10,7 +10,7 @@ from warmfront.audit.diagnosis.causes import Bodies
 from warmfront.audit.diagnosis.logged import prices_for
 from warmfront.audit.policy.calls import MarkableCall, RouteAndModel
 from warmfront.audit.policy.markers import MarkerSearch
-from warmfront.audit.policy.splits import Candidate, SplitFinder
+from warmfront.audit.policy.splits import Candidate, Closing, SplitFinder
 from warmfront.cache import CacheModel, Prefix
 from warmfront.planner.boundaries import Hints
 from warmfront.planner.planner import Planner
@@ -60,13 +60,14 @@ def policy_for(calls: Calls, bodies: Bodies, rulebook: Rulebook) -> Policy:
             "no policy can be written: that needs the prompts, or warmfront's own log, of calls to a model "
             "that takes cache markers"
         )
-    candidates, closing_lines = finder.results()
+    candidates, closings = finder.results()
     groups = _rule_groups(finder.calls)
     rules = {group: RouteRule(*group, markers=()) for group in groups.values()}
     for group, rule in rules.items():
         # Fingerprints in warmfront's own log are keyed, so the replay goes by layouts alone.
         splits = tuple(replace(it.rule, fingerprint=None) for it in candidates.get(group, []))
-        rules[group] = replace(rule, split=splits, closing_lines=closing_lines.get(group, 0))
+        lines, heading_bytes = closings.get(group, Closing())
+        rules[group] = replace(rule, split=splits, closing_lines=lines, heading_bytes=heading_bytes)
 
     search = _choose_markers(calls, groups, rules)
     without, expected = (_replay(calls, groups, given, rulebook) for given in (None, rules.values()))
