@@ -56,6 +56,10 @@ class Dialect(ABC):
     def result(self, result: ToolResult) -> Json:
         """A part of the user's message, or else a message of its own."""
 
+    def with_media_in_results(self) -> "Dialect":
+        """A spelling in which each result holds its own images. It is for measuring, and is never sent."""
+        return self
+
     @abstractmethod
     def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]: ...
 

@@ -103,6 +103,14 @@ class Format(ABC):
         """A request that reads the same prefix and generates at most `tokens`, if the API has one."""
         return None
 
+    def with_least_output(self, body: Json) -> Json | None:
+        """As `ping`, but it may generate as much as its settings demand. None where it could run a tool."""
+        return self.ping(body, 1)
+
+    def as_sent(self, arguments: Json) -> Json:
+        """The body that the vendor's SDK makes of these keyword arguments. A body stays as it is."""
+        return arguments
+
     def decode(self, data: bytes) -> Json:
         """A body for these methods and msgspec's encoder, in which the prompt is decoded only when used."""
         return decode_body(data, *self.prompt_fields)

@@ -81,7 +81,7 @@ class Segment(Struct, array_like=True, gc=False, eq=False):
 
 
 def is_call(kind: str) -> bool:
-    return kind == "tool_use" or kind.endswith("_call")
+    return kind in ("tool_use", "mcp_tool_use") or kind.endswith("_call")
 
 
 def require_names(*names: str) -> None:

@@ -35,6 +35,7 @@ class ResultPart(Struct, frozen=True):
     images: int = 0
     error: bool = False
     fixed: bool = False  # it holds more than text and images, such as tool definitions or cited documents
+    exit_code: int | None = None  # of a command, where the API has a field for it
 
 
 class ToolCalls(ABC):
@@ -47,7 +48,8 @@ class ToolCalls(ABC):
         """The field that lists a message's calls or results. Empty where the message itself is one."""
 
     @abstractmethod
-    def _read(self, part: Json) -> CallPart | ResultPart | None: ...
+    def _read(self, part: Json) -> Iterator[CallPart | ResultPart]:
+        """Nothing, a call or a result. A call that the provider has run can hold its result too."""
 
     @abstractmethod
     def _with_input(self, call: Json, given: Any) -> Json: ...
@@ -72,19 +74,21 @@ class ToolCalls(ABC):
         return message
 
     def read(self, message: Json) -> list[CallPart | ResultPart]:
-        return [found for part in self._parts(message) if (found := self._read(part))]
+        return [found for part in self._parts(message) for found in self._read(part)]
 
     def rewritten(self, message: Json, contents: Mapping[int, Any]) -> Json:
         """`contents` has a new input or a new text for some of what `read` gives, by their numbers."""
         parts, number = self._parts(message), 0
         for index, part in enumerate(parts):
-            if found := self._read(part):
+            for found in self._read(part):
                 if number in contents:
                     write = self._with_input if isinstance(found, CallPart) else self._with_text
-                    parts[index] = write(part, contents[number])
+                    parts[index] = write(parts[index], contents[number])
                 number += 1
         field = self._parts_field(message)
-        return {**message, field: parts} if field else parts[0]
+        if not field:
+            return parts[0]
+        return {**message, field: parts[0] if isinstance(message[field], dict) else parts}
 
     def _parts(self, message: Json) -> list[Json]:
         field = self._parts_field(message)
@@ -109,6 +113,11 @@ class ToolCalls(ABC):
             return text
         marker = {field: part[field] for part in old for field in MARKER_FIELDS if field in part}
         return [{"type": self.text_type, "text": text, **marker}]
+
+
+def is_made_by_code(call: Json) -> bool:
+    """A call made by code that the provider runs answers to that code, not to the model."""
+    return bool((call.get("caller") or {}).get("type", "direct") != "direct")
 
 
 def read_arguments(text: Any) -> Any:

@@ -54,11 +54,11 @@ class AnthropicMessages(Format):
 
     def recognises(self, body: Json) -> bool:
         messages, tools = body.get("messages"), body.get("tools")
-        if not isinstance(messages, list):
+        if not isinstance(messages, list | tuple):
             return False
         items = [
             item
-            for item in (*messages, *(tools if isinstance(tools, list) else ()))
+            for item in (*messages, *(tools if isinstance(tools, list | tuple) else ()))
             if isinstance(item, dict)
         ]
         if any("tool_calls" in item or "function" in item for item in items):
@@ -125,6 +125,14 @@ class AnthropicMessages(Format):
         ):
             return None
         return {**{key: value for key, value in body.items() if key != "stream"}, "max_tokens": tokens}
+
+    def with_least_output(self, body: Json) -> Json | None:
+        # A thinking budget is part of the prefix, and must fit under the limit.
+        least = int((body.get("thinking") or {}).get("budget_tokens") or 0) + 1
+        runs_tools = body.get("mcp_servers") or any(map(self._is_server_tool, self.tools(body)))
+        if least > 1 and runs_tools:
+            return None
+        return {**body, "max_tokens": min(least, body.get("max_tokens") or least)}
 
 
 def _settings(model: str, body: Json, segments: list[Segment]) -> tuple[Setting, ...]:

@@ -1,23 +1,22 @@
 """Tool calls and results in Anthropic Messages."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from warmfront.wire.outline import Json
-from warmfront.wire.tool_calls import CallPart, ResultPart, ToolCalls
+from warmfront.wire.tool_calls import CallPart, ResultPart, ToolCalls, is_made_by_code
 
 
 class AnthropicToolCalls(ToolCalls):
     def _parts_field(self, message: Json) -> str:
         return "content"
 
-    def _read(self, part: Json) -> CallPart | ResultPart | None:
-        if part.get("type") == "tool_use":
-            # A call made by code that the provider runs answers to that code, not to the model.
-            by_code = (part.get("caller") or {}).get("type", "direct") != "direct"
-            return CallPart(part["id"], part["name"], part.get("input"), fixed=by_code)
-        if part.get("type") == "tool_result":
-            return self._result(part["tool_use_id"], part.get("content"), bool(part.get("is_error")))
-        return None
+    def _read(self, part: Json) -> Iterator[CallPart | ResultPart]:
+        # The results of the provider's other tools are encrypted or typed, and have no room for a note.
+        if part.get("type") in ("tool_use", "mcp_tool_use"):
+            yield CallPart(part["id"], part["name"], part.get("input"), fixed=is_made_by_code(part))
+        elif part.get("type") in ("tool_result", "mcp_tool_result"):
+            yield self._result(part["tool_use_id"], part.get("content"), bool(part.get("is_error")))
 
     def _with_input(self, call: Json, given: Any) -> Json:
         return {**call, "input": given}

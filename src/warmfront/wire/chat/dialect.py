@@ -52,6 +52,9 @@ class ChatDialect(OpenAIDialect):
         text = joined_text(result.parts)
         return {"role": "tool", "tool_call_id": result.id, "content": flagged(text, result.error)}
 
+    def with_media_in_results(self) -> "ChatDialect":
+        return _ChatWithMediaInResults()
+
     def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]:
         message: Json = {"role": "assistant", "content": text or None}
         if calls:
@@ -105,6 +108,14 @@ class ChatDialect(OpenAIDialect):
     def _allowed(self, mode: str, tools: list[Json]) -> Json:
         named = [{"type": tool["type"], tool["type"]: {"name": name_of(tool)}} for tool in tools]
         return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": named}}
+
+
+class _ChatWithMediaInResults(ChatDialect):
+    results_hold_media = True
+
+    def result(self, result: ToolResult) -> Json:
+        message, media = super().result(result), [part for part in result.parts if isinstance(part, dict)]
+        return {**message, "content": self.parts([message["content"], *media])} if media else message
 
 
 def _sent_back(message: Json) -> Json:

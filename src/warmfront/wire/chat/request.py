@@ -35,17 +35,17 @@ class ChatCompletions(Format):
         return path.endswith("/chat/completions")
 
     def recognises(self, body: Json) -> bool:
-        return isinstance(body.get("messages"), list)
+        return isinstance(body.get("messages"), list | tuple)
 
     def message_parts(self, message: Json) -> list[Json]:
         content = self.content_parts(message.get("content") or None)
-        return _thinking_parts(message) + content + list(message.get("tool_calls") or ())
+        return _thinking_parts(message) + content + _calls(message)
 
     def message_with(self, message: Json, parts: list[Json]) -> Json:
         if _thinking_parts(message) and not (parts and parts[0].get("type") == _THINKING_PART):
             message = {name: value for name, value in message.items() if name not in _THINKING_FIELDS}
-        start, stop = len(_thinking_parts(message)), len(parts) - len(message.get("tool_calls") or ())
-        edited = {"content": parts[start:stop], "tool_calls": parts[stop:]}
+        start, stop = len(_thinking_parts(message)), len(parts) - len(_calls(message))
+        edited = {"content": parts[start:stop], "tool_calls": message.get("tool_calls") and parts[stop:]}
         return {**message, **{name: value for name, value in edited.items() if value}}
 
     def _read_tools(self, tools: Any) -> Segment:
@@ -63,12 +63,17 @@ class ChatCompletions(Format):
             openai.part_block(part, role) for part in self.content_parts(message.get("content") or None)
         ]
         found = [blocks.for_call(block, message.get("tool_call_id")) for block in found]
-        for call in message.get("tool_calls") or ():
+        for call in _calls(message):
             found.append(blocks.for_call(blocks.data_block("tool_use", call, markable=False), call.get("id")))
         # Gateways such as LiteLLM take a marker on the message, and mean its last part.
         if found and (marker := blocks.marker_of(message)):
             found[-1] = replace(found[-1], marker=marker)
-        content_fields = ("content", "tool_calls", *(_THINKING_FIELDS if thinking else ()))
+        content_fields = (
+            "content",
+            "tool_calls",
+            calls_field(message),
+            *(_THINKING_FIELDS if thinking else ()),
+        )
         return segment(role, found, blocks.header(message, *content_fields))
 
     def _describe(self, body: Json, segments: list[Segment], url: str) -> Outline:
@@ -90,6 +95,16 @@ class ChatCompletions(Format):
         dropped = ("stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "store")
         limit = "max_tokens" if "max_tokens" in body else "max_completion_tokens"
         return {**{key: value for key, value in body.items() if key not in dropped}, limit: max(1, tokens)}
+
+
+def calls_field(message: Json) -> str:
+    """The older `function_call` holds one call, with no id. A message of the role "function" answers it."""
+    return "function_call" if message.get("function_call") and not message.get("tool_calls") else "tool_calls"
+
+
+def _calls(message: Json) -> list[Json]:
+    held = message.get(calls_field(message))
+    return [held] if isinstance(held, dict) else list(held or ())
 
 
 def _thinking_parts(message: Json) -> list[Json]:

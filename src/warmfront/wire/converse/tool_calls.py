@@ -1,5 +1,6 @@
 """Tool calls and results in Bedrock's Converse."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from warmfront.wire.anthropic.tool_calls import AnthropicToolCalls
@@ -14,19 +15,19 @@ class ConverseToolCalls(ToolCalls):
     def _parts_field(self, message: Json) -> str:
         return "content"
 
-    def _read(self, part: Json) -> CallPart | ResultPart | None:
+    def _read(self, part: Json) -> Iterator[CallPart | ResultPart]:
         if use := part.get("toolUse"):
             served = use.get("type") == "server_tool_use"
-            return CallPart(use["toolUseId"], use["name"], use.get("input"), fixed=served)
+            yield CallPart(use["toolUseId"], use["name"], use.get("input"), fixed=served)
         if not (result := part.get("toolResult")):
-            return None
+            return
         content = result.get("content") or ()
         texts = [
             p["text"] if "text" in p else json_text(p["json"]) for p in content if p.keys() & {"text", "json"}
         ]
         images = sum("image" in inner for inner in content)
         error, fixed = result.get("status") == "error", len(texts) + images < len(content)
-        return ResultPart(result["toolUseId"], "\n".join(texts), images, error, fixed)
+        yield ResultPart(result["toolUseId"], "\n".join(texts), images, error, fixed)
 
     def _with_input(self, call: Json, given: Any) -> Json:
         return {**call, "toolUse": {**call["toolUse"], "input": given}}

@@ -69,6 +69,9 @@ class GeminiDialect(Dialect):
             "functionResponse": response if result.id.startswith(_NO_ID) else {"id": result.id, **response}
         }
 
+    def with_media_in_results(self) -> "GeminiDialect":
+        return _GeminiWithMediaInResults()
+
     def assistant(self, text: str, calls: Sequence[ToolUse]) -> list[Json]:
         uses: list[Json] = [{"functionCall": {"id": c.id, "name": c.name, "args": c.input}} for c in calls]
         if uses:
@@ -121,3 +124,11 @@ class GeminiDialect(Dialect):
         config = {field: value for field, value in body.items() if field != "contents"}
         generation = config.pop("generationConfig", {})
         return {"model": model, "contents": body["contents"], "config": {**config, **generation}}
+
+
+class _GeminiWithMediaInResults(GeminiDialect):
+    results_hold_media = True
+
+    def result(self, result: ToolResult) -> Json:
+        part, media = super().result(result), [part for part in result.parts if isinstance(part, dict)]
+        return {"functionResponse": {**part["functionResponse"], "parts": media}} if media else part

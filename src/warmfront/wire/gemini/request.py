@@ -4,8 +4,11 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from warmfront.wire import blocks
 from warmfront.wire.format import Format
+from warmfront.wire.gemini.arguments import body_for
 from warmfront.wire.gemini.spelling import camel, field, listed
 from warmfront.wire.gemini.usage import GeminiUsage
 from warmfront.wire.outline import SYSTEM, TOOLS, Block, Json, Outline, Segment, segment
@@ -27,6 +30,9 @@ class GenerateContent(Format):
 
     def recognises(self, body: Json) -> bool:
         return "contents" in body
+
+    def as_sent(self, arguments: Json) -> Json:
+        return body_for(arguments)
 
     def streams(self, url: str, body: Json) -> bool:
         return ":streamGenerateContent" in url
@@ -102,10 +108,18 @@ def _block(part: Json, role: str) -> Block:
     part = {camel(name): value for name, value in part.items() if value is not None and value is not False}
     if "text" in part and len(part) == 1:
         return blocks.text_block(part["text"], role, markable=False)
-    if media := part.get("inlineData") or part.get("fileData"):
-        image = str(field(media, "mimeType")).startswith("image/")
-        return blocks.media_block("image" if image else "document", part, markable=False)
+    if part.get("inlineData") or part.get("fileData"):
+        return blocks.media_block("image" if is_image(part) else "document", part, markable=False)
     kind = next((_KINDS[name] for name in _KINDS if name in part), next(iter(part), ""))
     block = blocks.data_block("signed_text" if kind == "text" else kind, part, markable=False)
     call = part.get("functionCall") or part.get("functionResponse") or {}
+    if media := listed(call.get("parts")):
+        # A result's images count as they do elsewhere, and not by the length of their encoding.
+        size = len(blocks.encode({**call, "parts": None})) + sum(_block(each, role).size for each in media)
+        block = replace(block, size=size)
     return blocks.for_call(block, call.get("id"))
+
+
+def is_image(part: Json) -> bool:
+    media = field(part, "inlineData") or field(part, "fileData") or {}
+    return str(field(media, "mimeType")).startswith("image/")

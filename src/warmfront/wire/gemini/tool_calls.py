@@ -1,9 +1,11 @@
 """Tool calls and results in Gemini's generateContent. Without an id, a result is known by its tool's name."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from warmfront.wire.content import json_text
-from warmfront.wire.gemini.spelling import camel, field
+from warmfront.wire.gemini.request import is_image
+from warmfront.wire.gemini.spelling import camel, field, listed
 from warmfront.wire.outline import Json
 from warmfront.wire.tool_calls import CallPart, ResultPart, ToolCalls
 
@@ -12,15 +14,14 @@ class GeminiToolCalls(ToolCalls):
     def _parts_field(self, message: Json) -> str:
         return "parts"
 
-    def _read(self, part: Json) -> CallPart | ResultPart | None:
+    def _read(self, part: Json) -> Iterator[CallPart | ResultPart]:
         if call := field(part, "functionCall"):
-            return CallPart(call.get("id") or call["name"], call["name"], call.get("args"))
-        if not (result := field(part, "functionResponse")):
-            return None
-        data, images = result.get("response") or {}, len(result.get("parts") or ())
-        return ResultPart(
-            result.get("id") or result["name"], data_text(data), images, bool(data.get("error"))
-        )
+            yield CallPart(call.get("id") or call["name"], call["name"], call.get("args"))
+        elif result := field(part, "functionResponse"):
+            data, media = result.get("response") or {}, listed(result.get("parts"))
+            images = sum(map(is_image, media))
+            call_id = result.get("id") or result["name"]
+            yield ResultPart(call_id, data_text(data), images, bool(data.get("error")), images < len(media))
 
     def _with_input(self, call: Json, given: Any) -> Json:
         name = _spelling(call, "functionCall")

@@ -1,5 +1,6 @@
 """Tool calls and results in Gemini's Interactions API, as steps of their own or inside a turn."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from warmfront.wire.gemini.tool_calls import data_text
@@ -11,14 +12,13 @@ class InteractionsToolCalls(ToolCalls):
     def _parts_field(self, message: Json) -> str:
         return "content" if "content" in message else ""
 
-    def _read(self, part: Json) -> CallPart | ResultPart | None:
+    def _read(self, part: Json) -> Iterator[CallPart | ResultPart]:
         if part.get("type") == "function_call":
-            return CallPart(part.get("id") or "", part["name"], part.get("arguments"))
-        if part.get("type") != "function_result":
-            return None
-        result = part.get("result")
-        content = data_text(result) if isinstance(result, dict) else result
-        return self._result(part.get("call_id") or "", content, bool(part.get("is_error")))
+            yield CallPart(part.get("id") or "", part["name"], part.get("arguments"))
+        elif part.get("type") == "function_result":
+            result = part.get("result")
+            content = data_text(result) if isinstance(result, dict) else result
+            yield self._result(part.get("call_id") or "", content, bool(part.get("is_error")))
 
     def _with_input(self, call: Json, given: Any) -> Json:
         return {**call, "arguments": given}
