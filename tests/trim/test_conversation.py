@@ -4,7 +4,8 @@ import pytest
 
 from tests.prompt.support import TARGETS, TOOL, Line, conversation
 from tests.trim.support import COLD, holds, notes_in, text
-from warmfront import Conversation
+from tests.trim.test_what_goes import shell_call
+from warmfront import Conversation, serialize
 from warmfront.testing import Reply, ToolCall
 
 
@@ -50,3 +51,35 @@ def test_trimming_comes_before_compaction(target):
         work(line, chat, range(26))
         assert max(call.usage.input for call in line.calls) <= 17_000
     assert [bool(chat.compactions) for chat in chats] == [False, True]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_old_results_image_goes_with_it_but_the_users_own_stays(target):
+    def image(name):
+        return {"type": "image", "mimeType": "image/png", "data": f"iVBORw0K{name}" * 9}
+
+    line, chat, calls = Line(), conversation(target, trim=True), []
+    chat.user("Look.")
+    for page in range(14):
+        line.turn(chat, Reply(tool_calls=[ToolCall(TOOL, {"page": page})]))
+        calls += chat.tool_calls
+        chat.result(calls[-1], [{"type": "text", "text": "Taken."}, image(f"Pg{page:02}")])
+        if page == 0:
+            chat.user(["Like this.", image("User")])
+    line.turn(chat)
+    sent = serialize(line.say(chat, "Go on.", after=COLD).body)
+    assert [f"Pg{page:02}" in sent for page in range(14)] == [False] * 4 + [True] * 10
+    assert sent.count("1 image and") == 4 and "iVBORw0KUser" in sent
+    assert "Pg00" in serialize(chat.full_result(calls[0]))
+
+
+def test_a_shells_output_is_trimmed_once_and_can_be_had_whole():
+    line, chat = Line(), conversation("responses", trim=True)
+    chat.user("Run these.")
+    for page in range(14):
+        for item in shell_call(page, text(page)):
+            chat.add(item)
+    line.turn(chat)
+    sent = line.say(chat, "Go on.", after=COLD).body
+    assert notes_in(sent) == 4 and not holds(sent, text(0)) and holds(chat.full_result("c0"), text(0))
+    assert notes_in(line.say(chat, "And then?").body) == 4

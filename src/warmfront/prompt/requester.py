@@ -149,7 +149,7 @@ class Requester:
         cold = is_cold(self.state, now)
         if self._trimmer and not forced:  # first, since it loses less and may make compaction needless
             used = max(self.budget.tokens(self.state), 1) / self.budget.limit(self.state)
-            self.state = self._trimmer.trimmed(self.state, self._renderer.render(self.state), now, cold, used)
+            self.state = self._trimmer.trimmed(self.state, now, cold, used)
         state, target = self.state, self.target
         costs = self.budget.costs(state, now, self.summarize is not None)
         if forced:

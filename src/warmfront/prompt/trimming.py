@@ -6,17 +6,18 @@ from msgspec.structs import replace
 
 from warmfront.planner.planner import WarmPart
 from warmfront.prompt.history import ConversationState, Item, ModelReply
-from warmfront.prompt.rendering import Rendered
+from warmfront.prompt.rendering import Rendered, Renderer
 from warmfront.prompt.target import Target
 from warmfront.prompt.turns import NO_REPLY, unused_key
 from warmfront.rewrite.stage import StageInput
-from warmfront.rewrite.trim.notes import OPENING
+from warmfront.rewrite.trim.notes import is_note
 from warmfront.rewrite.trim.options import TrimOptions
 from warmfront.rewrite.trim.stage import Trimming
 from warmfront.rules import Rulebook
 from warmfront.state.store import MemoryStore
 from warmfront.wire import Json, Outline, SegmentMemo
-from warmfront.wire.content import ToolResult, texts_of
+from warmfront.wire.content import ToolResult
+from warmfront.wire.dialects import TOOL_CALLS
 from warmfront.wire.edits import ReplaceMessage
 from warmfront.wire.outline import FIRST_MESSAGE
 
@@ -27,15 +28,18 @@ class HistoryTrimmer:
     """What it decides follows from the saved state and the time alone, as in any other process."""
 
     def __init__(self, options: TrimOptions, target: Target, book: Rulebook) -> None:
-        self._options, self._target, self._book = options, target, book
+        # Some APIs take a result's images in a message of their own. They must still go with that result.
+        self._target = target._replace(dialect=target.dialect.with_media_in_results())
+        self._options, self._book, self._renderer = options, book, Renderer(self._target)
         self._memo = SegmentMemo(_MEMORY)
         self._stage = Trimming(options, MemoryStore(_MEMORY), book)
 
     def trimmed(
-        self, state: ConversationState, rendered: Rendered, now: float, cold: bool, share_of_budget: float
+        self, state: ConversationState, now: float, cold: bool, share_of_budget: float
     ) -> ConversationState:
         """`state` itself, unless a trim is due. `share_of_budget` is how much of it the request takes."""
         format, rules = self._target.dialect.format, self._target.rules
+        rendered = self._renderer.render(state)
         outline = format.outline(rendered.body, self._memo, self._target.url)
         head = sum(segment.size for segment in outline.segments[: outline.head])
         last_sent = FIRST_MESSAGE + rendered.head + (rendered.rounds[-1].asked if rendered.rounds else 0)
@@ -65,8 +69,10 @@ class HistoryTrimmer:
         for round in rendered.rounds:
             turn = [changed.get(index) for index in range(round.length - len(round.messages), round.asked)]
             pieces = [piece for message in turn if message for piece in dialect.pieces(message)]
-            notes = {piece.id: texts_of(piece.parts) for piece in pieces if isinstance(piece, ToolResult)}
-            entries += [self._with_note(state, e, notes) for e in state.entries[len(entries) : round.end - 1]]
+            results = {piece.id: piece for piece in pieces if isinstance(piece, ToolResult)}
+            entries += [
+                self._with_note(state, e, results) for e in state.entries[len(entries) : round.end - 1]
+            ]
             messages = [
                 changed.get(i, message) for i, message in enumerate(round.reply.messages, round.asked)
             ]
@@ -77,17 +83,20 @@ class HistoryTrimmer:
         kept = [message for message in messages if message] or self._target.dialect.assistant(NO_REPLY, ())
         return replace(reply, messages=kept, usage=None)  # the usage counted what is now gone
 
-    def _with_note(self, state: ConversationState, entry: Item, notes: Mapping[str, list[str]]) -> Item:
-        """The whole result stays in the state, for `full_result`."""
-        if not isinstance(entry, ToolResult):
+    def _with_note(self, state: ConversationState, entry: Item, results: Mapping[str, ToolResult]) -> Item:
+        """`results` are those of the changed messages. The whole stays in the state, for `full_result`."""
+        if not isinstance(entry, ToolResult) or entry.id not in results:
             return entry
-        note = "".join(notes.get(entry.id, ()))
-        if not note.startswith(OPENING) or note in entry.parts:
+        trimmed = results[entry.id]
+        if self._is_note(entry) or not self._is_note(trimmed):
             return entry
         key = entry.whole or unused_key(state, entry.id)
-        state.full_results.setdefault(key, entry.parts)
-        # Where an API's results hold only text, their images stand in a message of their own, which stays.
-        media = (
-            [] if self._target.dialect.results_hold_media else [p for p in entry.parts if isinstance(p, dict)]
-        )
-        return replace(entry, parts=[note, *media], whole=key)
+        # A result that is not plain text, such as a shell's, is held in its fields.
+        state.full_results.setdefault(key, [entry.fields] if trimmed.parts == entry.parts else entry.parts)
+        return replace(entry, parts=trimmed.parts, fields=entry.fields | trimmed.fields, whole=key)
+
+    def _is_note(self, result: ToolResult) -> bool:
+        dialect = self._target.dialect
+        spelled = dialect.result(result)
+        message = dialect.user([spelled]) if dialect.one_user_message else spelled
+        return any(map(is_note, TOOL_CALLS[dialect.format.name].read(message)))

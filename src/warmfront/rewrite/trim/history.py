@@ -39,7 +39,7 @@ class Passage:
 class ToolStep:
     """One tool call."""
 
-    tool: str
+    tool: notes.CalledTool
     reply: int  # the number of the reply that made it
     signature: int  # equal for calls of one tool with the same input
     files: tuple[int, ...]  # hashes of the file names that it mentions
@@ -120,7 +120,7 @@ class History:
     def _read_call(self, part: CallPart, index: int, number: int) -> None:
         signature = _signature(part)
         call = ToolStep(
-            tool=part.tool,
+            tool=notes.CalledTool(part.tool, keeping.only_reads(part)),
             reply=len(self.replies) - 1,
             signature=signature,
             files=tuple(file_hashes(keeping.short_arguments(part))),
@@ -130,7 +130,8 @@ class History:
         self.replies[-1].calls.append(call)
         self._waiting[part.id].append(call)
         if (size := notes.removable_size(part)) >= _SHORTEST and not notes.is_note(part):
-            self.whole.append(Passage(index, number, call, False, size, call.stays))
+            stays = call.stays or keeping.input_stays(part)
+            self.whole.append(Passage(index, number, call, False, size, stays))
 
     def _read_result(self, part: ResultPart, index: int, number: int) -> None:
         self.has_notes |= notes.is_note(part)

@@ -5,9 +5,9 @@ A conversation that is under way depends on this wording, byte for byte. If it c
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmfront.rewrite.trim.keeping import only_reads
+from warmfront.rewrite.trim.failures import exit_code
 from warmfront.rewrite.trim.words import names_in
 from warmfront.wire.blocks import IMAGE_SIZE
 from warmfront.wire.tool_calls import CallPart, ResultPart, strings_in
@@ -20,6 +20,13 @@ _SAFE_TO_REPEAT = "Repeat the call to see them."
 _NOT_TO_REPEAT = "It has run; use a read-only call to see them."
 
 Span = tuple[int, int]  # where a name starts and ends in the trimmed text
+
+
+class CalledTool(NamedTuple):
+    """What a result's note says of its call."""
+
+    name: str
+    only_reads: bool  # with the input that it was given
 
 
 def removable_text(part: CallPart | ResultPart) -> str:
@@ -50,14 +57,15 @@ def choose_names(text: str, present: set[str]) -> list[Span]:
     return spans
 
 
-def shortened(part: CallPart | ResultPart, tool: str, spans: Sequence[Span]) -> Any:
+def shortened(part: CallPart | ResultPart, tool: CalledTool, spans: Sequence[Span]) -> Any:
     """A result's new text, or a call's new input."""
     text = removable_text(part)
     names = " Names: " + " ".join(text[start:end] for start, end in spans) if spans else ""
     if isinstance(part, CallPart):
         return _short_input(part.input, [names])
-    advice = _SAFE_TO_REPEAT if only_reads(tool) else _NOT_TO_REPEAT
-    return f"{OPENING}{_amount(part)} from {tool}. {advice}{names}]"
+    advice = _SAFE_TO_REPEAT if tool.only_reads else _NOT_TO_REPEAT
+    failure = f", reporting failure with exit code {code}" if (code := exit_code(part)) else ""
+    return f"{OPENING}{_amount(part)} from {tool.name}{failure}. {advice}{names}]"
 
 
 def _amount(result: ResultPart) -> str:
