@@ -172,6 +172,49 @@ def test_after_the_priming_batch_every_request_hits(tmp_path):
     assert (main.requests, main.write) == (60, 0)
 
 
+def test_a_prefix_is_primed_only_where_enough_requests_share_it(tmp_path):
+    out, prime = tmp_path / "out.jsonl", tmp_path / "prime.jsonl"
+    command(save(tmp_path / "in.jsonl", job(36)), "-o", out, "--prime", prime)
+
+    def bill(*files):
+        provider = FakeProvider(now=1_800_000_000)
+        for file in files:
+            provider.anthropic().messages.batches.create(requests=load(file))
+        return provider.bill().input_usd
+
+    [primer] = load(prime)
+    assert words(primer["params"])[0] == text("the rules") and text(0) not in words(primer["params"])[1][1]
+    assert bill(prime, out) < bill(out)
+    assert "too few" in command(save(tmp_path / "in.jsonl", job(12)), "-o", out, "--prime", prime).output
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [
+        ({}, 1),
+        ({"tools": [{"name": "x", "input_schema": {"type": "object"}}], "tool_choice": {"type": "any"}}, 1),
+        ({"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}}, 1),
+        ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, 1025),
+    ],
+)
+def test_a_primer_asks_no_real_question_and_for_the_least_output(settings, limit):
+    bodies = [each["params"] | settings | {"max_tokens": 2000} for each in job(20, documents=1)]
+    requests = [BatchRequest(f"{HOST}/v1/messages", body) for body in bodies]
+    planner, provider = BatchPlanner(requests), FakeProvider()
+    primer = planner.primer(0, requests[0])
+    assert primer["max_tokens"] == limit and "Question" not in json.dumps(primer)
+    for body in (primer, planner.mark(0, requests[0])):
+        provider.send(requests[0].url, body)
+    assert provider.calls[1].usage.read == provider.calls[0].usage.write > 0
+
+
+def test_openais_requests_that_share_nothing_write_nothing():
+    provider = FakeProvider()
+    for body in marked([{"model": "gpt-6.1-sol", "input": text(n)} for n in range(3)], "/v1/responses"):
+        provider.send(f"{HOST}/v1/responses", body)
+    assert provider.bill().share == pytest.approx(1)
+
+
 @pytest.mark.parametrize(
     ("path", "field"), [("/v1/chat/completions", "messages"), ("/v1/responses", "input")]
 )
@@ -209,8 +252,8 @@ def test_files_read_the_same_however_they_were_saved_and_marking_again_changes_n
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_the_body_of_a_message_batch_is_written_back_in_its_own_shape(tmp_path, indent):
-    body, lines, prime = tmp_path / "body.json", save(tmp_path / "lines", job(30)), tmp_path / "prime.json"
-    body.write_text(json.dumps({"requests": job(30), "other": 1}, indent=indent))
+    body, lines, prime = tmp_path / "body.json", save(tmp_path / "lines", job()), tmp_path / "prime.json"
+    body.write_text(json.dumps({"requests": job(), "other": 1}, indent=indent))
     command(lines, "-o", lines)
     assert command(body, "-o", body, "--prime", prime).exit_code == 0
     assert json.loads(body.read_text()) == {"requests": load(lines), "other": 1}

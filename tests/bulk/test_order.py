@@ -2,6 +2,7 @@ import random
 from itertools import groupby
 
 import pytest
+from google.genai import types
 
 import warmfront
 from warmfront.bulk.groups import find_groups
@@ -25,6 +26,15 @@ SHAPES = {
     "one text": lambda doc, q: {"model": "gpt-6-sol", "input": RULES + document(doc) + q},
     "one line": lambda doc, q: {"model": "gpt-5.4", "messages": user(document(doc, " ") + q)},
     "gemini": lambda doc, q: {"contents": [{"parts": [{"text": document(doc)}, {"text": q}]}]},
+    "tuple": lambda doc, q: {"model": "claude-opus-5", "messages": tuple(user(document(doc) + q))},
+    "chat tuple": lambda doc, q: {"model": "gpt-5.4", "messages": tuple(user(document(doc) + q))},
+    "gemini string": lambda doc, q: {"model": "gemini-2.5-flash", "contents": document(doc) + q},
+    "gemini strings": lambda doc, q: {"contents": [types.Part(text=document(doc)), q]},
+    "gemini config": lambda doc, q: {"contents": q, "config": {"system_instruction": document(doc)}},
+    "gemini objects": lambda doc, q: {
+        "contents": types.UserContent(q),
+        "config": types.GenerateContentConfig(system_instruction=[document(doc)], tools=[document]),
+    },
     "model": lambda doc, q: {"model": f"model-{doc}", "messages": user(RULES + q)},
     "batch line": lambda doc, q: {"custom_id": q, "params": SHAPES["system"](doc, q)},
 }

@@ -3,21 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import inf
 
 from warmfront.bulk.groups import Group, find_groups
 from warmfront.cache import Placement, Prefix, refusal
 from warmfront.engine import outgoing
 from warmfront.engine.pings import up_to_last_mark
-from warmfront.rules import Rulebook
-from warmfront.wire import FORMATS, Json, SegmentMemo, UnreadableRequest, detect_format
+from warmfront.rules import Rulebook, Rules
+from warmfront.rules.model import Lifetime
+from warmfront.wire import FORMATS, Format, Json, SegmentMemo, UnreadableRequest, detect_format
 from warmfront.wire.editor import edit_body
 from warmfront.wire.outline import BYTES_PER_TOKEN, SYSTEM
 
 # A token count is a guess, and a marker under the minimum costs nothing, so this errs towards marking.
 _MINIMUM_MARGIN = 0.6
 _SMALLEST_SPLIT = 128 * BYTES_PER_TOKEN  # what a split must add to the boundary before it
-# A primer writes at the long lifetime's price, which pays only where several requests would start cold.
-PRIMED_FROM = 10
+_FEWEST_PRIMED = 10  # requests that share a prefix; for fewer, the priming batch would not be small
+# No provider says how many of a batch's requests start before their prefix is written. This is a low guess.
+_COLD_SHARE = 0.05
+# In place of a request's own ending. OpenAI's JSON mode refuses a prompt that lacks that word.
+_PRIMER_QUESTION = "Reply with empty JSON."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,7 @@ class BatchSummary:
 
     requests: int = 0
     marked: int = 0
+    endings_unwritten: int = 0  # requests for which the provider's own write was turned off
     tokens: int = 0
     readable_tokens: int = 0  # of the marked requests, if each shared prefix is written only once
     unmarked: Counter[str] = field(default_factory=Counter)  # by the reason
@@ -71,41 +77,59 @@ class BatchPlanner:
         self._primed: set[Group] = set()
         self.summary = BatchSummary()
         self._groups = find_groups(self._atoms(request) for request in requests)
-        self._contain_large = _with_large_subgroups(self._groups.values())
+        self._largest_subgroup = _largest_subgroups(self._groups.values())
 
     def mark(self, index: int, request: BatchRequest) -> Json:
-        """The body to send: a copy with markers, or the caller's own where none is worth adding."""
+        """The body to send: a changed copy, or the caller's own where nothing is worth changing."""
         self.summary.requests += 1
         prefix = self._prefix(request)
         if prefix is None:
             self.summary.unmarked["warmfront cannot read them"] += 1
             return request.body
         self.summary.tokens += prefix.size // BYTES_PER_TOKEN
-        own, shared = prefix.placement(), self._shared_ends(prefix, self._groups[index])
-        chosen = _within_slots(shared, own, prefix)
-        if reason := _left_alone(prefix) or self._why_none(prefix, index, shared, chosen):
+        if reason := _left_alone(prefix):
             self.summary.unmarked[reason] += 1
             return request.body
+        body, own = self._with_markers(index, request.body, prefix), prefix.placement()
+        if not own.implicit or own.marks:
+            return body
+        # OpenAI would otherwise write each request's own ending, at a premium, whether it shares any or not.
+        self.summary.endings_unwritten += 1
+        return outgoing.explicit(body)
+
+    def _with_markers(self, index: int, body: Json, prefix: Prefix) -> Json:
+        own, shared = prefix.placement(), self._shared_ends(prefix, self._groups[index])
+        chosen = _within_slots(shared, own, prefix)
+        if not chosen:
+            self.summary.unmarked[self._why_none(prefix, index, shared)] += 1
+            return body
         self._count(prefix, chosen)
         marks = [(end.position, self._seconds(prefix, own, end.position)) for end in chosen]
         edits = outgoing.edits_for(prefix, marks, [end.position for end in shared if end.splits])
-        body = edit_body(FORMATS[prefix.outline.format], request.body, prefix.outline, edits)
-        # OpenAI would otherwise also write each request's own ending, at a premium.
-        return outgoing.explicit(body) if own.implicit and not own.marks else body
+        return edit_body(FORMATS[prefix.outline.format], body, prefix.outline, edits)
 
     def primer(self, index: int, request: BatchRequest) -> Json | None:
         """A small request that writes this one's widely shared prefix, unless an earlier one has."""
-        large = [group for group in self._groups[index].lineage() if group.members >= PRIMED_FROM]
-        if not large or large[-1] in self._contain_large:
-            return None
-        prefix = self._prefix(request)
+        lineage = [group for group in self._groups[index].lineage() if group.members >= _FEWEST_PRIMED]
+        prefix = self._prefix(request) if lineage else None
         if prefix is None or _left_alone(prefix):
+            return None
+        enough = self._members_to_repay_a_primer(prefix.rules)
+        large = [group for group in lineage if group.members >= enough]
+        # A subgroup's primer writes this group's prefix too.
+        if not large or self._largest_subgroup[large[-1]] >= enough:
             return None
         shared = self._shared_ends(prefix, large[-1])
         if not shared or shared[-1].group in self._primed:
             return None
         self._primed.add(shared[-1].group)
         return _primer(request.body, prefix, shared)
+
+    def _members_to_repay_a_primer(self, rules: Rules) -> float:
+        """It costs one write. It turns the first request's write into a read, and each other cold one's."""
+        spared = (rules.lifetime(self._lifetime) or rules.lifetimes[0]).write - rules.read
+        cold_requests = _primer_lifetime(rules).write / spared if spared > 0 else inf
+        return max(_FEWEST_PRIMED, 1 + (cold_requests - 1) / _COLD_SHARE)
 
     def _prefix(self, request: BatchRequest) -> Prefix | None:
         format = detect_format(request.url)
@@ -140,11 +164,7 @@ class BatchPlanner:
                 covered, splits_left = size, splits_left - splits
         return ends
 
-    def _why_none(
-        self, prefix: Prefix, index: int, shared: list[_SharedEnd], chosen: list[_SharedEnd]
-    ) -> str:
-        if chosen:
-            return ""
+    def _why_none(self, prefix: Prefix, index: int, shared: list[_SharedEnd]) -> str:
         if shared:
             return "their own markers already cover what they share, or take every slot"
         if self._shared_ends(prefix, self._groups[index], split=True):
@@ -203,20 +223,37 @@ def _within_slots(shared: list[_SharedEnd], own: Placement, prefix: Prefix) -> l
     return sorted([*shorter[: slots - 1], longest], key=lambda end: end.position)
 
 
-def _with_large_subgroups(closest: Iterable[Group]) -> set[Group]:
-    """The groups that need no primer of their own, because a subgroup's primer writes their prefix too."""
-    found: set[Group] = set()
+def _largest_subgroups(closest: Iterable[Group]) -> Counter[Group]:
+    """For each group, the members of the largest one within it."""
+    largest: Counter[Group] = Counter()
     for group in set(closest):
-        found.update(each.parent for each in group.lineage() if each.members >= PRIMED_FROM and each.parent)
-    return found
+        for each in group.lineage():
+            if each.parent:
+                largest[each.parent] = max(largest[each.parent], each.members)
+    return largest
+
+
+def _primer_lifetime(rules: Rules) -> Lifetime:
+    # Claude's five minutes would be over before the main batch starts. OpenAI's half hour is likely to do.
+    return rules.lifetimes[-1 if rules.style == "markers" else 0]
 
 
 def _primer(body: Json, prefix: Prefix, shared: list[_SharedEnd]) -> Json | None:
-    # Claude's five minutes would be over before the main batch starts. OpenAI's half hour is likely to do.
-    seconds = prefix.rules.lifetimes[-1].seconds if prefix.rules.style == "markers" else prefix.seconds()
+    seconds = _primer_lifetime(prefix.rules).seconds
     marks = tuple((end.position, seconds) for end in _within_slots(shared, Placement(), prefix))
     splits = tuple(end.position for end in shared if end.splits)
     format = FORMATS[prefix.outline.format]
     shortened = up_to_last_mark(format, body, prefix, Placement(marks, splits))
-    # Where the output cannot be limited to a token, the model answers in full. It must not run tools.
-    return format.ping(shortened, 1) or (None if prefix.outline.server_tools else shortened)
+    return format.with_least_output(_without_own_question(format, shortened))
+
+
+def _without_own_question(format: Format, body: Json) -> Json:
+    """Replaces the user's texts after the last marker. Images stay, since they bear on the whole prefix."""
+    segments = format.outline(body, SegmentMemo()).segments
+    last, blocks = len(segments) - 1, list(segments[-1].blocks)
+    if segments[last].role != "user":
+        return body
+    while blocks and blocks[-1].kind == "text" and not blocks[-1].marker:
+        blocks.pop()
+    kept = format.parts(body, last)[: len(blocks)]
+    return format.with_parts(body, last, [*kept, format.text_part(_PRIMER_QUESTION)])

@@ -55,7 +55,7 @@ def _sort_keys(requests: Iterable[Json], url: str, rulebook: Rulebook) -> Iterat
         address, body = (url or line.url, request[line.field]) if line else (url, request)
         format = detect_format(address) or guess_format(body)
         try:
-            key = _sort_key(format, body, address, rulebook) if format else b""
+            key = _sort_key(format, format.as_sent(body), address, rulebook) if format else b""
         except MISSHAPEN:
             key = b""
         yield key

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from warmfront.bulk.batch import PRIMED_FROM, BatchPlanner, BatchSummary
+from warmfront.bulk.batch import BatchPlanner, BatchSummary
 from warmfront.bulk.files import BatchFile
 from warmfront.rules import check_provider
 
@@ -51,7 +51,7 @@ def command(
             f"Wrote {_requests(primers)} to {prime}. Send that batch first, and this one once it has ended."
         )
     elif prime:
-        typer.echo(f"Left {prime} empty: no prefix that can be marked is shared by {PRIMED_FROM} requests.")
+        typer.echo(f"Left {prime} empty: too few requests share a prefix for priming to pay.")
 
 
 def _write(planner: BatchPlanner, batch: BatchFile, output: Path, prime: Path | None) -> int:
@@ -70,7 +70,11 @@ def _write(planner: BatchPlanner, batch: BatchFile, output: Path, prime: Path | 
 
 def _described(summary: BatchSummary, output: Path) -> str:
     lines = [f"Wrote {_requests(summary.requests)} to {output}, {summary.marked:,} with new markers."]
-    lines += [f"  {count:,} unchanged: {reason}." for reason, count in summary.unmarked.most_common()]
+    lines += [
+        f"  {count:,} without new markers: {reason}." for reason, count in summary.unmarked.most_common()
+    ]
+    if summary.endings_unwritten:
+        lines.append(f"Turned off the provider's own cache write for {_requests(summary.endings_unwritten)}.")
     if summary.marked:
         lines.append(
             f"At best, {summary.readable_tokens / summary.tokens:.0%} of about {summary.tokens:,} input "
