@@ -182,6 +182,16 @@ def test_constant_tools_are_constant_across_conversations_too(sometimes_all):
     assert bill(audit(faulty), "fix:tools-changed") == pytest.approx(real, rel=0.05)
 
 
+def test_a_constant_list_is_billed_with_every_tool():
+    def build(turn, broken):
+        tools = [tool | {"description": tool["description"] * 5} for tool in turn.tools]
+        picked = sorted(turn.rng().sample(range(8), 2 if broken else 8))
+        return usual(turn, tools=[tools[number] for number in picked])
+
+    real = audit(log_of(build, False), replay=False).input_usd
+    assert bill(audit(log_of(build)), "fix:tools-changed") == pytest.approx(real, rel=0.05)
+
+
 def test_a_fix_brings_back_the_markers_that_warmfront_had_given_up(tmp_path):
     def build(turn, broken):
         clock = f"Current time: {turn.clock:%H:%M:%S}\n"

@@ -50,7 +50,7 @@ def audit(
     """
     rulebook = rules or Rulebook.from_environment()
     window = Window(since, until)
-    to_check = None if policy is None else read_policy(policy)
+    to_check = None if policy is None else read_policy(policy, rulebook)
     with unwinding_on_termination(), open_logs(logs, model) as opened, open_workers(scheduler) as workers:
         timeline = opened.timeline(workers.map(), progress, 0 if workers.remote else _READING_ALONE)
         parts = _parts(opened, window, rulebook, workers)

@@ -15,7 +15,7 @@ from warmfront.audit.diagnosis.call import LossSite
 from warmfront.audit.replay.notes import Link, ReplayNotes
 from warmfront.cache import Placement, Prefix
 from warmfront.rules import Rules
-from warmfront.wire.outline import SYSTEM, TOOLS, Outline, Segment
+from warmfront.wire.outline import SYSTEM, TOOLS, Block, Outline, Segment, segment
 
 _GROWTH = 4  # times the logged prompt: a history that is only appended to is compacted at that size
 
@@ -44,6 +44,9 @@ class ApplicationFixes:
         self._uses: Counter[int] = Counter()
 
     def apply(self, number: int, outline: Outline, rules: Rules) -> FixedRequest:
+        route = self._notes.routes[number]
+        if LossSite(route, "tools-changed") in self._faults:
+            outline = _with_all_tools(outline, self._notes.tools.get(route, {}))
         fixed, link = FixedRequest(outline, rules), self._notes.links.get(number)
         if link and link.earlier in self._earlier:
             fixed = self._like(self._earlier[link.earlier], fixed, link)
@@ -86,6 +89,16 @@ def _fault(site: LossSite) -> LossSite:
     if site.cause == "tools-changed" and site.detail != "edited":
         return LossSite(site.route, site.cause)  # a list that is picked anew gains, loses and swaps tools
     return site._replace(across=False)
+
+
+def _with_all_tools(outline: Outline, tools: Mapping[bytes, Block]) -> Outline:
+    """A constant list has every tool that some call needs. A marker stays at the list's end."""
+    own = outline.segments[TOOLS]
+    if not tools or not own.blocks:
+        return outline
+    *others, last = [replace(tool, marker=None) for tool in tools.values()]
+    listed = segment(own.role, [*others, replace(last, marker=own.blocks[-1].marker)], own.header)
+    return replace(outline, segments=[listed, *outline.segments[SYSTEM:]])
 
 
 def _appended(earlier: Outline, logged: Outline, link: Link) -> list[Segment] | None:

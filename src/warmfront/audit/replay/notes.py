@@ -8,14 +8,15 @@ from typing import NamedTuple
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.analysis import site_of
 from warmfront.audit.diagnosis.call import LossSite
-from warmfront.audit.diagnosis.changes import Change
+from warmfront.audit.diagnosis.changes import Change, Difference
 from warmfront.audit.diagnosis.conversations import Predecessor
 from warmfront.audit.diagnosis.examiner import Assessment
 from warmfront.audit.diagnosis.logged import has_markers, logged_options
 from warmfront.rules import Rules
-from warmfront.wire.outline import TOOLS
+from warmfront.wire.outline import TOOLS, Block
 
 _SHARED_POSITIONS = 8  # calls that agree in fewer fingerprints share no more than their settings
+_MAX_TOOLS = 500  # that are noted for a route
 
 
 class NotedChange(NamedTuple):
@@ -71,6 +72,8 @@ class ReplayNotes:
         self.successors: Counter[int] = Counter()  # how many calls are linked to each
         self.provider_misses: dict[int, LossSite] = {}
         self.processes: set[str] = set()  # two at most: enough to know that several wrote the log
+        # By route and name, the tools of the lists that changed.
+        self.tools: dict[str, dict[bytes, Block]] = defaultdict(dict)
         self.facts: dict[str, RouteFacts] = defaultdict(RouteFacts)
 
     def add(self, record: CallRecord, found: Assessment) -> None:
@@ -97,6 +100,12 @@ class ReplayNotes:
         if len(self.processes) < 2 and "process" in record.clues:
             self.processes.add(record.clues["process"])
 
+    def _add_tools(self, found: Assessment, before: Predecessor, difference: Difference) -> None:
+        if before.outline and any(each.cause == "tools-changed" for each in difference.changes):
+            known = self.tools[found.call.route]
+            if len(known) < _MAX_TOOLS:
+                known.update({tool.likeness: tool for tool in before.outline.segments[TOOLS].blocks})
+
     def _add_links(self, found: Assessment, before: Predecessor) -> None:
         call, difference = found.call, found.difference
         others = [match.value for match in before.matches if match.end >= _SHARED_POSITIONS]
@@ -107,6 +116,7 @@ class ReplayNotes:
             return
         link = Link(before.call.number, before.follows, before.call.messages, (), False)
         if difference:
+            self._add_tools(found, before, difference)
             head = call.head
             changes = [
                 NotedChange(
