@@ -108,6 +108,13 @@ class MeterReading(Struct, kw_only=True):
         return self.tokens + self.predicted_tokens
 
 
+class SettledCalls(Struct, kw_only=True):
+    """The calls of a route that a bill's `since_resolved` covers."""
+
+    share: float  # of the route's input tokens
+    input_usd: float  # as billed
+
+
 class Route(MeterReading, kw_only=True):
     """The calls of one use, such as a support chat."""
 
@@ -126,6 +133,10 @@ class Route(MeterReading, kw_only=True):
     several_processes: bool = False  # ran warmfront for its calls, side by side or one after another
     lifetime: str = ""  # of its latest write to the cache; empty if that had several
     end: float | None = None  # epoch seconds of its latest call
+    # What its real cache saves beyond the replay of the log as it was, as when a gateway adds markers.
+    # No step is credited with that.
+    unsimulated_saving_usd: float = 0.0
+    settled: SettledCalls | None = None  # None: it has no resolved finding, or there was no replay
 
 
 class SpendGroup(Struct, kw_only=True):
@@ -220,6 +231,10 @@ class NextStep(Struct, kw_only=True):
     caveat: str = ""  # what to know first
     saved_usd: float | None = None  # net of what the action itself costs
     monthly_usd: float | None = None  # that saving over 30 days, where the log is long enough
+    share: float | None = None  # of the spend, or of the input cost where the output is unknown
+    # The routes on which the saving counts only the calls after a resolved fault. `monthly_usd` and
+    # `share` then take those calls as typical of their route.
+    since_resolved: list[str] = []
     # replayed: the calls were simulated with the change. estimated: the most that it can save.
     basis: Literal["replayed", "estimated"] = "replayed"
     scope: str = ""  # why the saving is not the whole saving of its bill, where it is not

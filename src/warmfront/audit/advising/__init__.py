@@ -3,7 +3,7 @@
 from warmfront.audit.advising.findings import fit_findings
 from warmfront.audit.advising.ordering import OrderingStep
 from warmfront.audit.advising.savings import Savings
-from warmfront.audit.advising.steps import best_steps
+from warmfront.audit.advising.steps import best_steps, set_in_context
 from warmfront.audit.report import Report
 
 _OTHER_STEPS = 4
@@ -15,7 +15,7 @@ def add_advice(report: Report, ordering: OrderingStep | None = None) -> None:
     fit_findings(report, savings)
     steps = best_steps(report, savings)
     if ordering:
-        ordering.step.monthly_usd = report.per_month(ordering.step.saved_usd)
+        set_in_context(ordering.step, report, ordering.step.saved_usd or 0.0)
         steps = ordering.ranked_among(steps)
     if steps:
         report.next_step, report.other_steps = steps[0], steps[1 : 1 + _OTHER_STEPS]

@@ -1,6 +1,7 @@
-"""What each simulated change saves on each route, less what has been fixed since."""
+"""What each simulated change saves on each route, less what is saved anyway or has been fixed since."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
 from warmfront.audit.report import Report
@@ -14,7 +15,25 @@ SWITCH_BILLS = {
     REPAIR: "repair",
     TRIM: "trim",
 }
+LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
 _LIFETIME = "lifetime:"
+_TYPICAL = 0.1  # of a route's tokens: fewer calls say too little about a month of its traffic
+
+
+class Saving(NamedTuple):
+    """What a change saves on one route."""
+
+    usd: float = 0.0
+    settled_share: float | None = None  # of the route's tokens, if only the calls after a fault count
+
+    @property
+    def scale(self) -> float:
+        """From the calls that count to all calls of the route."""
+        return 1.0 if self.settled_share is None else 1 / max(self.settled_share, _TYPICAL)
+
+    @property
+    def is_typical(self) -> bool:
+        return self.settled_share is None or self.settled_share >= _TYPICAL
 
 
 class Savings:
@@ -22,6 +41,7 @@ class Savings:
 
     def __init__(self, report: Report) -> None:
         self.bills = {bill.name: bill for bill in report.bills if bill.saved_usd is not None}
+        self._routes = {route.route: route for route in report.routes}
         self._resolved: defaultdict[str, float] = defaultdict(float)  # dollars lost, by route
         # Dollars lost to ongoing faults, by the bill of the switch that would mend them, and by route.
         self._mendable: defaultdict[tuple[str, str], float] = defaultdict(float)
@@ -48,17 +68,35 @@ class Savings:
         return route in self._resolved
 
     def on_route(self, name: str, route: str) -> float:
+        return self.saving(name, route).usd
+
+    def saving(self, name: str, route: str) -> Saving:
         """A switch would also have mended a fault that is now gone, and gets no credit for that."""
         bill, logged = self.bills.get(name), self.bills.get("as-logged")
         if bill is None or logged is None or route not in bill.routes:
-            return 0.0
+            return Saving()
         saved = logged.routes.get(route, 0.0) - bill.routes[route]
-        if not self.has_resolved(route) or name.startswith("fix:"):
-            return saved
-        rest = saved - self._resolved[route]
-        if route not in bill.since_resolved or route not in logged.since_resolved:
-            return rest
-        since = logged.since_resolved[route] - bill.since_resolved[route]
-        # A fault that goes on, and that this switch mends, may have been there before the other one ended.
-        mendable = self._mendable.get((name, route))
-        return max(since, min(rest, mendable)) if mendable else since
+        saved = _less(saved, self._routes[route].unsimulated_saving_usd)
+        if not (settled := self._routes[route].settled) or route not in bill.since_resolved:
+            return Saving(saved)
+        simulated = logged.since_resolved[route]
+        since = _less(simulated - bill.since_resolved[route], simulated - settled.input_usd)
+        # A fault that goes on, and that this change mends, may have been there before the other one ended.
+        mended = min(saved - self._resolved[route], self._mendable.get((name, route), 0.0))
+        if name.startswith("fix:"):
+            mended = saved
+        return Saving(mended) if mended > max(since, 0.0) else Saving(since, settled.share)
+
+    def spend_change(self, route: str, saving: Saving) -> float:
+        """By how much a route's spend would differ, if all its calls were like those that `saving` counts."""
+        found = self._routes[route]
+        if found.settled is None or saving.settled_share is None or not saving.usd:
+            return 0.0
+        output = found.output_usd or 0.0
+        settled = found.settled.input_usd + output * saving.settled_share
+        return settled * saving.scale - (found.input_usd or 0.0) - output
+
+
+def _less(saved: float, anyway: float) -> float:
+    """A saving, less what the real cache saves already. That turns no saving into a loss."""
+    return min(saved, max(0.0, saved - anyway))

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from warmfront.audit.advising.audience import COMMENT, audiences_of
 from warmfront.audit.advising.expiry import before_a_break, long_pause_share
-from warmfront.audit.advising.savings import SWITCH_BILLS, Savings
+from warmfront.audit.advising.savings import LEAST_OF_ROUTES, SWITCH_BILLS, Savings
 from warmfront.audit.diagnosis.advice_table import DEFAULTS, KEEP_ALIVE, OVERRIDE, REPAIR, STABLE, TRIM
 from warmfront.audit.report import Finding, NextStep, Report
-from warmfront.audit.units import listed, percent
+from warmfront.audit.units import listed, per_month, percent
 
-_LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
 _LEAST_OF_LOG = 0.005
 _SAME_SAVING = 0.01
 # A saving is multiplied by a weight for the ranking, so that the safer step wins a near tie.
@@ -83,15 +82,20 @@ def best_steps(report: Report, savings: Savings) -> list[NextStep]:
     ranked += finder.fixes_together(ranked)
     ranked += finder.estimates(ranked)
     ranked.sort(key=lambda each: each.merit, reverse=True)
-    for step, _ in ranked:
-        step.monthly_usd = report.per_month(step.saved_usd)
     return _without_repeats([step for step, _ in ranked]) or list(finder.find_out_more())
+
+
+def set_in_context(step: NextStep, report: Report, saved: float, spend_change: float = 0.0) -> None:
+    """Give a step its share and monthly rate, from what it would save on a log's worth of calls."""
+    if spend := report.total_usd or report.input_usd:
+        step.share = saved / (spend + spend_change)
+    step.monthly_usd = report.per_month(saved)
 
 
 def _without_repeats(steps: list[NextStep]) -> list[NextStep]:
     """Every switch includes the defaults, so one that saves no more than they do is no step of its own."""
     defaults = max((step.saved_usd or 0.0 for step in steps if step.switch == DEFAULTS), default=0.0)
-    enough = defaults * (1 + _LEAST_OF_ROUTES)
+    enough = defaults * (1 + LEAST_OF_ROUTES)
     return [
         step
         for step in steps
@@ -105,7 +109,7 @@ class StepFinder:
     def __init__(self, report: Report, savings: Savings) -> None:
         self._report, self._savings = report, savings
         self._audiences = audiences_of(report)
-        self._input_usd = {route.route: route.input_usd or 0.0 for route in report.routes}
+        self._routes = {route.route: route for route in report.routes}
         self._ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
 
     def switches(self) -> Iterator[RankedStep]:
@@ -194,9 +198,8 @@ class StepFinder:
     def find_out_more(self) -> Iterator[NextStep]:
         """For when nothing can be fixed yet. Looking closer saves nothing by itself."""
         for finding in self._ongoing[:1]:
-            if finding.cause == "unexplained" and (
-                finding.lost_usd is None or self._is_worth(finding.lost_usd, 0)
-            ):
+            is_large = finding.lost_usd is None or self._is_worth(finding.lost_usd)
+            if finding.cause == "unexplained" and is_large:
                 step = NextStep(action=finding.fix, why=_why(finding), basis="estimated")
                 step.cause, step.routes = finding.cause, [finding.route]
                 yield step
@@ -205,22 +208,43 @@ class StepFinder:
         self, step: NextStep, bill: str, routes: list[str], findings: list[Finding], weight: float
     ) -> Iterator[RankedStep]:
         """Yields the step with its saving, if the replay shows one that is worth having."""
-        by_route = {route: self._savings.on_route(bill, route) for route in routes}
-        saved = sum(by_route.values())
-        step.routes = sorted((route for route in routes if by_route[route] > 0), key=lambda r: -by_route[r])
-        if not self._is_worth(saved, _LEAST_OF_ROUTES * sum(self._input_usd[route] for route in step.routes)):
+        savings = {route: self._savings.saving(bill, route) for route in routes}
+        # Steps are judged and ranked by a whole log's worth of calls, whichever of them their savings count.
+        scaled = {route: saving.usd * saving.scale for route, saving in savings.items()}
+        changes = {route: self._savings.spend_change(route, saving) for route, saving in savings.items()}
+        step.routes = sorted((route for route in routes if scaled[route] > 0), key=lambda r: -scaled[r])
+        saved, step.saved_usd = sum(scaled.values()), sum(saving.usd for saving in savings.values())
+        routes_usd = sum((self._routes[route].input_usd or 0.0) + changes[route] for route in step.routes)
+        if step.saved_usd <= 0 or not self._is_worth(saved, routes_usd):
             return
-        step.bill, step.saved_usd = bill, saved
+        step.bill = bill
+        step.since_resolved = [route for route in step.routes if savings[route].settled_share is not None]
+        set_in_context(step, self._report, saved, sum(changes.values()))
+        if not all(savings[route].is_typical for route in step.routes):
+            step.monthly_usd = None
         if (rate := self._savings.bills[bill].break_even) is not None:
             step.caveat += f" The saving is gone if {percent(rate)} of its calls must fetch something again."
         if findings:
             step.cause, step.why = findings[0].cause, f"{_why(findings[0])} {step.why}".rstrip()
-        if abs(saved - (self._savings.bills[bill].saved_usd or 0.0)) > saved * _SAME_SAVING:
-            left_out = "the routes that this is not for"
-            if any(map(self._savings.has_resolved, routes)):
-                left_out = "the faults that are resolved"
-            step.scope = f"Unlike the simulated bill of the whole log, the saving leaves out {left_out}."
+        step.scope = self._scope(step, routes)
         yield RankedStep(step, saved * weight)
+
+    def _scope(self, step: NextStep, routes: list[str]) -> str:
+        """Why a step's saving is not that of its bill, where it is not."""
+        if step.since_resolved:
+            scope = f"On {listed(step.since_resolved)}, only the calls after the last resolved fault count."
+            if step.monthly_usd and step.share:
+                scope += f" At their rate, the spend is {per_month(step.monthly_usd / step.share)}."
+            return scope
+        saved = step.saved_usd or 0.0
+        if abs(saved - (self._savings.bills[step.bill].saved_usd or 0.0)) <= saved * _SAME_SAVING:
+            return ""
+        left_out = "the routes that this is not for"
+        if any(self._routes[route].unsimulated_saving_usd for route in routes):
+            left_out = "what the real cache saves already"
+        elif any(map(self._savings.has_resolved, routes)):
+            left_out = "the faults that are resolved"
+        return f"Unlike the simulated bill of the whole log, the saving leaves out {left_out}."
 
     def _estimated(self, step: NextStep, findings: list[Finding], lost: float) -> Iterator[RankedStep]:
         step.basis, step.cause, step.routes = (
@@ -230,12 +254,14 @@ class StepFinder:
         )
         if findings[0].lost_usd is None:  # a step with no price ranks last, in the order of the findings
             yield RankedStep(step, 0.0)
-        elif self._is_worth(lost, 0.0):
+        elif self._is_worth(lost):
             step.saved_usd = lost
+            set_in_context(step, self._report, lost)
             yield RankedStep(step, lost * _ESTIMATE)
 
-    def _is_worth(self, saved: float, least: float) -> bool:
-        return saved > max(least, _LEAST_OF_LOG * (self._report.input_usd or 0.0))
+    def _is_worth(self, saved: float, routes_usd: float = 0.0) -> bool:
+        """`routes_usd` is the input cost of the routes on which a replay found the saving."""
+        return saved > max(LEAST_OF_ROUTES * routes_usd, _LEAST_OF_LOG * (self._report.input_usd or 0.0))
 
     def _on(self, routes: list[str]) -> list[Finding]:
         wanted = set(routes)

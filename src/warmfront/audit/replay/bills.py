@@ -16,12 +16,13 @@ from warmfront.audit.replay.calls import CallReader
 from warmfront.audit.replay.notes import ReplayNotes, RouteFacts, SurveyedPart
 from warmfront.audit.replay.run import ReplaySetting, ScenarioRun
 from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario, ScenarioChooser
-from warmfront.audit.report import Report, SimulatedBill
+from warmfront.audit.report import Report, Route, SettledCalls, SimulatedBill
 from warmfront.audit.survey import Survey
 from warmfront.audit.workers import Workers, batches
 from warmfront.rules import Rulebook
 
 _FAITHFUL = 0.1  # a replay of the log as it was that is further from the real bill gets a note
+_SAME_BILL = 0.02  # a replay that is no dearer than this differs only by its estimates of token counts
 # Scenarios that run together share one reading of the log, but each planner's memory grows with it.
 _LARGE_PART, _PLANNERS_AT_ONCE = 2_000, 3
 
@@ -56,6 +57,10 @@ def add_bills(found: Survey, rulebook: Rulebook, workers: Workers) -> None:
     bills = _gathered(scenarios, workers.map(len(tasks) > 1)(_replay, tasks), facts)
     report.bills = [_uncached(report)]
     report.bills += [_bill(each, bills[each.name], explanations, resolved_at) for each in scenarios]
+    logged = _by_reported_route(bills[AS_LOGGED], explanations)
+    resolved = set(map(explanations.route, resolved_at))
+    for route in report.routes:
+        _compare_with_billed(route, logged[route.route], route.route in resolved)
     _compare_with_logged(report)
 
 
@@ -128,13 +133,19 @@ def _gathered(
     return bills
 
 
+def _by_reported_route(by_route: dict[str, RouteBill], explanations: Explanations) -> dict[str, RouteBill]:
+    reported = defaultdict[str, RouteBill](RouteBill)
+    for route in sorted(by_route):
+        reported[explanations.route(route)].add(by_route[route])
+    return reported
+
+
 def _bill(
     scenario: Scenario, by_route: dict[str, RouteBill], explanations: Explanations, resolved: Iterable[str]
 ) -> SimulatedBill:
-    whole, reported = RouteBill(), defaultdict[str, RouteBill](RouteBill)
+    whole, reported = RouteBill(), _by_reported_route(by_route, explanations)
     for route in sorted(by_route):
         whole.add(by_route[route])
-        reported[explanations.route(route)].add(by_route[route])
     return SimulatedBill(
         name=scenario.name,
         label=scenario.label,
@@ -163,6 +174,14 @@ def _uncached(report: Report) -> SimulatedBill:
     )
 
 
+def _compare_with_billed(route: Route, logged: RouteBill, has_resolved: bool) -> None:
+    if logged.excess > _SAME_BILL * (logged.usd or 0.0):
+        route.unsimulated_saving_usd = logged.excess
+    if has_resolved:
+        share = logged.tokens_since / max(logged.tokens, 1)
+        route.settled = SettledCalls(share=share, input_usd=logged.since_resolved - logged.excess_since)
+
+
 def _compare_with_logged(report: Report) -> None:
     logged = next(bill.input_usd for bill in report.bills if bill.name == AS_LOGGED)
     if logged is None or not report.input_usd:
@@ -170,7 +189,9 @@ def _compare_with_logged(report: Report) -> None:
     for bill in report.bills:
         bill.saved_usd = None if bill.input_usd is None else logged - bill.input_usd
     if abs(logged / report.input_usd - 1) > _FAITHFUL:
+        why = "It starts with a cold cache, and knows of no calls but those in the log."
+        if any(route.unsimulated_saving_usd for route in report.routes):
+            why = "The provider cached more than these requests ask for. Does a gateway add markers?"
         report.notes.append(
-            f"The replay of the log as it was comes to {logged / report.input_usd:.0%} of its real bill. "
-            "It starts with a cold cache, and knows of no calls but those in the log."
+            f"The replay of the log as it was comes to {logged / report.input_usd:.0%} of its real bill. {why}"
         )

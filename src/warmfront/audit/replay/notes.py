@@ -67,6 +67,7 @@ class ReplayNotes:
 
     def __init__(self) -> None:
         self.routes: list[str] = []  # of each call
+        self.repeated: list[int] = []  # for each call, the position up to which an earlier one was the same
         self.links: dict[int, Link] = {}
         self.successors: Counter[int] = Counter()  # how many calls are linked to each
         self.provider_misses: dict[int, LossSite] = {}
@@ -76,6 +77,8 @@ class ReplayNotes:
     def add(self, record: CallRecord, found: Assessment) -> None:
         call, usage = found.call, found.usage
         self.routes.append(call.route)
+        matches = found.predecessor.matches if found.predecessor else ()
+        self.repeated.append(matches[-1].end if matches else 0)
         facts = self.facts[call.route]
         facts.rules.add(call.rules)
         facts.pings = facts.pings or record.is_ping

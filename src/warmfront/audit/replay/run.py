@@ -11,7 +11,7 @@ from warmfront.audit.replay.counted import CountedReplay
 from warmfront.audit.replay.fixes import ApplicationFixes, same_markers
 from warmfront.audit.replay.notes import ReplayNotes
 from warmfront.audit.replay.planning import ReplayedEngine
-from warmfront.audit.replay.scenarios import Scenario
+from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario
 from warmfront.audit.replay.trims import ReplayedTrims
 from warmfront.bounded import BoundedMap
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
@@ -22,6 +22,7 @@ _CACHE_MEMORY = 16_000_000
 _MAX_ENGINES = 64  # of a log that more processes wrote, the longest idle ones start afresh
 _FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 _LONGEST_HOLD = 1.0  # seconds for which warmfront holds a call back by default
+_ESTIMATE_ERROR = 0.35  # of a token count that is worked out from a size
 _LAST_PINGS = 86_400  # seconds after the log's end
 
 
@@ -155,7 +156,21 @@ class ScenarioRun:
             prices = prices_for(
                 call.record, prefix.rules, round(prefix.size * call.density), self._setting.rulebook
             )
-        self._bills.charge_outcome(call.route, call.record, outcome, prices, pings=call.record.is_ping)
+        billed = self._billed(call) if self.scenario.name == AS_LOGGED else None
+        self._bills.charge_outcome(call.route, call.record, outcome, prices, call.record.is_ping, billed)
+
+    def _billed(self, call: PromptCall) -> float | None:
+        """A call's real cost, unless it read text that was cached before the log began.
+
+        Every scenario starts cold and pays for that text alike, so it adds to no saving.
+        """
+        usage = call.record.usage
+        if usage is None or not usage.cache_reported or call.prices is None:
+            return None
+        end = self._setting.notes.repeated[call.number]
+        repeated = call.sent.size_at(end) * call.density if end else 0
+        cost = call.prices.cost(usage)
+        return cost.input_usd if cost and usage.read <= repeated * (1 + _ESTIMATE_ERROR) else None
 
 
 def _miss_as_logged(outcome: Outcome, read: int, writes: bool) -> None:

@@ -98,6 +98,8 @@ def saving_against_loss(report: Report) -> str:
 def _reasons_to_save_less(report: Report) -> list[str]:
     ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
     causes = {finding.cause for finding in ongoing}
+    if report.next_step and report.next_step.since_resolved:
+        return ["its saving counts only the calls after a resolved fault"]
     reasons = []
     if len(causes) > 1:
         reasons.append("they have several causes")
@@ -115,9 +117,12 @@ def replay_against_bill(report: Report) -> str:
         return ""
     if abs(logged.input_usd / report.input_usd - 1) <= _REPLAY_AGREES:
         return ""
+    why = "a simulation starts with an empty cache, and never misses by chance"
+    if any(route.unsimulated_saving_usd for route in report.routes):
+        why = "the provider cached more than the requests ask for"
     return (
-        f"The real input cost was {usd(report.input_usd)}, not {usd(logged.input_usd)}: a simulation starts "
-        "with an empty cache, and never misses by chance. Each change is against the simulated bill."
+        f"The real input cost was {usd(report.input_usd)}, not {usd(logged.input_usd)}: {why}. "
+        "Each change is against the simulated bill."
     )
 
 

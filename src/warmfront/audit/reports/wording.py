@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from warmfront.audit.advising.audience import COMMENT, Audience
+from warmfront.audit.diagnosis.advice_table import DEFAULTS
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
 from warmfront.audit.report import Finding, NextStep, Prediction, Report, Route, SimulatedBill
@@ -120,11 +121,11 @@ def saving(step: NextStep) -> str:
 
 def saving_in_context(step: NextStep, report: Report) -> str:
     """Such as '31% of the spend, about $90 a month'."""
-    whole, name = (report.total_usd, "spend") if report.total_usd else (report.input_usd, "input cost")
-    if step.saved_usd is None or not whole:
+    if step.share is None:
         return ""
+    whole = ("spend" if report.total_usd else "input cost") + " as it is now" * bool(step.since_resolved)
     monthly = f", {per_month(step.monthly_usd)}" if step.monthly_usd else ""
-    return f"{percent(step.saved_usd / whole)} of the {name}{monthly}"
+    return f"{percent(step.share)} of the {whole}{monthly}"
 
 
 def saving_basis(step: NextStep) -> str:
@@ -189,26 +190,40 @@ def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
     """Why a bill that loses is advised after all, or why one that saves more than the next step is not."""
     steps = [report.next_step, *report.other_steps] if report.next_step else []
     step, saved = next((each for each in steps if each.bill == bill.name), None), bill.saved_usd or 0.0
+    if step and step.since_resolved:
+        return f"It counts calls from before a fault was resolved. Without those it saves {saving(step)}."
     if step and saved <= 0:
         return f"Lower only on {listed(step.routes)}."
     best = steps[0].saved_usd if steps and steps[0].basis == "replayed" else None
-    if change(bill).startswith("-") and saved > (best or 0.0) * _CLEARLY_MORE:
+    # A bill with no remedy shows what would have been, and is no advice.
+    if bill.remedy != "none" and change(bill).startswith("-") and saved > (best or 0.0) * _CLEARLY_MORE:
         return _why_not_next(bill, step, report)
     return ""
 
 
 def _why_not_next(bill: SimulatedBill, step: NextStep | None, report: Report) -> str:
-    if bill.remedy == "none":  # it shows what would have been, and is no advice
-        return ""
-    if (step is None or step.scope) and any(each.status == "resolved" for each in report.findings):
-        return "It counts faults that are already resolved."
+    if (step is None or step.scope) and (reason := _why_overstated(bill, report)):
+        return reason
     if bill.name == "all-fixes":
         return "It takes several steps."
-    if bill.remedy == "switch" and bill.name != "trim" and all(map(_is_coding_agents, report.routes)):
-        return "Not advised: a coding agent has no such switch."
     if step:
         return "It is ranked below the next step, which is safer or simpler."
-    return "Not advised: it saves too little, or is on already."
+    if bill.remedy == "switch" and bill.name != "trim" and all(map(_is_coding_agents, report.routes)):
+        return "Not advised: a coding agent has no such switch."
+    if bill.name == "defaults" and not any(Audience(route).can_turn_on(DEFAULTS) for route in report.routes):
+        return "Not advised: warmfront is on already."
+    return "Not advised: it saves too little."
+
+
+def _why_overstated(bill: SimulatedBill, report: Report) -> str:
+    """What a bill is credited with, on the routes that it lowers, that no step could save now."""
+    logged = next(each for each in report.bills if each.name == "as-logged").routes
+    lowered = [each for each in report.routes if bill.routes.get(each.route, 0) < logged.get(each.route, 0)]
+    if any(route.unsimulated_saving_usd for route in lowered):
+        return "It counts what the real cache saves already."
+    if any(route.settled for route in lowered):
+        return "It counts faults that are already resolved."
+    return ""
 
 
 def _is_coding_agents(route: Route) -> bool:
