@@ -3,8 +3,10 @@
 from collections import defaultdict
 
 from warmfront.accounts.record import CallRecord
+from warmfront.audit.advising.audience import is_coding_agent
 from warmfront.audit.diagnosis.causes import Bodies, Explanations
 from warmfront.audit.diagnosis.examiner import Assessment
+from warmfront.audit.diagnosis.status import Activity, resolve_stopped, stopped_routes
 from warmfront.audit.groups import SpendGroups, by_spend
 from warmfront.audit.meter import RouteMeter
 from warmfront.audit.policy.staleness import PolicyFit
@@ -24,7 +26,7 @@ class Readings:
         self._groups = SpendGroups(by) if by else None
         self._periods, self._strips = Periods(), Strips()
         self._policy_fit = PolicyFit()
-        self._span: list[float] = []  # the times of the first and the last call, once there is one
+        self._activity: defaultdict[str, Activity] = defaultdict(Activity)  # of the routes that have times
 
     def add(self, record: CallRecord, found: Assessment, cost: Cost | None) -> None:
         """Calls must come in the order of their times."""
@@ -33,7 +35,7 @@ class Readings:
         if self._groups:
             self._groups.add(record, found, cost)
         if record.time is not None:
-            self._span = [self._span[0] if self._span else record.time, record.time]
+            self._activity[found.call.route].add(record.time)
         if usage := found.usage:
             call = ChartedCall(record.time, usage.read, usage.write, usage.fresh, record.source, found.losses)
             self._periods.add(call, record, found, cost)
@@ -46,8 +48,8 @@ class Readings:
             self._routes[route].merge(meter)
         if self._groups and other._groups:
             self._groups.merge(other._groups)
-        if times := self._span + other._span:
-            self._span = [min(times), max(times)]
+        for route, activity in other._activity.items():
+            self._activity[route].merge(activity)
         self._policy_fit.merge(other._policy_fit)
         self._periods.merge(other._periods)
         self._strips.merge(other._strips)
@@ -64,8 +66,8 @@ class Readings:
         whole = self.whole()
         whole.read(report)
         report.lost_usd = _lost(report.findings, report.input_usd)
-        if self._span:
-            report.start, report.end = self._span
+        report.start = min((route.first for route in self._activity.values()), default=None)
+        report.end = max((route.last for route in self._activity.values()), default=None)
         report.monthly_usd = report.per_month(report.total_usd)
         report.routes = self._read_routes(report.findings, explanations)
         if self._groups:
@@ -80,13 +82,30 @@ class Readings:
         meters: defaultdict[str, RouteMeter] = defaultdict(RouteMeter)
         for route, meter in self._routes.items():
             meters[explanations.route(route)].merge(meter)
+        activity: defaultdict[str, Activity] = defaultdict(Activity)
+        for route, times in self._activity.items():
+            activity[explanations.route(route)].merge(times)
+        stopped = _stopped(activity, meters)
+        resolve_stopped(findings, stopped, activity)
         found: defaultdict[str, list[Finding]] = defaultdict(list)
         for finding in findings:
             found[finding.route].append(finding)
         routes = [_route(name, meter, found[name]) for name, meter in meters.items()]
         for each in routes:
-            each.id = explanations.ids.get(each.route, "")
+            each.id, each.stopped = explanations.ids.get(each.route, ""), each.route in stopped
         return sorted(routes, key=by_spend)
+
+
+def _stopped(activity: dict[str, Activity], meters: dict[str, RouteMeter]) -> set[str]:
+    """Logs of different kinds may end on different days, so each is judged by itself.
+
+    A coding agent's routes are projects. They come and go, while their user's habits and settings stay.
+    """
+    by_writer: defaultdict[str, dict[str, Activity]] = defaultdict(dict)
+    for route, times in activity.items():
+        if not is_coding_agent(writer := meters[route].written_by):
+            by_writer[writer][route] = times
+    return {route for routes in by_writer.values() for route in stopped_routes(routes)}
 
 
 def _route(name: str, meter: RouteMeter, findings: list[Finding]) -> Route:

@@ -47,7 +47,7 @@ Cause = Literal[
 Grade = Literal["confirmed", "likely", "unknown"]
 # switch: an option of warmfront does it. application: the prompt or the calling code must change.
 Remedy = Literal["switch", "application", "none"]
-# resolved: the fault stopped before the log ends, while its route went on being called.
+# resolved: the fault stopped before the log ends.
 FindingStatus = Literal["ongoing", "resolved"]
 RouteStatus = Literal["healthy", "fine", "losing", "unknown"]
 
@@ -133,6 +133,7 @@ class Route(MeterReading, kw_only=True):
     several_processes: bool = False  # ran warmfront for its calls, side by side or one after another
     lifetime: str = ""  # of its latest write to the cache; empty if that had several
     end: float | None = None  # epoch seconds of its latest call
+    stopped: bool = False  # the log goes on without it for longer than a job rests between runs
     # What its real cache saves beyond the replay of the log as it was, as when a gateway adds markers.
     # No step is credited with that.
     unsimulated_saving_usd: float = 0.0
@@ -186,6 +187,7 @@ class Finding(Struct, kw_only=True):
     first_seen: float | None = None  # epoch seconds of the first and last request that shows it
     last_seen: float | None = None
     status: FindingStatus = "ongoing"
+    ended_with_route: bool = False  # it is resolved because its route has stopped
     saved_usd: float | None = None  # if resolved: what the requests since then would have lost
     pauses: list[PauseBand] = []  # if expired: the loss by the length of the pause, shortest first
     suspects: list[str] = []  # likely causes that the log hints at, each one sentence
@@ -206,7 +208,7 @@ class SimulatedBill(Struct, kw_only=True):
     """The whole log's input, simulated once more under one change."""
 
     # "uncached", "as-logged", "defaults", "override", "lifetime:1h", "keep-alive", "repair",
-    # "stable", "trim", "fix:<cause>" or "all-fixes"
+    # "stable", "trim", "off:<option>", "fix:<cause>" or "all-fixes"
     name: str
     label: str
     remedy: Remedy
@@ -241,6 +243,7 @@ class NextStep(Struct, kw_only=True):
     bill: str = ""  # the name of the simulated bill behind it
     cause: Cause | None = None  # the largest ongoing one that it acts on
     switch: str = ""  # as in a finding
+    switch_off: str = ""  # the option of `wrap` that it turns off, such as "trim"
     routes: list[str] = []
 
 

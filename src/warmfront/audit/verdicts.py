@@ -18,7 +18,8 @@ def verdict(route: Route, meter: RouteMeter, findings: list[Finding]) -> tuple[R
         share = f"{percent(lost / route.input_usd)} of its input bill" if lost and route.input_usd else ""
         return "losing", f"Loses {share or 'cache hits'} to {listed([each.cause for each in ongoing])}."
     if findings:
-        return "fine", f"Resolved: {listed([finding.cause for finding in findings])}."
+        why = "No longer called. " * any(finding.ended_with_route for finding in findings)
+        return "fine", f"{why}Resolved: {listed([finding.cause for finding in findings])}."
     if route.hit_rate is None:
         return "unknown", "No cache counts were reported." if route.no_cache_counts else "No usage to go by."
     return _without_findings(route, route.hit_rate, meter)

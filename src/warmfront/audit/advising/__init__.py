@@ -14,7 +14,8 @@ def add_advice(report: Report, ordering: OrderingStep | None = None) -> None:
     savings = Savings(report)
     fit_findings(report, savings)
     steps = best_steps(report, savings)
-    if ordering:
+    stopped = {route.route for route in report.routes if route.stopped}
+    if ordering and not stopped.issuperset(ordering.step.routes):
         set_in_context(ordering.step, report, ordering.step.saved_usd or 0.0)
         steps = ordering.ranked_among(steps)
     if steps:

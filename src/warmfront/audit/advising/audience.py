@@ -24,16 +24,36 @@ class CodingAgent(NamedTuple):
     compact: str  # its command that shortens the history
     restart: str  # and the one that starts an empty conversation
     program: str = ""  # where `warmfront run` can start it
+    base_url_in: str = ""  # otherwise, where its user can point it at a proxy
+    if_untimed: str = ""  # what to audit in place of a log that has calls without times
+
+    def through_warmfront(self, flag: str) -> str:
+        if self.program:
+            return f"warmfront run {flag} -- {self.program}"
+        return f"warmfront proxy {flag}{COMMENT}and give its address as {self.base_url_in}"
 
 
-CLAUDE_CODE = CodingAgent("Claude Code", "/compact", "/clear", "claude")
-PI = CodingAgent("pi", "/compact", "/new")
+CLAUDE_CODE = CodingAgent(
+    "Claude Code",
+    "/compact",
+    "/clear",
+    "claude",
+    if_untimed="Audit Claude Code's transcripts, which have the times: `warmfront audit ~/.claude/projects`.",
+)
+PI = CodingAgent("pi", "/compact", "/new", base_url_in="the provider's baseUrl in ~/.pi/agent/models.json")
+_CODEX = CodingAgent(
+    "Codex",
+    "/compact",
+    "/new",
+    "codex",
+    if_untimed="Audit this fork together with its parent's file: `warmfront audit ~/.codex/sessions`.",
+)
 _AGENTS = {
     "claude-code": CLAUDE_CODE,
     "claude-stream": CLAUDE_CODE,
     "claude-trace": CLAUDE_CODE,
-    "cline": CodingAgent("Cline", "/smol", "/newtask"),
-    "codex": CodingAgent("Codex", "/compact", "/new", "codex"),
+    "cline": CodingAgent("Cline", "/smol", "/newtask", base_url_in="the custom base URL in its settings"),
+    "codex": _CODEX,
     "gemini-cli": CodingAgent("Gemini CLI", "/compress", "/clear", "gemini"),
     "opencode": CodingAgent("opencode", "/compact", "/new", "opencode"),
     "pi": PI,
@@ -56,6 +76,10 @@ _BATCH_COMMANDS = {
 }
 
 
+def is_coding_agent(written_by: str) -> bool:
+    return written_by in _AGENTS
+
+
 class Audience:
     """The reader of one route's advice."""
 
@@ -67,16 +91,17 @@ class Audience:
         self.is_subagent = route.route.endswith("sub-agents")
         self.agent = _AGENTS.get(route.written_by)
         self.has_warmfront = route.written_by in ("wrap", "proxy", "warmfront")
+        self.is_planned = self.has_warmfront and "observe_only" not in route.options
 
     def can_turn_on(self, switch: str) -> bool:
         """False where the switch is on already, or is not within this reader's reach."""
         route = self._route
         if self.agent:
-            return switch == TRIM and bool(self.agent.program)
+            return switch == TRIM
         if route.written_by == "batch":
             return switch in _BATCH_COMMANDS
         if switch == DEFAULTS:
-            return not self.has_warmfront or "observe_only" in route.options
+            return not self.is_planned
         if switch == CACHE_OBJECTS and route.written_by == "proxy":
             return False
         is_on = switch.partition("=")[0] in route.options or (switch == KEEP_ALIVE and route.pings > 0)
@@ -85,7 +110,7 @@ class Audience:
     def how_to_turn_on(self, switch: str) -> str:
         argument, flag = "" if switch == DEFAULTS else switch, _FLAGS.get(switch)
         if self.agent:
-            return f"warmfront run {flag} -- {self.agent.program}"
+            return self.agent.through_warmfront(_FLAGS[switch])
         if self._route.written_by == "batch":
             return _BATCH_COMMANDS[switch]
         if switch in _KEPT_IN_STATE and self._lacks_state:
@@ -98,6 +123,14 @@ class Audience:
         if self._route.written_by == "wrap" or flag is None:
             return f"{by_library}{COMMENT}without observe_only=True" if observing else by_library
         return f"{by_library}{COMMENT}or, for any language: {by_proxy}"
+
+    def how_to_turn_off(self, option: str) -> str:
+        """Empty where this option of `wrap` is not on."""
+        if not self.is_planned or option not in self._route.options:
+            return ""
+        if self._route.written_by == "proxy":
+            return f"remove --{option.replace('_', '-')} from the command that starts warmfront"
+        return f"remove {option}= from warmfront.wrap(...)"
 
     def how_to_set_lifetime(self, name: str) -> str:
         """Empty where this reader has it already, or has no way to choose one."""

@@ -1,7 +1,10 @@
 """Fits each finding's fix to its reader, and keeps only what the replay bears out."""
 
-from warmfront.audit.advising.audience import CodingAgent, audiences_of
+from collections import defaultdict
+
+from warmfront.audit.advising.audience import COMMENT, CodingAgent, audiences_of
 from warmfront.audit.advising.expiry import fit_expiry
+from warmfront.audit.advising.markers import fit_unmarked
 from warmfront.audit.advising.savings import Savings
 from warmfront.audit.advising.switches import confirmed_switch
 from warmfront.audit.report import Finding, Report
@@ -25,22 +28,38 @@ _FOR_AGENT_USERS = {
 
 def fit_findings(report: Report, savings: Savings) -> None:
     audiences = audiences_of(report)
-    ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
-    changing = {finding.route for finding in ongoing if f"fix:{finding.cause}" in savings.bills}
+    ongoing: defaultdict[str, set[str]] = defaultdict(set)  # causes, by route
     for finding in report.findings:
-        audience = audiences[finding.route]
+        if finding.status == "ongoing":
+            ongoing[finding.route].add(finding.cause)
+    for finding in report.findings:
+        audience, others = audiences[finding.route], ongoing[finding.route] - {finding.cause}
         if finding.status == "resolved":
             finding.switch, finding.remedy = "", "none"
         elif finding.cause == "expired":
-            fit_expiry(finding, audience, savings, finding.route in changing)
+            fit_expiry(finding, audience, savings, any(f"fix:{each}" in savings.bills for each in others))
         elif audience.agent:
             _fit_to_agent(finding, audience.agent)
+        elif finding.cause == "unmarked" and not finding.detail:
+            fit_unmarked(finding, audience, savings, others)
         else:
             finding.switch = confirmed_switch(finding, audience, savings)
+            _check_fix(finding, savings, others)
         if finding.switch:
             finding.remedy, finding.how = "switch", audience.how_to_turn_on(finding.switch)
         elif finding.remedy == "switch":
             finding.remedy = "application"
+
+
+def _check_fix(finding: Finding, savings: Savings, others: set[str]) -> None:
+    """Say so where the replay of the fix itself does not pay. `others` are the route's other causes."""
+    bill = f"fix:{finding.cause}"
+    if bill not in savings.bills or finding.switch or savings.on_route(bill, finding.route) > 0:
+        return
+    if others and savings.pays_with_every_fix(finding.route):
+        finding.fix += " That pays only together with this route's other fixes."
+    elif savings.loses(bill, finding.route):
+        finding.fix, finding.remedy = "None pays: mending this would cost more than it saves.", "none"
 
 
 def _fit_to_agent(finding: Finding, agent: CodingAgent) -> None:
@@ -53,5 +72,9 @@ def _fit_to_agent(finding: Finding, agent: CodingAgent) -> None:
         finding.remedy = "none"
     elif fix := _FOR_AGENT_USERS.get(case, _FOR_AGENT_USERS[finding.cause]):
         finding.fix = fix.format(agent=agent)
-    elif agent.program:
-        finding.fix = finding.fix.replace("-- COMMAND", f"-- {agent.program}")
+    elif finding.detail == "untimed" and agent.if_untimed:
+        finding.fix = agent.if_untimed
+    elif finding.detail in ("untimed", "counters"):
+        command, _, remark = agent.through_warmfront("--record").partition(COMMENT)
+        recording = f"`{command}` {remark}".rstrip()
+        finding.fix = f"To see what changed, run {recording}. Then audit that log."

@@ -16,7 +16,7 @@ SWITCH_BILLS = {
     TRIM: "trim",
 }
 LEAST_OF_ROUTES = 0.03  # a smaller share of its routes' input cost is within a replay's error
-_LIFETIME = "lifetime:"
+_LIFETIME, _OFF = "lifetime:", "off:"
 _TYPICAL = 0.1  # of a route's tokens: fewer calls say too little about a month of its traffic
 
 
@@ -60,9 +60,22 @@ class Savings:
         """A switch acts on every route, so what it loses on one counts against what it saves on another."""
         return SWITCH_BILLS[switch] in self._paying
 
+    def loses(self, name: str, route: str) -> bool:
+        return self.on_route(name, route) < -LEAST_OF_ROUTES * (self._routes[route].input_usd or 0.0)
+
+    def pays_with_every_fix(self, route: str) -> bool:
+        """Whether mending all its faults beats not caching, which dropping the markers would match."""
+        bill, found = self.bills.get("all-fixes"), self._routes[route]
+        least = min(found.input_usd or 0.0, found.uncached_usd or 0.0)
+        return bill is not None and bill.routes.get(route, least) < least * (1 - LEAST_OF_ROUTES)
+
     def lifetimes(self) -> dict[str, str]:
         """The lifetimes that were simulated, shortest first, each with the name of its bill."""
         return {name.removeprefix(_LIFETIME): name for name in self.bills if name.startswith(_LIFETIME)}
+
+    def switches_off(self) -> dict[str, str]:
+        """The options of `wrap` that were on, each with the name of the bill without it."""
+        return {name.removeprefix(_OFF): name for name in self.bills if name.startswith(_OFF)}
 
     def has_resolved(self, route: str) -> bool:
         return route in self._resolved
@@ -85,7 +98,9 @@ class Savings:
         mended = min(saved - self._resolved[route], self._mendable.get((name, route), 0.0))
         if name.startswith("fix:"):
             mended = saved
-        return Saving(mended) if mended > max(since, 0.0) else Saving(since, settled.share)
+        if mended > max(since, 0.0):
+            return Saving(mended)
+        return Saving() if self._routes[route].stopped else Saving(since, settled.share)
 
     def spend_change(self, route: str, saving: Saving) -> float:
         """By how much a route's spend would differ, if all its calls were like those that `saving` counts."""

@@ -66,6 +66,16 @@ _SWITCHES = {
         caveat="The model then reads less.",
     ),
 }
+# For each option of `wrap` that can lose money: how it does so, and what to know before turning it off.
+_BETWEEN_CONVERSATIONS = "Turn it off between conversations: one that is under way may depend on it."
+_SWITCHES_OFF = {
+    "override": ("Your own markers cost less here than warmfront's.", ""),
+    "keep_alive": ("The pings cost more here than the misses that they prevent.", ""),
+    "repair": ("The repaired prompts cost more here than your own.", _BETWEEN_CONVERSATIONS),
+    "trim": ("Caching each trimmed history again costs more here than it saves.", _BETWEEN_CONVERSATIONS),
+    "stable": ("Caching the declared prefixes costs more here than it saves.", _BETWEEN_CONVERSATIONS),
+    "policy": ("The markers that warmfront learns cost less here than the policy's.", _BETWEEN_CONVERSATIONS),
+}
 # The defaults, where it is their hold on parallel calls that saves.
 _HOLD = ("Let warmfront send one call first.", "The others wait a moment, and then read what it has cached.")
 
@@ -78,7 +88,7 @@ class RankedStep(NamedTuple):
 def best_steps(report: Report, savings: Savings) -> list[NextStep]:
     """The best first. None is on already, loses money in the replay, or mends a resolved fault."""
     finder = StepFinder(report, savings)
-    ranked = [*finder.switches(), *finder.lifetimes(), *finder.fixes()]
+    ranked = [*finder.switches(), *finder.switches_off(), *finder.lifetimes(), *finder.fixes()]
     ranked += finder.fixes_together(ranked)
     ranked += finder.estimates(ranked)
     ranked.sort(key=lambda each: each.merit, reverse=True)
@@ -111,6 +121,8 @@ class StepFinder:
         self._audiences = audiences_of(report)
         self._routes = {route.route: route for route in report.routes}
         self._ongoing = [finding for finding in report.findings if finding.status == "ongoing"]
+        # A step quotes its first finding, which should be on a route that is still called.
+        self._ongoing.sort(key=lambda finding: self._routes[finding.route].stopped)
 
     def switches(self) -> Iterator[RankedStep]:
         """A switch acts on all of a client's calls, so the routes on which it loses count against it."""
@@ -128,13 +140,25 @@ class StepFinder:
                 weight = _LAST_RESORT if self._audiences[routes[0]].agent else advice.weight
                 yield from self._replayed(step, SWITCH_BILLS[switch], routes, mended, weight)
 
+    def switches_off(self) -> Iterator[RankedStep]:
+        for option, bill in self._savings.switches_off().items():
+            by_how: defaultdict[str, list[str]] = defaultdict(list)
+            for route, audience in self._audiences.items():
+                if how := audience.how_to_turn_off(option):
+                    by_how[how].append(route)
+            why, caveat = _SWITCHES_OFF[option]
+            for how, routes in by_how.items():
+                step = NextStep(action=f"Turn {option} off.", why=why, how=how, caveat=caveat)
+                step.switch_off = option
+                yield from self._replayed(step, bill, routes, [], weight=1.0)
+
     def lifetimes(self) -> Iterator[RankedStep]:
         for number, (name, bill) in enumerate(self._savings.lifetimes().items()):
             by_how: defaultdict[str, list[str]] = defaultdict(list)
             for route, audience in self._audiences.items():
                 # A coding agent has one setting for all projects. An application chooses in each request.
-                applies = audience.agent or self._savings.on_route(bill, route) > 0
-                if applies and (how := audience.how_to_set_lifetime(name)):
+                gains = self._savings.on_route(bill, route) > 0 and not self._routes[route].stopped
+                if (audience.agent or gains) and (how := audience.how_to_set_lifetime(name)):
                     by_how[how].append(route)
             why = "A longer lifetime costs more to write, and pays for itself by lasting through your pauses."
             if number == 0:
@@ -177,12 +201,13 @@ class StepFinder:
     def estimates(self, replayed: list[RankedStep]) -> Iterator[RankedStep]:
         """For the causes that no replay speaks about. Their loss is the most that a fix can save."""
         handled = {step.cause for step, _ in replayed}
+        switches = {step.switch for step, _ in replayed if step.switch}
         for cause, findings in self._by_cause().items():
             if cause == "expired":
                 yield from self._long_pauses(findings)
             simulated = _SIMULATED_BY.get(cause, f"fix:{cause}") in self._savings.bills
             doable = [finding for finding in findings if finding.remedy != "none"]
-            if doable and cause not in handled and not simulated:
+            if doable and cause not in handled and doable[0].switch not in switches and not simulated:
                 first = doable[0]
                 step = NextStep(action=first.fix, why=_why(first), how=first.how, switch=first.switch)
                 yield from self._estimated(step, doable, sum(each.lost_usd or 0.0 for each in doable))
@@ -200,7 +225,8 @@ class StepFinder:
         for finding in self._ongoing[:1]:
             is_large = finding.lost_usd is None or self._is_worth(finding.lost_usd)
             if finding.cause == "unexplained" and is_large:
-                step = NextStep(action=finding.fix, why=_why(finding), basis="estimated")
+                why = f"{_why(finding)} {finding.summary.partition('. ')[2]}".rstrip()
+                step = NextStep(action=finding.fix, why=why, basis="estimated")
                 step.cause, step.routes = finding.cause, [finding.route]
                 yield step
 
@@ -215,7 +241,8 @@ class StepFinder:
         step.routes = sorted((route for route in routes if scaled[route] > 0), key=lambda r: -scaled[r])
         saved, step.saved_usd = sum(scaled.values()), sum(saving.usd for saving in savings.values())
         routes_usd = sum((self._routes[route].input_usd or 0.0) + changes[route] for route in step.routes)
-        if step.saved_usd <= 0 or not self._is_worth(saved, routes_usd):
+        is_too_late = all(self._routes[route].stopped for route in step.routes)
+        if is_too_late or step.saved_usd <= 0 or not self._is_worth(saved, routes_usd):
             return
         step.bill = bill
         step.since_resolved = [route for route in step.routes if savings[route].settled_share is not None]

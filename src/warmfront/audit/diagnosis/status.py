@@ -1,15 +1,70 @@
 """Whether a fault is still going on at the end of the log, and if not, what its end has saved."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
-from math import isnan
+from math import inf, isnan
 
 from warmfront.audit.diagnosis.significance import PATTERN, RouteVolume
 from warmfront.audit.report import Finding
+from warmfront.audit.units import DAY, HOUR
 
 _EXPECTED = 7  # misses that the later calls would have had at the old rate; by chance, 1 in 1,000 has none
 _QUIET = 2  # times the longest stretch without the fault while it lasted
+# How long a route may be silent and yet only between runs: a nightly job, an office over a long weekend,
+# and a weekly job.
+_NIGHT, _WEEKEND, _WEEK = DAY + 2 * HOUR, 5 * DAY, 8 * DAY
+_ROLLOUT = 0.1  # the end of a route's life, during which its successor may be running already
+
+
+@dataclass(slots=True)
+class Activity:
+    """When a route was called."""
+
+    first: float = inf
+    last: float = -inf
+    hours: set[int] = field(default_factory=set)  # since the epoch
+
+    def add(self, time: float) -> None:
+        self.first, self.last = min(self.first, time), max(self.last, time)
+        self.hours.add(int(time // HOUR))
+
+    def merge(self, other: "Activity") -> None:
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.hours |= other.hours
+
+    @property
+    def longest_pause(self) -> float:
+        """Rounded to whole hours, and one at least."""
+        return HOUR * max((later - earlier for earlier, later in pairwise(sorted(self.hours))), default=1)
+
+
+def stopped_routes(routes: Mapping[str, Activity]) -> set[str]:
+    """Those that were silent at the end of the log for too long to be merely between runs."""
+    end = max(route.last for route in routes.values())
+    starts = sorted(route.first for route in routes.values() if route.last - route.first > DAY)
+    return {name for name, route in routes.items() if end - route.last > _longest_rest(route, starts)}
+
+
+def _longest_rest(route: Activity, starts: list[float]) -> float:
+    """`starts` has the first call of each lasting route. One that starts as this one ends replaces it."""
+    life, pause = route.last - route.first, route.longest_pause
+    successors = bisect_right(starts, route.last + HOUR) - bisect_right(starts, route.last - _ROLLOUT * life)
+    # A single run does not show how often a job runs.
+    return max(_QUIET * pause, _NIGHT if successors else _WEEKEND if life > _NIGHT else _WEEK)
+
+
+def resolve_stopped(findings: list[Finding], stopped: set[str], routes: Mapping[str, Activity]) -> None:
+    """A fault ends with its route, unless a newer route has inherited it."""
+    newest: dict[str, float] = {}  # by cause, the start of the newest route that still shows it
+    for finding in findings:
+        if finding.status == "ongoing" and finding.route in routes and finding.route not in stopped:
+            newest[finding.cause] = max(routes[finding.route].first, newest.get(finding.cause, -inf))
+    for finding in findings:
+        is_gone = finding.route in stopped and routes[finding.route].first >= newest.get(finding.cause, -inf)
+        if finding.status == "ongoing" and is_gone:
+            finding.status, finding.ended_with_route = "resolved", True
 
 
 def date_finding(

@@ -188,10 +188,9 @@ def _compare_with_logged(report: Report) -> None:
         return
     for bill in report.bills:
         bill.saved_usd = None if bill.input_usd is None else logged - bill.input_usd
-    if abs(logged / report.input_usd - 1) > _FAITHFUL:
-        why = "It starts with a cold cache, and knows of no calls but those in the log."
+    share = logged / report.input_usd
+    if abs(share - 1) > _FAITHFUL:
+        why = "It knows of no calls but those in the log."
         if any(route.unsimulated_saving_usd for route in report.routes):
-            why = "The provider cached more than these requests ask for. Does a gateway add markers?"
-        report.notes.append(
-            f"The replay of the log as it was comes to {logged / report.input_usd:.0%} of its real bill. {why}"
-        )
+            why = "The provider caches more than expected, as when a gateway adds markers."
+        report.notes.append(f"The replay of the log as it was comes to {share:.0%} of its real bill. {why}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warmfront.accounts.record import CallRecord
 from warmfront.audit.diagnosis.analysis import site_of
-from warmfront.audit.diagnosis.call import LossSite
+from warmfront.audit.diagnosis.call import ExaminedCall, LossSite
 from warmfront.audit.diagnosis.changes import Change
 from warmfront.audit.diagnosis.conversations import Predecessor
 from warmfront.audit.diagnosis.examiner import Assessment
@@ -67,7 +67,8 @@ class ReplayNotes:
 
     def __init__(self) -> None:
         self.routes: list[str] = []  # of each call
-        self.repeated: list[int] = []  # for each call, the position up to which an earlier one was the same
+        # Calls whose read no earlier counts account for, each with the end of what had been sent before.
+        self.unaccounted_reads: dict[int, int] = {}
         self.links: dict[int, Link] = {}
         self.successors: Counter[int] = Counter()  # how many calls are linked to each
         self.provider_misses: dict[int, LossSite] = {}
@@ -77,8 +78,6 @@ class ReplayNotes:
     def add(self, record: CallRecord, found: Assessment) -> None:
         call, usage = found.call, found.usage
         self.routes.append(call.route)
-        matches = found.predecessor.matches if found.predecessor else ()
-        self.repeated.append(matches[-1].end if matches else 0)
         facts = self.facts[call.route]
         facts.rules.add(call.rules)
         facts.pings = facts.pings or record.is_ping
@@ -90,6 +89,7 @@ class ReplayNotes:
         if found.predecessor:
             self._add_prompt(record, facts)
             self._add_links(found, found.predecessor)
+            self._add_read(call, found.predecessor)
         if found.provider_miss:
             self.provider_misses[call.number] = found.provider_miss
 
@@ -99,6 +99,13 @@ class ReplayNotes:
         facts.marked = facts.marked or (record.outline is not None and has_markers(record.outline))
         if len(self.processes) < 2 and "process" in record.clues:
             self.processes.add(record.clues["process"])
+
+    def _add_read(self, call: ExaminedCall, before: Predecessor) -> None:
+        if call.turn or not call.read:
+            return
+        earlier = [match.value for match in before.matches]
+        if not any(call.read in (each.read, each.read + each.write) for each in earlier):
+            self.unaccounted_reads[call.number] = before.matches[-1].end if earlier else 0
 
     def _add_links(self, found: Assessment, before: Predecessor) -> None:
         call, difference = found.call, found.difference

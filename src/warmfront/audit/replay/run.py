@@ -79,8 +79,9 @@ class ScenarioRun:
         logged = logged_options(call.record)
         if logged is None and scenario.markers == "unchanged":
             return None
-        options = scenario.options | logged if logged and scenario.keeps_options else scenario.options
-        apart = self._several_processes and SHARING_OPTIONS.isdisjoint(options.union(logged or ()))
+        kept = (logged or frozenset()) - {scenario.off}
+        options = scenario.options | kept if scenario.keeps_options else scenario.options
+        apart = self._several_processes and SHARING_OPTIONS.isdisjoint(options | kept)
         return EngineKey(options, call.record.clues.get("process", "") if apart else "")
 
     def _send_as_marked(self, call: PromptCall) -> None:
@@ -148,6 +149,8 @@ class ScenarioRun:
         return outcome
 
     def _charge(self, call: PromptCall, outcome: Outcome, moved: int) -> None:
+        if call.record.usage and self._was_warm(call):
+            _read_as_logged(outcome, call.record.usage.read)
         # The earlier request's copy of the moved text stood in for it, and was read.
         moved = min(moved, outcome.read)
         outcome.read, outcome.fresh = outcome.read - moved, outcome.fresh + moved
@@ -156,21 +159,33 @@ class ScenarioRun:
             prices = prices_for(
                 call.record, prefix.rules, round(prefix.size * call.density), self._setting.rulebook
             )
-        billed = self._billed(call) if self.scenario.name == AS_LOGGED else None
+        billed = _billed(call) if self.scenario.name == AS_LOGGED else None
         self._bills.charge_outcome(call.route, call.record, outcome, prices, call.record.is_ping, billed)
 
-    def _billed(self, call: PromptCall) -> float | None:
-        """A call's real cost, unless it read text that was cached before the log began.
+    def _was_warm(self, call: PromptCall) -> bool:
+        """Whether a call really read more than the log had sent before, as the first ones of a log do."""
+        end, usage = self._setting.notes.unaccounted_reads.get(call.number), call.record.usage
+        if end is None or usage is None:
+            return False
+        return usage.read > (call.sent.size_at(end) if end else 0) * call.density * (1 + _ESTIMATE_ERROR)
 
-        Every scenario starts cold and pays for that text alike, so it adds to no saving.
-        """
-        usage = call.record.usage
-        if usage is None or not usage.cache_reported or call.prices is None:
-            return None
-        end = self._setting.notes.repeated[call.number]
-        repeated = call.sent.size_at(end) * call.density if end else 0
-        cost = call.prices.cost(usage)
-        return cost.input_usd if cost and usage.read <= repeated * (1 + _ESTIMATE_ERROR) else None
+
+def _billed(call: PromptCall) -> float | None:
+    """What a call really cost, where the provider's counts tell."""
+    usage = call.record.usage
+    cost = call.prices.cost(usage) if call.prices and usage and usage.cache_reported else None
+    return cost.input_usd if cost else None
+
+
+def _read_as_logged(outcome: Outcome, read: int) -> None:
+    """What was cached before the log began would have been there whatever the change."""
+    missing = max(0, min(read, outcome.tokens) - outcome.read)
+    outcome.read += missing
+    for lifetime in sorted(outcome.writes, reverse=True):  # the longer ones come first in a prompt
+        spared = min(missing, outcome.writes[lifetime])
+        outcome.writes[lifetime] -= spared
+        missing -= spared
+    outcome.fresh -= missing
 
 
 def _miss_as_logged(outcome: Outcome, read: int, writes: bool) -> None:

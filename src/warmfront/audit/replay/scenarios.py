@@ -3,7 +3,7 @@
 To add a switch, yield one more `Scenario` from `_switches`: its `options` go to the real engine's stages.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from warmfront.audit.report import Cause, Finding, Remedy
 from warmfront.wire import FORMATS
 
 AS_LOGGED, DEFAULTS = "as-logged", "defaults"
+_MAY_LOSE = ("override", "keep_alive", "repair", "trim", "stable", "policy")  # the others only share or wait
 
 # What the application does once a cause is fixed.
 _FIXES: dict[Cause, str] = {
@@ -57,6 +58,7 @@ class Scenario(Struct, frozen=True, eq=False):
     markers: Literal["logged", "callers", "planned", "unchanged"] = "logged"
     options: frozenset[str] = frozenset()  # switches of `wrap` that are turned on
     keeps_options: bool = True  # those that were on when the log was written stay on
+    off: str = ""  # except for this one
     lifetime: str = ""  # of every marker
     fixed: FixedSites = {}
     marks_head: bool = False  # the fix includes a marker at the end of the shared text
@@ -88,6 +90,7 @@ class ScenarioChooser:
                 DEFAULTS, "warmfront's defaults", "switch", planned, "planned", keeps_options=False
             )
         yield from self._switches()
+        yield from self._switches_off()
         yield from self._fixes()
 
     def _well_marked(self) -> frozenset[str]:
@@ -127,10 +130,12 @@ class ScenarioChooser:
             yield from self._switch("keep-alive", "keep_alive", pingable, note)
         with_prompts = self._where(lambda route: route.prompts)
         binding = self._where(lambda route: any(rules.binds_thinking for rules in route.rules))
-        if stranded := self.losing("misplaced-marker") & with_prompts & binding:
+        declared = self._shared_lines()
+        stranded = self.losing("misplaced-marker") | self.losing("unmarked").intersection(declared)
+        if stranded := stranded & with_prompts & binding:
             note = "A prefix that ends inside a line is not simulated."
             for scenario in self._switch("stable", "stable", stranded, note, "the shared prefix declared"):
-                yield replace(scenario, declared=self._shared_lines())
+                yield replace(scenario, declared=declared)
         if self.losing(*_REPAIRABLE) & with_prompts:
             routes = self.losing(*_REPAIRABLE, even_a_little=True) & with_prompts
             for scenario in self._switch("repair", "repair", routes):
@@ -143,6 +148,13 @@ class ScenarioChooser:
         if routes := frozenset(route for route in routes if option not in (self._facts[route].options or ())):
             label = f"warmfront with {what or option + '=True'}"
             yield Scenario(name, label, "switch", routes, "planned", frozenset([option]), note=note)
+
+    def _switches_off(self) -> Iterator[Scenario]:
+        for option in _MAY_LOSE:
+            routes = frozenset(name for name, route in self._facts.items() if option in _droppable(route))
+            if routes:
+                label = f"warmfront with {option} off"
+                yield Scenario(f"off:{option}", label, "switch", routes, "unchanged", off=option)
 
     def _fixes(self) -> Iterator[Scenario]:
         with_prompts = self._where(lambda route: route.prompts)
@@ -176,7 +188,7 @@ class ScenarioChooser:
         places: dict[str, Place] = {}
         for site, explanation in self._explanations.by_site.items():
             segment, block, lines = explanation.evidence.place or (0, 0, 0)
-            if explanation.cause == "misplaced-marker" and lines:
+            if explanation.cause in ("misplaced-marker", "unmarked") and lines:
                 places.setdefault(site.route, Place(segment, block, lines - 1))
         return places
 
@@ -196,6 +208,12 @@ def _choices(route: RouteFacts) -> dict[str, int]:
     """The lifetimes that a marker on this route can choose among, with their seconds."""
     choosing = [rules for rules in route.rules if rules.marker_field and len(rules.lifetimes) > 1]
     return {life.name: life.seconds for rules in choosing for life in rules.lifetimes}
+
+
+def _droppable(route: RouteFacts) -> Collection[str]:
+    """No replay has a policy's file. So beside one, any other option would get the blame for its markers."""
+    options = route.options or frozenset()
+    return options & {"policy"} or options
 
 
 def _needs_markers(route: RouteFacts) -> bool:

@@ -117,9 +117,9 @@ def replay_against_bill(report: Report) -> str:
         return ""
     if abs(logged.input_usd / report.input_usd - 1) <= _REPLAY_AGREES:
         return ""
-    why = "a simulation starts with an empty cache, and never misses by chance"
+    why = "a simulation knows only the calls in the log, and estimates their tokens"
     if any(route.unsimulated_saving_usd for route in report.routes):
-        why = "the provider cached more than the requests ask for"
+        why = "the provider caches more than expected"
     return (
         f"The real input cost was {usd(report.input_usd)}, not {usd(logged.input_usd)}: {why}. "
         "Each change is against the simulated bill."

@@ -228,7 +228,7 @@ def _trimming(report: Report, everything: bool) -> Parts:
     if offer := trimming.what_it_would_save(report):
         yield Text(offer)
     if report.trimming:
-        yield Text(trimming.what_was_done(report.trimming))
+        yield Text(trimming.what_was_done(report))
     if report.holdout:
         yield Text(report.holdout.summary)
 

@@ -4,11 +4,10 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
-from warmfront.audit.advising.audience import COMMENT, Audience
-from warmfront.audit.diagnosis.advice_table import DEFAULTS
+from warmfront.audit.advising.audience import COMMENT, Audience, is_coding_agent
 from warmfront.audit.diagnosis.texts import parting
 from warmfront.audit.intake import Skipped
-from warmfront.audit.report import Finding, NextStep, Prediction, Report, Route, SimulatedBill
+from warmfront.audit.report import Finding, NextStep, Prediction, Report, SimulatedBill
 from warmfront.audit.units import listed, loss, moment, per_month, percent, plural, usd
 
 _LOG_KINDS = {
@@ -178,6 +177,8 @@ def seen(finding: Finding) -> str:
 
 def since_resolved(finding: Finding) -> str:
     when = "" if finding.last_seen is None else f" at {moment(finding.last_seen)} UTC"
+    if finding.ended_with_route:
+        return f"It stopped{when}, and its route is no longer called."
     saved = f", which has saved about {usd(finding.saved_usd)} since" if finding.saved_usd else ""
     return f"It stopped{when}{saved}."
 
@@ -197,20 +198,21 @@ def _against_the_advice(bill: SimulatedBill, report: Report) -> str:
     best = steps[0].saved_usd if steps and steps[0].basis == "replayed" else None
     # A bill with no remedy shows what would have been, and is no advice.
     if bill.remedy != "none" and change(bill).startswith("-") and saved > (best or 0.0) * _CLEARLY_MORE:
-        return _why_not_next(bill, step, report)
+        return why_not_next(bill, step, report)
     return ""
 
 
-def _why_not_next(bill: SimulatedBill, step: NextStep | None, report: Report) -> str:
+def why_not_next(bill: SimulatedBill, step: NextStep | None, report: Report) -> str:
     if (step is None or step.scope) and (reason := _why_overstated(bill, report)):
         return reason
     if bill.name == "all-fixes":
         return "It takes several steps."
     if step:
         return "It is ranked below the next step, which is safer or simpler."
-    if bill.remedy == "switch" and bill.name != "trim" and all(map(_is_coding_agents, report.routes)):
+    only_agents = all(is_coding_agent(route.written_by) for route in report.routes)
+    if only_agents and bill.remedy == "switch" and bill.name != "trim":
         return "Not advised: a coding agent has no such switch."
-    if bill.name == "defaults" and not any(Audience(route).can_turn_on(DEFAULTS) for route in report.routes):
+    if bill.name == "defaults" and all(Audience(route).is_planned for route in report.routes):
         return "Not advised: warmfront is on already."
     return "Not advised: it saves too little."
 
@@ -223,11 +225,9 @@ def _why_overstated(bill: SimulatedBill, report: Report) -> str:
         return "It counts what the real cache saves already."
     if any(route.settled for route in lowered):
         return "It counts faults that are already resolved."
+    if lowered and all(route.stopped for route in lowered):
+        return "It is lower only on routes that are no longer called."
     return ""
-
-
-def _is_coding_agents(route: Route) -> bool:
-    return Audience(route).agent is not None
 
 
 def change(bill: SimulatedBill) -> str:
