@@ -11,7 +11,7 @@ from warmfront.audit.replay.counted import CountedReplay
 from warmfront.audit.replay.fixes import ApplicationFixes, same_markers
 from warmfront.audit.replay.notes import ReplayNotes
 from warmfront.audit.replay.planning import ReplayedEngine
-from warmfront.audit.replay.scenarios import Scenario
+from warmfront.audit.replay.scenarios import AS_LOGGED, Scenario
 from warmfront.audit.replay.trims import ReplayedTrims
 from warmfront.bounded import BoundedMap
 from warmfront.cache import CacheModel, Outcome, Placement, Prefix
@@ -22,6 +22,7 @@ _CACHE_MEMORY = 16_000_000
 _MAX_ENGINES = 64  # of a log that more processes wrote, the longest idle ones start afresh
 _FIRST_TOKEN = 2.0  # seconds, on a route with cold starts whose log does not give that time
 _LONGEST_HOLD = 1.0  # seconds for which warmfront holds a call back by default
+_ESTIMATE_ERROR = 0.35  # of a token count that is worked out from a size
 _LAST_PINGS = 86_400  # seconds after the log's end
 
 
@@ -78,8 +79,9 @@ class ScenarioRun:
         logged = logged_options(call.record)
         if logged is None and scenario.markers == "unchanged":
             return None
-        options = scenario.options | logged if logged and scenario.keeps_options else scenario.options
-        apart = self._several_processes and SHARING_OPTIONS.isdisjoint(options.union(logged or ()))
+        kept = (logged or frozenset()) - {scenario.off}
+        options = scenario.options | kept if scenario.keeps_options else scenario.options
+        apart = self._several_processes and SHARING_OPTIONS.isdisjoint(options | kept)
         return EngineKey(options, call.record.clues.get("process", "") if apart else "")
 
     def _send_as_marked(self, call: PromptCall) -> None:
@@ -147,6 +149,8 @@ class ScenarioRun:
         return outcome
 
     def _charge(self, call: PromptCall, outcome: Outcome, moved: int) -> None:
+        if call.record.usage and self._was_warm(call):
+            _read_as_logged(outcome, call.record.usage.read)
         # The earlier request's copy of the moved text stood in for it, and was read.
         moved = min(moved, outcome.read)
         outcome.read, outcome.fresh = outcome.read - moved, outcome.fresh + moved
@@ -155,7 +159,33 @@ class ScenarioRun:
             prices = prices_for(
                 call.record, prefix.rules, round(prefix.size * call.density), self._setting.rulebook
             )
-        self._bills.charge_outcome(call.route, call.record, outcome, prices, pings=call.record.is_ping)
+        billed = _billed(call) if self.scenario.name == AS_LOGGED else None
+        self._bills.charge_outcome(call.route, call.record, outcome, prices, call.record.is_ping, billed)
+
+    def _was_warm(self, call: PromptCall) -> bool:
+        """Whether a call really read more than the log had sent before, as the first ones of a log do."""
+        end, usage = self._setting.notes.unaccounted_reads.get(call.number), call.record.usage
+        if end is None or usage is None:
+            return False
+        return usage.read > (call.sent.size_at(end) if end else 0) * call.density * (1 + _ESTIMATE_ERROR)
+
+
+def _billed(call: PromptCall) -> float | None:
+    """What a call really cost, where the provider's counts tell."""
+    usage = call.record.usage
+    cost = call.prices.cost(usage) if call.prices and usage and usage.cache_reported else None
+    return cost.input_usd if cost else None
+
+
+def _read_as_logged(outcome: Outcome, read: int) -> None:
+    """What was cached before the log began would have been there whatever the change."""
+    missing = max(0, min(read, outcome.tokens) - outcome.read)
+    outcome.read += missing
+    for lifetime in sorted(outcome.writes, reverse=True):  # the longer ones come first in a prompt
+        spared = min(missing, outcome.writes[lifetime])
+        outcome.writes[lifetime] -= spared
+        missing -= spared
+    outcome.fresh -= missing
 
 
 def _miss_as_logged(outcome: Outcome, read: int, writes: bool) -> None:
