@@ -40,3 +40,20 @@ def test_a_restart_does_not_pass_for_a_peer_for_long():
     assert rig.send(claude(SYSTEM, "Hi", "Hello.", "Bye")).read
     usages = [rig.send(claude(SYSTEM, text(2_000, number)), after=30) for number in range(40)]
     assert sum(usage.write > 0 for usage in usages[20:]) <= 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_workers_that_have_read_nothing_of_each_other_notice_the_turns_that_they_miss(seed):
+    rig, workers, random = Rig(), [Engine() for _ in range(4)], Random(seed)
+
+    def send(name, turn, after):
+        history = [text(200, (name, number)) for number in range(2 * turn + 1)]
+        rig.engine = random.choice(workers)
+        return rig.send(claude(SYSTEM, *history), after=after)
+
+    for turn in range(8):
+        for name in range(15):
+            send(name, turn, after=270)  # each conversation pauses for over an hour
+    for name in range(15, 35):
+        first, second, third = (send(name, turn, after=20) for turn in range(3))
+        assert (second.read, third.read) == (first.input, second.input)

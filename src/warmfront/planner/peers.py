@@ -30,10 +30,21 @@ class PeerReads:
         # For each family, how many more of the route's requests are written for the others.
         self._requests_left: BoundedMap[int, dict[str, int]] = BoundedMap(capacity)
         self._last_read_at: BoundedMap[int, float] = BoundedMap(capacity)  # by cache
+        self._last_skipped_at: BoundedMap[int, float] = BoundedMap(capacity)  # by route
 
     def are_known(self, root: int, now: float) -> bool:
         """Whether a request to this cache has lately read an entry that this process did not know of."""
         return now - self._last_read_at.get(root, -inf) < TUNING.peers_remembered_seconds
+
+    def share_conversations(self, decision: Decision, seen: SeenRequest) -> bool:
+        """Whether other processes take turns in the conversations of this request's route.
+
+        A worker that has stopped writing leaves the others nothing to read. This shows even then.
+        """
+        key = route_key(decision.prefix, decision.route)
+        if seen.skips_a_turn:
+            self._last_skipped_at[key] = decision.time
+        return decision.time - self._last_skipped_at.get(key, -inf) < TUNING.peers_remembered_seconds
 
     def notice(self, decision: Decision, usage: Usage) -> None:
         """Call this before the cache model is corrected by the usage."""

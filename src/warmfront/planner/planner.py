@@ -178,6 +178,8 @@ class Planner:
         decision.pinging &= read_by_peers.family != "history"
         pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
         pricing.read_by_peers = read_by_peers.position
+        if self._peers.share_conversations(decision, seen):  # then most returns go uncounted here
+            pricing.written_anyway = max(pricing.written_anyway, _deliberate_stop(prefix, decision.own))
         decision.choice = Chooser(cacheable, warm, decision.own, pricing).choose()
         if decision.placement != decision.own:
             self._planned[_Shape.of(prefix, decision.placement)] = None

@@ -15,6 +15,7 @@ from warmfront.planner.boundaries import (
     family,
     is_inside_text,
     markable_at_or_before,
+    previous_turn,
     usual_boundaries,
 )
 from warmfront.planner.experience import (
@@ -87,6 +88,14 @@ class SeenRequest:
     def on_new_route(self) -> bool:
         """Whether its route has had too few requests to have learned much of its own."""
         return all(table.started <= TUNING.new_route_prefixes for table in self._route.tables.values())
+
+    @property
+    def skips_a_turn(self) -> bool:
+        """Whether it continues a conversation of this process, by way of a turn that was sent elsewhere."""
+        if not self.overlap.extends or self.places.previous_turn in self._knowledge.records:
+            return False
+        earlier_end = previous_turn(self.prefix, len(self.prefix.segments) - 1)
+        return max(self.overlap.sightings) < self.prefix.markable_before(earlier_end)
 
     def list_boundaries(self, hints: Hints, doubted_from: int) -> None:
         """Choose the boundaries to weigh, and count each as waiting. Few past `doubted_from` will return."""
