@@ -9,6 +9,7 @@ import pytest
 
 from tests.journal.helpers import SECRET, entry, read, request
 from warmfront.journal import BadRecord, Decoder, Journal, log_files
+from warmfront.journal.pipes import CAN_BE_SHARED, LogPipe
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
 
@@ -204,6 +205,39 @@ def test_a_pipe_gets_every_line_though_its_reader_comes_late(pipe, tmp_path):
     with pipe.open("rb") as reader:
         (tmp_path / "copy").write_bytes(b"".join(reader.readline() for _ in range(1, 200)))
     assert_whole(read(tmp_path / "copy"), "a", range(1, 200))
+
+
+@pytest.mark.skipif(not CAN_BE_SHARED, reason="needs locks on pipes")
+def test_long_lines_of_several_writers_do_not_mix_in_a_pipe(pipe):
+    lines = [letter * 300_000 + b"\n" for letter in (b"a", b"b", b"c")]
+    writers = [LogPipe(pipe) for _ in lines]
+    for writer, line in list(zip(writers, lines, strict=True)) * 3:
+        writer.append(line)
+    with pipe.open("rb") as reader:
+        read_back = [reader.readline() for _ in range(9)]
+    for writer in writers:
+        writer.close()
+    assert [read_back.count(line) for line in lines] == [3, 3, 3]
+
+
+@pytest.mark.skipif(not CAN_BE_SHARED, reason="needs locks on pipes")
+def test_a_child_can_log_to_a_pipe_after_its_parent_died_in_mid_line(path):
+    code = """
+reading, writing = os.pipe()
+parent_lives, parents_end = os.pipe()
+parent = LogPipe(Path(f"/dev/fd/{writing}"))
+parent.append(b"a" * 1_000_000)
+os.read(reading, 1)
+if os.fork():
+    os._exit(0)
+import signal
+signal.alarm(60)
+os.close(parents_end)
+os.read(parent_lives, 1)
+LogPipe(Path(f"/dev/fd/{writing}")).append(b"child\\n")
+print(open(reading, "rb").readline().lstrip(b"a").decode(), end="")
+"""
+    assert run(path, code).stdout == "child\n"
 
 
 @posix_only

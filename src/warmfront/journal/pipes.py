@@ -3,12 +3,16 @@
 import atexit
 import errno
 import os
+import sys
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+CAN_BE_SHARED = sys.platform == "linux"  # other systems cannot lock a pipe
 BACKLOG_BYTES = 8_000_000  # lines that wait for a slow reader; later ones are dropped
 _CLOSING_SECONDS = 1.0  # how long closing waits for the reader to take the backlog
 _RETRY_SECONDS = 1.0  # a named pipe may get a new reader
@@ -83,13 +87,41 @@ class LogPipe:
         if self._descriptor is None:
             # For writing only: a pipe that this process could also read would never report a lost reader.
             self._descriptor = os.open(self._path, os.O_WRONLY)
-        while line:
-            line = line[os.write(self._descriptor, line) :]
+        with _sole_writer(self._descriptor):
+            while line:
+                line = line[os.write(self._descriptor, line) :]
 
     def _release(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
+
+
+@contextmanager
+def _sole_writer(descriptor: int) -> Iterator[None]:
+    """A pipe takes only 4 KB at a stroke, so longer lines mix unless their writers take turns."""
+    if not CAN_BE_SHARED:
+        yield
+        return
+    import fcntl
+
+    with suppress(OSError):  # a sandbox may not have locks, and most logs have one writer
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _release_all() -> None:
+    """A child's copy of a descriptor would keep the lock of a parent that died in mid-line."""
+    for pipe in list(_open_pipes):
+        pipe._release()
+
+
+if CAN_BE_SHARED:
+    os.register_at_fork(after_in_child=_release_all)
 
 
 @atexit.register
