@@ -116,6 +116,26 @@ async def test_programs_and_the_users_own_browser_are_let_in(headers):
     assert (status, json.loads(text)["status"]) == (200, "ok")
 
 
+@pytest.mark.parametrize(
+    ("headers", "is_local"),
+    [
+        ({"Host": "localhost:8484"}, True),
+        ({"Host": "[::1]:8484"}, True),
+        ({"Host": "proxy.localhost"}, True),
+        ({"Host": "203.0.113.9"}, False),
+        ({"Host": "warmfront"}, False),
+        ({"X-Forwarded-For": "203.0.113.9"}, False),
+        ({"X-Forwarded-Proto": "https"}, False),
+        ({"X-Real-IP": "203.0.113.9"}, False),
+        ({"Forwarded": "for=203.0.113.9"}, False),
+        ({"Via": "1.1 front"}, False),
+    ],
+)
+async def test_a_report_that_has_no_token_stays_on_its_machine(headers, is_local, tmp_path):
+    async with proxied(Upstream(), log=tmp_path / "calls.jsonl") as proxy:
+        assert (await proxy.get("/report", **headers))[0] == (200 if is_local else 401)
+
+
 @pytest.mark.parametrize("signature", [{}, {"Authorization": "AWS4-HMAC-SHA256 Credential=dummy/"}])
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
 async def test_the_relays_token_is_required_and_goes_no_further(path, signature, tmp_path):

@@ -238,8 +238,21 @@ async def test_a_redirect_is_relayed_and_not_followed(websocket):
         proxied(upstream) as proxy,
         proxy.session.get(f"{proxy.url}/v1/responses", headers=headers, allow_redirects=False) as reply,
     ):
-        assert (reply.status, reply.headers["Location"], await reply.read()) == (307, "/moved", b"Moved.")
-    assert len(upstream.received) == 1
+        assert (reply.status, await reply.read()) == (307, b"Moved.")
+    assert (reply.headers["Location"], len(upstream.received)) == ("/_to/default/moved", 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "is_whole", "is_mapped"), [(201, True, False), (201, False, True), (303, True, True)]
+)
+async def test_a_whole_url_that_is_no_redirect_stays_whole(status, is_whole, is_mapped):
+    async def respond(*_):
+        return web.Response(status=status, headers={"Location": location})
+
+    async with proxied(Upstream(respond)) as proxy:
+        location = (proxy.upstream_url if is_whole else "") + "/files/1"
+        async with proxy.session.post(f"{proxy.url}/files", allow_redirects=False) as reply:
+            assert reply.headers["Location"] == ("/_to/default/files/1" if is_mapped else location)
 
 
 async def test_a_signed_request_is_metered_and_stays_untouched():

@@ -1,7 +1,7 @@
 """Where requests go, checked without a connection, since the defaults are the vendors' real hosts."""
 
 import json
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 from hypothesis import given, settings
@@ -174,6 +174,63 @@ def test_codex_calls_what_it_would_have_called(start, settings, headers, setting
 @pytest.mark.parametrize("command", [["ls", "codex"], ["npx"], ["codex", "--profile", "work"]])
 def test_other_commands_keep_their_arguments(command):
     assert CodexRedirection(command, Redirection({}, {})).command(1) == command
+
+
+def redirected(base, location):
+    """The upstreams, and the Location that a caller sees when its call to a gateway is sent to `location`."""
+    upstreams = Upstreams({"gateway": base})
+    return upstreams, upstreams.location(upstreams.locate("/_to/gateway/old/chat", {}), location, {})
+
+
+@pytest.mark.parametrize("base", ["http://gw.test", "http://gw.test/v1", "http://gw.test/api/v1"])
+@pytest.mark.parametrize(
+    ("location", "url"),
+    [
+        ("/v1/chat?a=b%2Fc", "http://gw.test/v1/chat?a=b%2Fc"),
+        ("/api/v1/v1/chat", "http://gw.test/api/v1/v1/chat"),
+        ("/api/v10", "http://gw.test/api/v10"),
+        ("/messages", "http://gw.test/messages"),
+        ("../../../../v2/chat", "http://gw.test/v2/chat"),
+        ("//gw.test/v1/chat", "http://gw.test/v1/chat"),
+        ("HTTP://GW.test:80/a/../../../v1/chat", "http://gw.test/v1/chat"),
+        ("http://gw.test", "http://gw.test/"),
+        ("ws://gw.test/v1/realtime", "http://gw.test/v1/realtime"),
+        ("https://gw.test/v1/chat", "https://gw.test/v1/chat"),
+    ],
+)
+def test_a_redirect_within_a_host_leads_there_through_the_proxy(base, location, url):
+    upstreams, seen = redirected(base, location)
+    followed = urljoin("http://proxy.test/_to/gateway/old/chat", seen)
+    assert upstreams.locate(followed.removeprefix("http://proxy.test"), {}) == ("gateway", url)
+
+
+@pytest.mark.parametrize(
+    ("location", "seen"),
+    [
+        ("https://other.test/v1/chat", "https://other.test/v1/chat"),
+        ("//other.test/v1/chat", "https://other.test/v1/chat"),
+        ("https://gw.test:8443/v1/chat", "https://gw.test:8443/v1/chat"),
+        ("http://gw.test/v1/chat", "http://gw.test/v1/chat"),
+        ("https://gw.test:port/", "https://gw.test:port/"),
+        ("https://[", "https://["),
+    ],
+)
+def test_a_redirect_to_another_origin_is_left_to_the_caller(location, seen):
+    assert redirected("https://gw.test", location)[1] == seen
+
+
+def test_a_redirect_out_of_the_base_url_opens_only_its_own_path():
+    upstreams, seen = redirected("https://gw.test/api", "/new chat")
+    assert upstreams.locate(seen.replace(" ", "%20"), {}).url == "https://gw.test/new%20chat"
+    for other in (seen.replace("/new chat", "/admin"), "/_to/gateway~/admin", "/_to/gateway~0/admin"):
+        with pytest.raises(NoUpstream):
+            upstreams.locate(other, {})
+
+
+def test_a_redirect_on_a_chatgpt_login_stays_on_its_host():
+    upstreams, headers = Upstreams(), {"chatgpt-account-id": "dummy"}
+    seen = upstreams.location(upstreams.locate("/v1/responses", headers), "/moved", headers)
+    assert upstreams.locate(seen, headers).url == "https://chatgpt.com/moved"
 
 
 PIECES = [

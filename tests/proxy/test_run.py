@@ -1,5 +1,6 @@
 """`warmfront run`. Every vendor's variable points at loopback, so no default upstream is in reach."""
 
+import asyncio
 import json
 import os
 import signal
@@ -7,8 +8,9 @@ import subprocess
 import sys
 
 import pytest
+from aiohttp import web
 
-from tests.proxy.support import KEY, PATIENCE, WARMFRONT, request
+from tests.proxy.support import KEY, PATIENCE, WARMFRONT, Upstream, request, serving
 from tests.proxy.test_process import audited
 from warmfront.journal.files import data_folder
 from warmfront.testing import FakeProvider
@@ -133,3 +135,32 @@ def test_the_applications_own_metrics_folder_is_left_alone(provider, tmp_path, m
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
     done = run("--no-audit", "--", "sh", "-c", "echo $PROMETHEUS_MULTIPROC_DIR")
     assert (done.stdout, list(tmp_path.iterdir())) == (f"{tmp_path}\n", [])
+
+
+@pytest.mark.parametrize("is_whole_url", [False, True])
+async def test_a_gateways_redirect_brings_the_call_and_its_key_to_that_gateway(is_whole_url, monkeypatch):
+    async def respond(incoming, _):
+        if not incoming.path.startswith("/old/"):
+            return web.json_response({})
+        location = (url if is_whole_url else "") + incoming.path.replace("/old/", "/v1/")
+        return web.Response(status=307, headers={"Location": location})
+
+    gateway, vendor = Upstream(respond), Upstream()
+    program = "import openai; openai.OpenAI().chat.completions.create(model='llama', messages=[])"
+    async with serving(gateway) as url, serving(vendor) as vendor_url:
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/old")
+        # The built-in addresses become loopback. --upstream would outrank OPENAI_BASE_URL.
+        stand_in = f"upstreams.VENDORS.update(dict.fromkeys(upstreams.VENDORS, {vendor_url!r}))"
+        main = f"from warmfront.proxy import upstreams; {stand_in}; from warmfront.cli import main; main()"
+        command = ["-c", main, "run", "--no-audit", "--", sys.executable, "-c", program]
+        process = await asyncio.create_subprocess_exec(sys.executable, *command)
+        assert await process.wait() == 0
+    last = gateway.received[-1]
+    assert (last.target, last.headers["authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
+    assert vendor.received == []
+
+
+def test_a_log_that_is_a_pipe_is_not_said_to_be_empty(provider):
+    done = run("--log", "/dev/stdout", "--", sys.executable, "-c", PLAIN_APPLICATION)
+    assert ("call" in json.loads(done.stdout), "is not a file" in done.stderr) == (True, True)

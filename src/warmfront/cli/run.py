@@ -66,8 +66,12 @@ def _new_log() -> Path:
 
 
 def _print_audit(log: Path) -> None:
+    from warmfront.journal.files import keeps_lines
     from warmfront.proxy.report import audit_command
 
+    if not keeps_lines(log):
+        echo(f"warmfront: there is no audit, since the log {log} is not a file.", err=True)
+        return
     if (auditing := audit_command(log)) is None:
         echo(
             "warmfront: no call to a model was logged. A program is seen only if it takes its base URL from "

@@ -37,6 +37,11 @@ def _rotated(path: Path) -> list[Path]:
     return sorted(found for found in path.parent.glob("*") if name.fullmatch(found.name))
 
 
+def keeps_lines(path: Path) -> bool:
+    """Whether a log can be read back. A pipe or a device passes its lines on."""
+    return path.is_file() or not path.exists()
+
+
 def is_pipe(path: Path) -> bool:
     """Whether a write would wait for someone to read it: on a pipe, or on a terminal that is paused."""
     if not path.is_char_device():

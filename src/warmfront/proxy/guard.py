@@ -8,6 +8,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 TOKEN_HEADER = "x-warmfront-token"
+_ADDED_IN_TRANSIT = ("forwarded", "via", "x-forwarded-", "x-real-ip")  # how such headers' names begin
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,14 @@ def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return f".{host}".endswith(".localhost")
+
+
+def is_forwarded(headers: Mapping[str, str]) -> bool:
+    """Whether a request to a loopback port shows that it came through a server in front, or a tunnel."""
+    if any(name.lower().startswith(_ADDED_IN_TRANSIT) for name in headers):
+        return True
+    return not is_loopback(_host_name(headers.get("Host", "localhost")))
 
 
 def refusal(headers: Mapping[str, str], allowed_hosts: Collection[str] = ()) -> str | None:
@@ -47,12 +55,17 @@ def refusal(headers: Mapping[str, str], allowed_hosts: Collection[str] = ()) -> 
 @lru_cache(maxsize=64)
 def _domain(host: str) -> str | None:
     """None for what no stranger can register: an address, a name without a dot, or *.localhost."""
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return host
+    name = _host_name(host)
     try:
         ip_address(name)
     except ValueError:
         return name if "." in name and not name.endswith(".localhost") else None
     return None
+
+
+def _host_name(host: str) -> str:
+    """A Host header without its port."""
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return host

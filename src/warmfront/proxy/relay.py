@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from aiohttp import StreamReader, web
+from aiohttp import ClientResponse, StreamReader, web
 from multidict import CIMultiDict
 
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS, Forwarder, unreachable
 from warmfront.proxy.headers import end_to_end
 from warmfront.proxy.metrics import Metrics
 from warmfront.proxy.replies import relay_reply
+from warmfront.proxy.upstreams import Upstreams, UpstreamUrl
 from warmfront.proxy.websockets import relay_websocket
 from warmfront.runtime.attempt import Attempt, HostAnswer
 from warmfront.runtime.budget import Reservation
@@ -28,12 +29,15 @@ _OPENING_SECONDS = 2.0  # the longest that a reply is held back to see whether i
 
 
 class Relay:
-    def __init__(self, interceptor: Interceptor, forwarder: Forwarder, metrics: Metrics) -> None:
+    def __init__(
+        self, interceptor: Interceptor, upstreams: Upstreams, forwarder: Forwarder, metrics: Metrics
+    ) -> None:
         self._interceptor = interceptor
+        self._upstreams = upstreams
         self._forwarder = forwarder
         self._metrics = metrics
 
-    async def handle(self, request: web.BaseRequest, upstream: str, url: str) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest, to: UpstreamUrl) -> web.StreamResponse:
         headers = end_to_end(request.headers)
         if not is_signed(headers):  # an AWS signature covers the host, and any header that the caller chose
             for name in ["Host", *own_headers(tuple(headers))]:
@@ -41,51 +45,64 @@ class Relay:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            if request.method == "POST" and is_plannable(public_url(url)):
-                return await self._intercept(request, url, headers)
+            if request.method == "POST" and is_plannable(public_url(to.url)):
+                return await self._intercept(request, to, headers)
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 self._metrics.passed_through("websocket")
-                return await relay_websocket(request, url, headers, self._forwarder)
+                reply_headers = partial(self._reply_headers, request, to)
+                return await relay_websocket(request, to.url, headers, self._forwarder, reply_headers)
             self._metrics.passed_through("other_path")
-            return await self._pass_through(request, url, headers, [])
+            return await self._pass_through(request, to, headers, [])
         except UPSTREAM_ERRORS as error:
-            self._metrics.upstream_failed(upstream)
-            return unreachable(upstream, error)
+            self._metrics.upstream_failed(to.upstream)
+            return unreachable(to.upstream, error)
+
+    def _reply_headers(
+        self, request: web.BaseRequest, to: UpstreamUrl, reply: ClientResponse
+    ) -> CIMultiDict[str]:
+        headers = end_to_end(reply.headers)
+        location = headers.get("Location")
+        # A whole URL that is no redirect, as for an upload, is called anew and with the caller's key.
+        if location and (300 <= reply.status < 400 or not location.startswith(("http:", "https:"))):
+            headers["Location"] = self._upstreams.location(to, location, request.headers)
+        return headers
 
     async def _pass_through(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], start: list[bytes]
+        self, request: web.BaseRequest, to: UpstreamUrl, headers: CIMultiDict[str], start: list[bytes]
     ) -> web.StreamResponse:
         content = _chained(start, request.content) if request.body_exists else None
-        async with await self._forwarder.send(request.method, url, headers, content) as reply:
-            return await relay_reply(request, reply)
+        async with await self._forwarder.send(request.method, to.url, headers, content) as reply:
+            return await relay_reply(request, reply, self._reply_headers(request, to, reply))
 
     async def _intercept(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str]
+        self, request: web.BaseRequest, to: UpstreamUrl, headers: CIMultiDict[str]
     ) -> web.StreamResponse:
         memory = Reservation(self._interceptor.services.budget)
         if not await memory.make_room_async(request.content_length or 0):
             self._metrics.passed_through("over_budget")
-            return await self._pass_through(request, url, headers, [])
+            return await self._pass_through(request, to, headers, [])
         try:
-            return await self._plan_and_relay(request, url, headers, memory)
+            return await self._plan_and_relay(request, to, headers, memory)
         finally:
             memory.release()
 
     async def _plan_and_relay(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], memory: Reservation
+        self, request: web.BaseRequest, to: UpstreamUrl, headers: CIMultiDict[str], memory: Reservation
     ) -> web.StreamResponse:
         # This list is the relay's only reference to the body: emptying it frees that before a long stream.
         content = await _read(request.content, memory.make_room_async)
         if not request.content.at_eof():
             self._metrics.passed_through("over_budget")
-            return await self._pass_through(request, url, headers, content)
+            return await self._pass_through(request, to, headers, content)
         content[:] = [b"".join(content)]
         send = partial(self._send, headers)
-        call = await self._interceptor.begin_async(url, content[0], request.headers, send=send, memory=memory)
+        call = await self._interceptor.begin_async(
+            to.url, content[0], request.headers, send=send, memory=memory
+        )
         if call is None:
             self._metrics.passed_through("unreadable")
             memory.resize(len(content[0]))
-            return await self._pass_through(request, url, headers, content)
+            return await self._pass_through(request, to, headers, content)
         content.clear()
         if "Accept-Encoding" in headers and not is_signed(headers):
             headers["Accept-Encoding"] = readable_encodings(headers["Accept-Encoding"])
@@ -93,7 +110,9 @@ class Relay:
             answer = await exchange_async(call, send)
             async with answer.response as reply:
                 start = answer.body or answer.opening or b""
-                return await relay_reply(request, reply, start, call, {SUMMARY_HEADER: call.summary})
+                reply_headers = self._reply_headers(request, to, reply)
+                reply_headers[SUMMARY_HEADER] = call.summary
+                return await relay_reply(request, reply, reply_headers, start, call)
         finally:
             await call.run(call.close)
 

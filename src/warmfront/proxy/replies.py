@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from aiohttp import ClientResponse, web
 
 from warmfront.proxy.forwarder import UPSTREAM_ERRORS
-from warmfront.proxy.headers import end_to_end
 from warmfront.proxy.shortcut import shortcut_for
 from warmfront.runtime.call import OpenCall
 
@@ -13,16 +12,15 @@ from warmfront.runtime.call import OpenCall
 async def relay_reply(
     request: web.BaseRequest,
     reply: ClientResponse,
+    headers: Mapping[str, str],
     start: bytes = b"",
     call: OpenCall | None = None,
-    added_headers: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
-    """`start` is what has been read of the reply already.
+    """`headers` are those for the caller. `start` is what has been read of the reply already.
 
     The call sees each chunk first, so a caller's next request always finds this one learned from and logged.
     """
-    headers, content = end_to_end(reply.headers), reply.content
-    headers.update(added_headers or {})
+    content = reply.content
     if content.is_eof() and request.method != "HEAD":
         body = start + content.read_nowait()
         if content.at_eof():

@@ -19,7 +19,8 @@ class ReportFailed(Exception):
 
 def audit_command(log: Path) -> list[str] | None:
     """None while the log is empty. -P keeps a `warmfront` folder in the working directory from being run."""
-    files = [str(path) for path in log_files(log) if path.is_file() and path.stat().st_size]
+    # Resolved, since /dev/stdout is another file in the audit's process.
+    files = [str(path.resolve()) for path in log_files(log) if path.is_file() and path.stat().st_size]
     return [sys.executable, "-P", "-m", "warmfront", "audit", *files] if files else None
 
 

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from warmfront.journal.files import keeps_lines
 from warmfront.proxy import DEFAULT_GRACE, DEFAULT_TIMEOUT
 from warmfront.proxy.codex import declines_websocket
 from warmfront.proxy.forwarder import Forwarder
-from warmfront.proxy.guard import TOKEN_HEADER, Access, admits, refusal
+from warmfront.proxy.guard import TOKEN_HEADER, Access, admits, is_forwarded, refusal
 from warmfront.proxy.headers import own_error, send_header_bytes_exactly
 from warmfront.proxy.listener import Entrance, on_port
 from warmfront.proxy.metrics import Metrics
@@ -62,8 +63,9 @@ class _Proxy:
         self._access = access
         self._metrics = Metrics(interceptor)
         interceptor.recorders.append(self._metrics.completed)
-        self._relay = Relay(interceptor, forwarder, self._metrics)
-        self._live_report = LiveReport(interceptor.journal.path) if interceptor.journal else None
+        self._relay = Relay(interceptor, upstreams, forwarder, self._metrics)
+        journal = interceptor.journal
+        self._live_report = LiveReport(journal.path) if journal and keeps_lines(journal.path) else None
         self._pages = {"/health": self._health, "/metrics": self._scrape, "/report": self._report}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -76,13 +78,13 @@ class _Proxy:
         if not admits(self._access.relay_token, request.headers.get(TOKEN_HEADER, "")):
             return self._refuse(401, f"this proxy needs its token in the header {TOKEN_HEADER}.")
         try:
-            upstream, url = self._upstreams.locate(request.raw_path, request.headers)
+            to = self._upstreams.locate(request.raw_path, request.headers)
         except NoUpstream as error:
             return self._refuse(error.status, str(error))
-        if "Upgrade" in request.headers and declines_websocket(url, request.headers):
+        if "Upgrade" in request.headers and declines_websocket(to.url, request.headers):
             return own_error(426, "call this API over HTTP, where the proxy can meter it.")
         with self._metrics.open_requests.track_inprogress():
-            return await self._relay.handle(request, upstream, url)
+            return await self._relay.handle(request, to)
 
     def _refuse(self, status: int, reason: str) -> web.Response:
         self._metrics.refused(status)
@@ -99,11 +101,15 @@ class _Proxy:
         )
 
     async def _report(self, request: web.BaseRequest) -> web.Response:
+        if self._access.report_token is None and is_forwarded(request.headers):
+            return own_error(401, "to show the report beyond its machine, give the proxy a --report-token.")
         shown = request.query.get("token") or request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not admits(self._access.report_token, shown):
             return own_error(
                 401, "the report needs its token. Use the link that the proxy printed at its start."
             )
         if self._live_report is None:
-            return own_error(404, "there is no report, since this proxy keeps no log.")
+            return own_error(
+                404, "there is no report, since the log is not a file. Run `warmfront audit` on a copy of it."
+            )
         return web.Response(body=await self._live_report.page(), content_type="text/html", charset="utf-8")

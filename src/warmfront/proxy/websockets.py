@@ -1,6 +1,7 @@
 """Passes a WebSocket through, message by message. Its traffic is neither planned nor metered."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
@@ -9,7 +10,6 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from warmfront.proxy.forwarder import Forwarder, outbound_proxy
-from warmfront.proxy.headers import end_to_end
 from warmfront.runtime.compression import MAX_BODY_BYTES
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -21,7 +21,11 @@ class _Declined(Exception):
 
 
 async def relay_websocket(
-    request: web.BaseRequest, url: str, headers: CIMultiDict[str], forwarder: Forwarder
+    request: web.BaseRequest,
+    url: str,
+    headers: CIMultiDict[str],
+    forwarder: Forwarder,
+    reply_headers: Callable[[aiohttp.ClientResponse], CIMultiDict[str]],
 ) -> web.StreamResponse:
     accepted: CIMultiDict[str] = CIMultiDict()
 
@@ -30,8 +34,8 @@ async def relay_websocket(
         reply = await send(sent)
         if reply.status != 101:
             body = await reply.read()
-            raise _Declined(web.Response(status=reply.status, headers=end_to_end(reply.headers), body=body))
-        accepted.extend(_without_handshake(end_to_end(reply.headers)))
+            raise _Declined(web.Response(status=reply.status, headers=reply_headers(reply), body=body))
+        accepted.extend(_without_handshake(reply_headers(reply)))
         return reply
 
     offered = ",".join(headers.getall("Sec-WebSocket-Protocol", ())).replace(",", " ").split()
