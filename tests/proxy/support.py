@@ -133,12 +133,12 @@ def patient_environment():
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, **popen):
     """A server command on a free port: its process and its URL."""
     assert arguments[0] == "mock" or "--upstream" in arguments
     command = [*WARMFRONT, *map(str, arguments), "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=patient_environment(), **pipes) as process:
+    with subprocess.Popen(command, env=patient_environment(), **pipes, **popen) as process:
         try:
             found = re.search(r"http://\S+", process.stdout.readline())
             assert found, process.stderr.read()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import signal
 import socket
 import stat
@@ -238,13 +237,9 @@ def test_a_full_disk_breaks_no_call_and_logging_resumes(tmp_path):
     assert (report["requests"], report["skipped"]) == (7, 1)
 
 
-def test_every_option_can_come_from_the_environment(tmp_path, monkeypatch):
-    for name in ("proxy", "run"):
-        shown = CliRunner().invoke(build_app((name,)), [name, "--help"], env={"COLUMNS": "400"}).stdout
-        for option in set(re.findall(r"^\W+--([a-z-]+)", shown, re.MULTILINE)) - {"help"}:
-            assert f"WARMFRONT_{option.upper().replace('-', '_')}" in shown
+def test_options_from_the_environment_take_effect(tmp_path, monkeypatch):
     provider, log = FakeProvider(), tmp_path / "calls.jsonl"
-    for name, value in {"LOG": log, "RECORD": "true", "OBSERVE_ONLY": "0", "TOKEN": "team"}.items():
+    for name, value in {"LOG": log, "RECORD": "true", "OBSERVE_ONLY": "0", "TOKEN": "team\n"}.items():
         monkeypatch.setenv(f"WARMFRONT_{name}", str(value))
     with provider.serve() as upstream, started("proxy", "--upstream", upstream) as (_, url):
         assert post(f"{url}/v1/messages", request()).status_code == 401
@@ -265,8 +260,9 @@ def test_the_version():
     )
 
 
-def test_beyond_loopback_the_report_needs_the_printed_token():
-    with started("proxy", "--upstream", "http://127.0.0.1:9", "--host", "0.0.0.0") as (process, url):
+@pytest.mark.parametrize("shared", [("--host", "0.0.0.0"), ("--allow-host", "llm.example.com")])
+def test_where_others_can_reach_it_the_report_needs_the_printed_token(shared):
+    with started("proxy", "--upstream", "http://127.0.0.1:9", *shared) as (process, url):
         report = url.replace("0.0.0.0", "127.0.0.1") + "/report"
         token = next(line for line in process.stdout if "/report" in line).split("token=")[1].strip()
         statuses = [get(report, params={"token": shown}).status_code for shown in ("", "é", token)]

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import inspect
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter, CallbackParam, Option
 
 if TYPE_CHECKING:
     from warmfront.runtime.interceptor import Interceptor
@@ -27,13 +28,25 @@ def positive(value: float | None) -> float | None:
     return value
 
 
+def not_blank(param: CallbackParam, value: Any) -> Any:
+    """For an option whose default is the less safe choice.
+
+    Typer takes an empty variable for an unset one, and a secret that a deployment lacks leaves just that.
+    """
+    variable = f"WARMFRONT_{param.name}".upper()
+    if not value and variable in os.environ:
+        raise BadParameter(f"{variable} is empty. Give it a value, or unset it.")
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
 class CallOptions:
-    """What both commands take. Each field that is set goes to the `Interceptor` under its own name."""
+    """What both commands take. A field is named as its flag is, since its variable is named after it."""
 
     upstream: Annotated[
         list[str] | None,
         Option(
+            callback=not_blank,
             metavar="[NAME=]URL",
             help="Forward there, not to the vendors. With anthropic=, openai= or gemini=, only that "
             "vendor's calls. Repeatable.",
@@ -65,9 +78,8 @@ class CallOptions:
     trim_keep_calls: Annotated[
         int | None, Option(min=1, metavar="N", help="Never trim the newest N calls.", show_default="10")
     ] = None
-    trim_keep_tools: Annotated[
-        list[str] | None,
-        Option("--trim-keep-tool", metavar="NAME", help="Never trim this tool's calls. Repeatable."),
+    trim_keep_tool: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Never trim this tool's calls. Repeatable.")
     ] = None
     holdout: Annotated[
         float | None,
@@ -103,8 +115,14 @@ class CallOptions:
 
     def open_interceptor(self, **decided: Any) -> "Interceptor":
         """`decided` are the command's own options for the interceptor, which outrank these."""
-        from warmfront.journal.state import default_state_path
         from warmfront.runtime.interceptor import Interceptor
+
+        return Interceptor(**self.interceptor_options() | decided)
+
+    def interceptor_options(self) -> dict[str, Any]:
+        """Each field that is set goes under its own name. The stable texts and the rules are read now."""
+        from warmfront.journal.state import default_state_path
+        from warmfront.rules import Rulebook
 
         for name in _CHANGES_CALLS:
             if self.observe_only and getattr(self, name):
@@ -112,11 +130,12 @@ class CallOptions:
                 raise ValueError(f"--observe-only changes nothing, so it cannot be combined with --{flag}.")
         options = {name: value for name, value in vars(self).items() if value is not None}
         options.pop("upstream", None)
+        options["trim_keep_tools"] = options.pop("trim_keep_tool", ())
         options["stable"] = [text for path in self.stable or () for text in _spellings(path)]
         options["fan_out"] = self.fan_out and not self.observe_only
         if any(getattr(self, name) for name in _NEEDS_STATE):
             options.setdefault("state", default_state_path())
-        return Interceptor(written_by="proxy", **options | decided)
+        return options | {"rules": Rulebook.from_environment(), "written_by": "proxy"}
 
 
 _CHANGES_CALLS = ("repair", "trim", "keep_alive", "override", "stable", "policy")

@@ -3,18 +3,22 @@
 A supervisor accepts each connection and hands it to the next worker, over a Unix socket called that worker's
 channel. It reads no request. Workers that shared the listening socket would each take bursts of connections,
 and since SDKs keep theirs open, the load would stay uneven.
+
+A worker's channel is its standard input. The first thing to come over it is the worker's settings.
 """
 
 import asyncio
 import logging
 import os
+import pickle
 import signal
 import socket
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 from aiohttp import web
 
@@ -23,21 +27,25 @@ from warmfront.proxy.metrics import forget_worker, sharing_environment
 
 logger = logging.getLogger("warmfront")
 
-_CHANNEL_VARIABLE = "WARMFRONT_WORKER_CHANNEL"
+_STDIN = 0
 _RETRY_SECONDS = 0.01  # while no worker can take a connection
 _RESTART_SECONDS = 1.0  # after a worker that could not even start
 # A worker's event loop sends a beat this often. A worker that misses many is taken to hang, and is killed.
 _BEAT_SECONDS = 1.0
 _MISSED_TO_PASS_OVER, _MISSED_TO_KILL = 3, 30
+_BEATS_PER_READ = 4096
 
 
 @asynccontextmanager
 async def supervise(
-    count: int, command: Sequence[str], environment: Mapping[str, str], host: str, port: int
+    count: int, command: Sequence[str], settings: object, host: str, port: int
 ) -> AsyncIterator[str]:
-    """Gives the URL once `count` runs of `command` are ready. On leaving, they finish their open calls."""
+    """Gives the URL once `count` runs of `command` are ready. On leaving, they finish their open calls.
+
+    Each run gets a copy of `settings` from `join_supervisor`.
+    """
     with tempfile.TemporaryDirectory(prefix="warmfront-metrics-") as folder:
-        pool = _Pool(command, environment, folder)
+        pool = _Pool(command, pickle.dumps(settings), folder)
         loop = asyncio.get_running_loop()
         server = await loop.create_server(lambda: _Accepted(pool.waiting), host, port, backlog=BACKLOG)
         try:
@@ -59,17 +67,53 @@ class _Accepted(asyncio.Protocol):
         cast(asyncio.Transport, transport).abort()
 
 
+@dataclass(eq=False)
+class _Worker:
+    """A worker that has said that it is ready."""
+
+    process: asyncio.subprocess.Process
+    channel: socket.socket
+    missed_beats: int = 0
+
+    async def watch(self) -> None:
+        """Returns when the worker has closed its channel, or has died."""
+        counting = asyncio.create_task(self._kill_if_silent())
+        try:
+            # The read has no timeout, since a read that is cancelled may already have taken a beat.
+            with suppress(ConnectionError):
+                while await asyncio.get_running_loop().sock_recv(self.channel, _BEATS_PER_READ):
+                    self.missed_beats = 0
+        finally:
+            counting.cancel()
+
+    async def _kill_if_silent(self) -> None:
+        # Beats are counted and not timed, so a machine that was suspended loses no worker.
+        while self.missed_beats < _MISSED_TO_KILL:
+            await asyncio.sleep(_BEAT_SECONDS)
+            self.missed_beats += 1
+        logger.warning("Worker %d hangs, so it is replaced.", self.process.pid)
+        with suppress(ProcessLookupError):
+            self.process.kill()
+
+    def take(self, connection: socket.socket) -> bool:
+        if self.missed_beats < _MISSED_TO_PASS_OVER:
+            with suppress(OSError):  # it has just died, or is far behind
+                socket.send_fds(self.channel, [b"c"], [connection.fileno()])
+                return True
+        return False
+
+
 class _Pool:
     """Keeps the workers running, and deals the connections out to them in turn."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], metrics_folder: str) -> None:
+    def __init__(self, command: Sequence[str], settings: bytes, metrics_folder: str) -> None:
         self.waiting: asyncio.Queue[socket.socket] = asyncio.Queue()
         self._command = command
-        self._environment = {**environment, **sharing_environment(metrics_folder)}
+        self._settings = settings
         self._metrics_folder = metrics_folder
         self._processes: set[asyncio.subprocess.Process] = set()
-        self._channels: deque[socket.socket] = deque()  # of the workers that are ready
-        self._missed_beats: dict[socket.socket, int] = {}
+        self._ready: deque[_Worker] = deque()
+        self._starts_fail = False
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, count: int) -> None:
@@ -105,6 +149,7 @@ class _Pool:
             if not started.done():
                 started.set_result(False)
             if not was_ready:
+                self._starts_fail = True
                 await asyncio.sleep(_RESTART_SECONDS)
 
     async def _run_one(self, started: asyncio.Future[bool]) -> bool:
@@ -113,57 +158,47 @@ class _Pool:
         channel.setblocking(False)
         with channel:
             with theirs:
-                environment = {**self._environment, _CHANNEL_VARIABLE: str(theirs.fileno())}
-                process = await asyncio.create_subprocess_exec(
-                    *self._command, env=environment, pass_fds=[theirs.fileno()]
-                )
+                process = await self._start_process(theirs)
             self._processes.add(process)
-            is_ready = bool(await asyncio.get_running_loop().sock_recv(channel, 1))
-            if is_ready:
+            if is_ready := await self._becomes_ready(channel):
+                self._starts_fail = False
                 if not started.done():
                     started.set_result(True)
-                await self._watch(process, channel)
+                self._ready.append(worker := _Worker(process, channel))
+                await worker.watch()
+                self._ready.remove(worker)
         code = await process.wait()
         self._processes.remove(process)
         forget_worker(process.pid, self._metrics_folder)
         logger.warning("Worker %d ended with code %d.", process.pid, code)
         return is_ready
 
-    async def _watch(self, process: asyncio.subprocess.Process, channel: socket.socket) -> None:
-        """Returns when the worker has closed its channel, or has been killed for hanging."""
-        self._missed_beats[channel] = 0
-        self._channels.append(channel)
-        # Beats are counted and not timed, so a machine that was suspended loses no worker.
-        while self._missed_beats[channel] < _MISSED_TO_KILL:
-            try:
-                async with asyncio.timeout(_BEAT_SECONDS):
-                    if not await asyncio.get_running_loop().sock_recv(channel, 1):
-                        break
-                self._missed_beats[channel] = 0
-            except TimeoutError:
-                self._missed_beats[channel] += 1
-            except ConnectionError:
-                break
-        else:
-            logger.warning("Worker %d hangs, so it is replaced.", process.pid)
-            with suppress(ProcessLookupError):
-                process.kill()
-        self._channels.remove(channel)
-        del self._missed_beats[channel]
+    async def _start_process(self, channel: socket.socket) -> asyncio.subprocess.Process:
+        environment = os.environ | sharing_environment(self._metrics_folder)
+        # What the shell opened stays open, since the log may be one of those descriptors, as /dev/fd/3.
+        return await asyncio.create_subprocess_exec(
+            *self._command, env=environment, stdin=channel.fileno(), close_fds=False
+        )
+
+    async def _becomes_ready(self, channel: socket.socket) -> bool:
+        loop = asyncio.get_running_loop()
+        try:
+            await loop.sock_sendall(channel, self._settings)
+            return bool(await loop.sock_recv(channel, 1))
+        except ConnectionError:
+            return False
 
     async def _deal(self) -> None:
         while True:
             with await self.waiting.get() as connection:
-                while not self._hand_over(connection):
+                # With no worker in prospect the connection is closed, so callers and health checks fail fast.
+                while not self._hand_over(connection) and (self._ready or not self._starts_fail):
                     await asyncio.sleep(_RETRY_SECONDS)
 
     def _hand_over(self, connection: socket.socket) -> bool:
-        for _ in range(len(self._channels)):
-            self._channels.rotate()
-            if self._missed_beats[self._channels[0]] >= _MISSED_TO_PASS_OVER:
-                continue
-            with suppress(OSError):  # that worker has just died, or is far behind
-                socket.send_fds(self._channels[0], [b"c"], [connection.fileno()])
+        for _ in range(len(self._ready)):
+            self._ready.rotate()
+            if self._ready[0].take(connection):
                 return True
         return False
 
@@ -176,10 +211,13 @@ async def _beat(channel: socket.socket) -> None:
             await asyncio.sleep(_BEAT_SECONDS)
 
 
-def inherited_channel() -> socket.socket | None:
-    """This process's channel to its supervisor. None unless it is a worker."""
-    descriptor = os.environ.pop(_CHANNEL_VARIABLE, None)
-    return None if descriptor is None else socket.socket(fileno=int(descriptor))
+def join_supervisor() -> tuple[socket.socket, Any]:
+    """In a worker: its channel, and its settings."""
+    channel = socket.socket(fileno=os.dup(_STDIN))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), _STDIN)  # or closing the channel would leave it open there
+    with channel.makefile("rb") as stream:
+        return channel, pickle.load(stream)
 
 
 @asynccontextmanager
