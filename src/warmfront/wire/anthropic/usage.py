@@ -19,6 +19,7 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 _REMARKS = ("diagnostics", "context_management", "input_transformations")
 _REPLY_FIELDS = ("id", "model", *_REMARKS)
+_INPUT_PARTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 _Count = Annotated[int, Meta(ge=0)] | None
@@ -57,11 +58,11 @@ class AnthropicUsage(UsageReader):
             total = replace(total, charge=_charge(response.get("stop_details")))
         return _with_remarks(total, response)
 
-    def corrected(self, usage: Usage, outline: Outline | None) -> Usage:
+    def corrected(self, usage: Usage, outline: Outline | None) -> Usage | None:
         """Some servers that copy this API count the cached tokens in `input_tokens` as well."""
         cached = usage.read + usage.write
         if not 0 < cached <= usage.fresh or usage.passes or usage.inconsistent:
-            return usage
+            return super().corrected(usage, outline)
         if not usage.model or "claude" in usage.model.lower():
             return usage
         if cached == usage.fresh or (outline is not None and _counted_twice(usage, outline)):
@@ -72,7 +73,7 @@ class AnthropicUsage(UsageReader):
         source, delta = event.get("message") or event, event.get("delta") or {}
         copy_fields(response, source, _REPLY_FIELDS)
         copy_fields(response, delta, ("stop_reason", "stop_details"))
-        merge_counts(response, source)
+        merge_counts(response, source, parts=_INPUT_PARTS)
         if (block := event.get("content_block") or {}).get("type") == "fallback":
             response.setdefault("content", []).append(block)
         # After an advisor's turn comes a delta without a stop reason, and then the model goes on.
