@@ -6,6 +6,7 @@ from typing import Any
 
 from warmfront.clients import http
 from warmfront.clients.gemini_objects import CacheObjects
+from warmfront.clients.twins import keep_additions, sdk_class
 from warmfront.engine.faults import logger
 from warmfront.runtime.interceptor import Interceptor
 
@@ -48,8 +49,9 @@ def attach(client: Any, interceptor: Interceptor, cache_objects: bool | None = N
 
     twin = object.__new__(type(original))
     twin._get_api_client = lambda **_: api
-    type(original).__init__(twin)
+    sdk_class(original).__init__(twin)
     del twin._get_api_client
+    keep_additions(original, twin)
     twin._warmfront = interceptor
     return twin
 

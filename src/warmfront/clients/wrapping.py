@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar, Unpack, cast
 
 from warmfront.clients import http
 from warmfront.clients.interceptor import find_interceptor
+from warmfront.clients.twins import refuse_patches, with_options
 from warmfront.runtime.interceptor import Interceptor
 from warmfront.runtime.options import Options
 
@@ -37,6 +38,10 @@ def wrap(client: _Client, *, interceptor: Interceptor | None = None, **options: 
         raise TypeError(f"With interceptor=, give {', '.join(given)} to the Interceptor and not to wrap().")
     if interceptor is None and not given:
         interceptor = find_interceptor(client)
+        if interceptor and not own:
+            return client
+    if kind != "http":
+        refuse_patches(client)
     if kind == "anthropic" and (project := getattr(client, "project_id", None)):
         given.setdefault("scope", project)  # Google Cloud caches by project, and renews its tokens hourly
     interceptor = interceptor or Interceptor(**given)
@@ -54,7 +59,7 @@ def _wrap_sdk(client: Any, kind: Kind, interceptor: Interceptor) -> Any:
             raise TypeError(f"wrap() needs anthropic 0.108 or later for {name}: pip install -U anthropic")
         return import_module("warmfront.clients.middleware").attach(client, interceptor)
     # Both SDKs take an HTTP client in public, but show the one that they hold only under this name.
-    return client.with_options(http_client=http.intercept(client._client, interceptor))
+    return with_options(client, http_client=http.intercept(client._client, interceptor))
 
 
 def kind_of(client: object) -> Kind:
