@@ -3,13 +3,14 @@
 import asyncio
 import json
 import struct
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
+from io import BytesIO
 from zlib import crc32
 
 import anthropic
 import pytest
 from aiohttp import web
-from botocore.exceptions import EventStreamError
+from botocore.exceptions import ClientError, EventStreamError
 from urllib3.exceptions import ProtocolError
 
 from tests.promises.support import Host, calling, question, ways
@@ -132,3 +133,41 @@ async def test_any_other_failure_is_raised_when_the_stream_is_read(frame, breaks
         with closing(reply["stream"]) as events, pytest.raises(error):
             await asyncio.to_thread(list, events)
     assert (markers_sent(host), stats(client).total.partial) == ([True], 1)
+
+
+@pytest.mark.parametrize("mode", ["legacy", "standard"])
+@pytest.mark.parametrize("throttles", [1, 2])
+async def test_the_resend_leaves_the_caller_exactly_its_own_retries(mode, throttles, monkeypatch):
+    monkeypatch.setenv("AWS_RETRY_MODE", mode)
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
+    host, left = Host(), [429] * throttles
+    answer = host.respond
+
+    async def respond(request, body):
+        if has_markers(body):
+            return web.json_response(MESSAGE, status=400, headers={"x-amzn-errortype": "ValidationException"})
+        if left:
+            return web.json_response(
+                {}, status=left.pop(), headers={"x-amzn-errortype": "ThrottlingException"}
+            )
+        return await answer(request, body)
+
+    host.respond = respond
+    async with serving(host) as url:
+        outcome = nullcontext() if throttles == 1 else pytest.raises(ClientError, match="Throttling")
+        with closing(wrap(wrap(bedrock(url, attempts=2)), warn=False)) as client, outcome:
+            assert await asyncio.to_thread(asks.converse, client, "One") == "OK."
+    assert markers_sent(host) == [True, False, True, False]
+
+
+@pytest.mark.parametrize("kind", [bytearray, BytesIO])
+async def test_a_body_that_is_not_bytes_is_planned_counted_and_sent_again(kind):
+    host = refusing(json.dumps({"error": MESSAGE}).encode())
+    body = question(anthropic_version="bedrock-2023-05-31")
+    del body["model"]
+    async with wrapped_boto3(host) as client:
+        content = kind(json.dumps(body).encode())
+        reply = await asyncio.to_thread(client.invoke_model, modelId=asks.CLAUDE, body=content)
+    assert json.load(reply["body"])["content"][0]["text"] == "OK."
+    assert (markers_sent(host), host.bodies[1]) == ([True, False], body)
+    assert stats(client).total.fresh > 0

@@ -1,14 +1,14 @@
 """What goes out with a first try, a retry and a ping is the same through `wrap` and through the proxy."""
 
 import json
-from contextlib import nullcontext
+from functools import partial
 
-import anthropic
-import httpx2
+import openai
 import pytest
 from aiohttp import web
 
 import warmfront
+from tests.clients.helpers import HANDBOOK, HOST, KEY, answer, through
 from tests.journal.helpers import read
 from tests.promises.support import CHAT, MESSAGES, Host, calling, is_marked, question, ways
 from warmfront.runtime.compression import compress, decompress
@@ -148,6 +148,49 @@ async def test_each_conversation_has_one_affinity_key_on_a_self_hosted_server(wa
     assert rest == [first, second, "the caller's", None]
 
 
+def affinity_keys(calls):
+    provider = FakeProvider()
+    plain = openai.OpenAI(api_key=KEY, base_url=f"{HOST}/v1", http_client=through(partial(answer, provider)))
+    client = warmfront.wrap(plain, warn=False)
+    for call in calls:
+        client.chat.completions.create(model="my-own-model", **call)
+    return {call.headers["x-session-affinity"] for call in provider.calls}
+
+
+def talk(system, roles, *texts, **more):
+    """`roles` has a letter for each text: u for the user, and a for the assistant."""
+    names = ["system", *({"u": "user", "a": "assistant"}[letter] for letter in roles)]
+    return {
+        "messages": [{"role": r, "content": t} for r, t in zip(names, [system, *texts], strict=True)],
+        **more,
+    }
+
+
+@pytest.mark.parametrize("system", [HANDBOOK, "Be brief.\n"], ids=["long", "short"])
+def test_a_conversation_keeps_its_key_while_its_tools_and_last_system_line_change(system):
+    tools = [{"type": "function", "function": {"name": f"tool_{n}"}} for n in range(4)]
+    calls = [
+        talk(f"{system}Steps left: {9 - n}", "u" + "au" * n, "Hi.", *["On."] * 2 * n, tools=tools[: n + 1])
+        for n in range(4)
+    ]
+    assert len(affinity_keys(calls)) == 1
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        lambda own: talk(HANDBOOK, "au", "How can I help?", own),
+        lambda own: talk(HANDBOOK, "uu", "Some context.", own),
+        lambda own: talk(f"{own}\n{HANDBOOK}", "u", "Begin."),
+        lambda own: talk(HANDBOOK, "uau", "An example.", "Its answer.", "Hi.", user=own),
+        lambda own: talk(HANDBOOK, "uau", "An example.", "Its answer.", "Hi.", prompt_cache_key=own),
+    ],
+    ids=["greeting", "context", "task in the system prompt", "user", "cache key"],
+)
+def test_conversations_that_open_alike_have_keys_of_their_own(opening):
+    assert len(affinity_keys(opening(f"Customer {number}") for number in range(5))) == 5
+
+
 async def test_the_proxy_says_what_it_did():
     async with calling(
         "proxy", Host(lambda body: is_marked(body) and b"Odd." in body and (400, "No."))
@@ -254,39 +297,6 @@ async def test_a_response_that_has_failed_from_its_first_event_gets_the_original
     async with calling(way, host) as caller:
         reply = await caller.post({"model": "gpt-5.6", "input": messages, "stream": True}, "/v1/responses")
     assert "response.completed" in reply.text and len(host.received) == 2
-
-
-@pytest.mark.parametrize("second_status", [200, 429, 500])
-def test_an_sdk_streams_the_second_attempt_in_place_of_a_refusal(second_status):
-    provider, events = FakeProvider(), {"content-type": "text/event-stream"}
-    closed = []
-
-    class SecondReply(httpx2.SyncByteStream):
-        def __init__(self, chunks):
-            self.chunks = chunks
-
-        def __iter__(self):
-            return iter(self.chunks)
-
-        def close(self):
-            closed.append(self)
-
-    def answer(request):
-        if is_marked(request.content):
-            pieces = f"event: error\ndata: {REFUSAL}\n\n".encode().partition(b"Extra")
-            return httpx2.Response(200, headers=events, content=iter(pieces))
-        chunks = provider.handle(MESSAGES, request.content).chunks
-        return httpx2.Response(second_status, headers=events, stream=SecondReply(chunks))
-
-    http = httpx2.Client(transport=httpx2.MockTransport(answer))
-    client = warmfront.wrap(
-        anthropic.Anthropic(api_key="dummy", base_url="http://127.0.0.1:9", http_client=http)
-    )
-    fails = pytest.raises(anthropic.APIStatusError, match="not permitted")
-    with nullcontext() if second_status == 200 else fails, client.messages.stream(**question()) as stream:
-        assert stream.get_final_text() == "OK."
-    assert warmfront.stats(client).total.requests == 2
-    assert closed, "its connection never goes back to the pool"
 
 
 @ways

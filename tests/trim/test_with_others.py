@@ -2,10 +2,13 @@
 
 import json
 
+import httpx2
 import pytest
 
+from tests.clients.helpers import answer, through
 from tests.trim.support import START, SYSTEM, Agent, notes_in, text
-from warmfront import Engine
+from warmfront import Engine, wrap
+from warmfront.clients import interceptor_of
 
 GATEWAY = "https://openrouter.ai/api/v1/chat/completions"
 
@@ -48,3 +51,76 @@ def test_a_host_that_refuses_markers_still_gets_the_trimmed_history_and_is_remem
     for plan in (retry, later):
         assert notes_in(plan.body) == notes_in(marked.body) > 0
         assert "cache_control" not in json.dumps(plan.body)
+
+
+class Gateway:
+    """An agent's SDK, and a host that answers with each of `errors` first, and else as `refuses` says."""
+
+    def __init__(self, window, target="anthropic"):
+        self.agent = Agent(target=target)
+        self.agent.read(range(8))
+        self.errors, self.sent, self.window, self.refuses = [], [], window, lambda body: None
+        provider, http = self.agent.provider, through(self._answer)
+        plain = (provider.anthropic if target == "anthropic" else provider.openai)(http_client=http)
+        self.client = wrap(plain, trim=True, trim_keep_calls=2, clock=provider.clock, warn=False)
+        interceptor_of(self.client).rulebook.context_window = lambda rules: window
+        self.ask()
+
+    def _answer(self, request):
+        body = json.loads(request.content)
+        self.sent.append("trimmed" if notes_in(body) else "whole")
+        status = self.errors.pop() if self.errors else self.refuses(body)
+        if status := status or (len(request.content) > 4 * self.window and 400):
+            return httpx2.Response(
+                status, headers={"retry-after-ms": "1"}, json={"error": {"message": "No."}}
+            )
+        return answer(self.agent.provider, request)
+
+    def ask(self, *errors):
+        """Gives what the host was sent."""
+        self.errors, self.sent = list(errors), []
+        client = self.client.with_options(max_retries=2, timeout=60)
+        (client.messages if hasattr(client, "messages") else client.chat.completions).create(
+            **self.agent.body()
+        )
+        return self.sent
+
+
+TIGHT, ROOMY = 7_000, 200_000  # windows that the whole history does not fit, and fits
+
+
+@pytest.mark.parametrize("window", [TIGHT, ROOMY])
+@pytest.mark.parametrize("status", [400, 403, 404, 409, 413, 500])
+def test_a_history_stays_trimmed_through_an_error_that_passes(status, window):
+    gateway = Gateway(window)
+    assert gateway.ask(status) + gateway.ask() == ["trimmed"] * 3
+
+
+def test_an_error_that_passes_is_not_blamed_on_a_request_that_is_sent_again_unchanged(caplog):
+    gateway = Gateway(ROOMY, target="automatic")
+    gateway.ask(400)  # takes away the cache key for a minute
+    caplog.clear()
+    assert gateway.ask(400) + gateway.ask(400) + gateway.ask(400) == ["trimmed"] * 6
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("status", [409, 500])
+def test_a_history_that_is_too_long_never_stands_in_the_way_of_the_sdks_retries(status):
+    assert Gateway(TIGHT).ask(status, status) == ["trimmed"] * 3
+
+
+@pytest.mark.parametrize("status", [400, 403, 409, 500])
+def test_a_host_that_refuses_the_notes_gets_the_original_and_is_remembered(status):
+    gateway = Gateway(ROOMY)
+    gateway.refuses = lambda body: notes_in(body) and status
+    assert gateway.ask() == ["trimmed", "trimmed", "whole"]
+    gateway.ask()
+    assert gateway.ask() == ["whole"]
+
+
+def test_a_pause_of_all_rewrites_leaves_a_history_trimmed_that_would_not_fit():
+    gateway = Gateway(TIGHT)
+    gateway.window = ROOMY  # for one call, in which the host refuses the notes
+    assert gateway.ask(400, 400) == ["trimmed", "trimmed", "whole"]
+    gateway.window = TIGHT
+    assert gateway.ask() == ["trimmed"]

@@ -3,6 +3,7 @@
 import copy
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,12 +20,12 @@ from warmfront.runtime.openings import read_opening
 from warmfront.wire import Json
 
 _SERVICE = "bedrock-runtime"
-_CALL, _RESEND = "warmfront_call", "warmfront_resend"  # keys in botocore's context for one API call
-_NO_ANSWER = HostAnswer(0, None)
+# Keys in botocore's context for one API call.
+_CALL, _RESEND, _RESENDS = "warmfront_call", "warmfront_resend", "warmfront_resends"
 
 
 def attach(client: Any, interceptor: Interceptor) -> Any:
-    """A twin that shares the client's connections and events, and differs only in a mark on its config."""
+    """A twin that shares the client's connections and events, and has a mark on its config."""
     if (service := client.meta.service_model.service_name) != _SERVICE:
         raise TypeError(f'wrap() takes boto3.client("{_SERVICE}"), and this client is for "{service}".')
     if hasattr(client, "__aenter__"):
@@ -35,8 +36,10 @@ def attach(client: Any, interceptor: Interceptor) -> Any:
     twin.meta._client_config = config = copy.copy(client.meta.config)
     twin._warmfront = interceptor
     config.warmfront = (interceptor, client)
-    hooks = {"before-sign": _plan, "needs-retry": _attempted, "after-call-error": _lost}
-    for event, handler in hooks.items():
+    # A handler of the event `needs-retry` could ask for a resend, but only at the cost of a caller's retry.
+    twin._endpoint = copy.copy(client._endpoint)
+    twin._endpoint._needs_retry = partial(_needs_retry, client._endpoint)
+    for event, handler in {"before-sign": _plan, "after-call-error": _lost}.items():
         twin.meta.events.register_first(f"{event}.{_SERVICE}", handler, unique_id=f"warmfront-{event}")
     return twin
 
@@ -47,13 +50,13 @@ def _plan(
     """Runs once for each attempt, and for the unwrapped client as well, whose calls it leaves alone."""
     context = request.context
     attached = getattr(context.get("client_config"), "warmfront", None)
-    if attached is None or not isinstance(request.data, bytes):
+    if attached is None:
         return
     interceptor, client = attached
     call = context.pop(_RESEND, None)
     if call is None:
         try:
-            credential = _credential(request_signer, signature_version)
+            content, credential = _content(request.data), _credential(request_signer, signature_version)
         except Exception as error:
             report_fault(error, "sent a request as it came")
             return
@@ -61,7 +64,7 @@ def _plan(
         sent_on = {name: value for name, value in headers.items() if not is_own_header(name)}
         call = interceptor.begin(
             request.url,
-            request.data,
+            content,
             headers,
             credential=credential,
             timeout=client.meta.config.read_timeout,
@@ -73,6 +76,16 @@ def _plan(
         context[_CALL] = call
         call.hold()
         _apply(call.attempt(), request)
+
+
+def _content(body: Any) -> bytes:
+    """A file is left where it stood, for botocore to send if the call is not planned, or to try again."""
+    if not hasattr(body, "read"):
+        return bytes(body or b"")
+    start = body.tell()
+    content = body.read()
+    body.seek(start)
+    return bytes(content)
 
 
 def _apply(attempt: Attempt, request: AWSRequest) -> None:
@@ -92,22 +105,29 @@ def _credential(signer: Any, signature_version: object) -> str | None:
     return None
 
 
-def _attempted(response: Any, operation: Any, request_dict: Json, **_: Any) -> float | None:
-    """The seconds after which to send the call once more, or None to leave that to botocore."""
-    context = request_dict["context"]
-    if (call := context.get(_CALL)) is None:
-        return None
-    wants_resend = _settle(call, operation, *response) if response else call.settle(_NO_ANSWER)
-    del context[_CALL]  # not sooner: if the reply cannot be read, `_lost` ends the call
-    if not wants_resend:
-        return None
-    context[_RESEND] = call
-    return 0
+def _needs_retry(
+    endpoint: Any, attempts: int, operation: Any, request: Json, response: Any = None, error: Any = None
+) -> bool:
+    """Whether to send once more. botocore's own rules never hear of an attempt that the host refused."""
+    context = request["context"]
+    resends = context.get(_RESENDS, 0)
+    if response is None:
+        _lost(context, error)
+    elif call := context.get(_CALL):
+        wants_resend = _settle(call, operation, *response)
+        del context[_CALL]  # not sooner: if the reply cannot be read, `_lost` ends the call
+        if wants_resend:
+            context[_RESEND], context[_RESENDS] = call, resends + 1
+            return True
+    # By its class, since the endpoint may be an earlier twin's.
+    return bool(
+        type(endpoint)._needs_retry(endpoint, attempts - resends, operation, request, response, error)
+    )
 
 
-def _lost(context: Json, **_: Any) -> None:
+def _lost(context: Json, exception: Exception, **_: Any) -> None:
     if call := context.pop(_CALL, None):
-        call.settle(_NO_ANSWER)
+        call.broke_off(exception)
 
 
 def _settle(call: OpenCall, operation: Any, http: Any, parsed: Json) -> bool:
@@ -127,14 +147,14 @@ def _settle_stream(call: OpenCall, status: int, events: Any) -> bool:
     raw, answer = events._raw_stream, HostAnswer(status, None, is_stream=True)
     chunks = raw.stream()
     if call.may_be_refused:
-        try:
+        with suppress(Exception):  # the caller expects it while reading the stream
             read_opening(chunks, answer)
-        except Exception as error:
-            chunks = _raising(error)  # the caller expects it while reading the stream
+    if answer.error:
+        chunks = _raising(answer.error)
     if call.settle(answer):
         raw.close()
         return True
-    events._raw_stream = _EventStreamTee(raw, chain([answer.opening or b""], chunks), call)
+    events._raw_stream = _EventStreamTee(raw, chain([answer.opening], chunks), call)
     return False
 
 

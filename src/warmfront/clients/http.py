@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from warmfront.clients.responses import answer_of, async_answer_of, hand_over, library_of
+from warmfront.clients.responses import answer_of, async_answer_of, carry, carry_async, library_of
 from warmfront.runtime.attempt import Attempt, ClientClosed
 from warmfront.runtime.call import OpenCall
-from warmfront.runtime.exchange import exchange, exchange_async
 from warmfront.runtime.identity import credentials, is_signed
 from warmfront.runtime.interceptor import CallDetails, Interceptor
 from warmfront.runtime.labels import own_headers
@@ -106,7 +105,7 @@ class _Twin:
         if (call := self._warmfront.begin(str(request.url), request.content, headers, **details)) is None:
             return None
         outgoing.call = weakref.ref(call)
-        return cast("Response", hand_over(call, exchange(call, send), send, asynchronous=False))
+        return cast("Response", carry(call, send))
 
     async def _exchange_async(
         self, request: "Request", forward: Callable[["Request"], Any], auth: object = None
@@ -120,7 +119,7 @@ class _Twin:
         if call is None:
             return None
         outgoing.call = weakref.ref(call)
-        return cast("Response", hand_over(call, await exchange_async(call, send), send, asynchronous=True))
+        return cast("Response", await carry_async(call, send))
 
     def _auth_in(self, options: dict[str, Any]) -> object:
         auth = options.get("auth", default := library_of(self).USE_CLIENT_DEFAULT)

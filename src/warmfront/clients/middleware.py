@@ -9,9 +9,9 @@ from typing import Any
 from anthropic import APIRequest, Middleware
 from msgspec.json import decode, encode
 
-from warmfront.clients.responses import answer_of, async_answer_of, hand_over
+from warmfront.clients.responses import answer_of, async_answer_of, carry, carry_async
+from warmfront.clients.twins import with_options
 from warmfront.runtime.attempt import Attempt, ClientClosed
-from warmfront.runtime.exchange import exchange, exchange_async
 from warmfront.runtime.interceptor import CallDetails, Interceptor
 from warmfront.runtime.labels import is_own_header
 from warmfront.runtime.replies import UNDECODABLE
@@ -20,7 +20,7 @@ from warmfront.runtime.replies import UNDECODABLE
 def attach(client: Any, interceptor: Interceptor) -> Any:
     """It goes last, so that it plans what the user's own middleware has made of the request."""
     others = [found for found in client.middleware if not isinstance(found, PlanningMiddleware)]
-    return client.with_options(middleware=[*others, PlanningMiddleware(client, interceptor)])
+    return with_options(client, middleware=[*others, PlanningMiddleware(client, interceptor)])
 
 
 class PlanningMiddleware(Middleware):
@@ -46,7 +46,7 @@ class PlanningMiddleware(Middleware):
             call = self._warmfront.begin(url, content, _text_headers(request), **details)
         if call is None:
             return call_next(_with_headers(request, request.headers.items()))
-        return hand_over(call, exchange(call, send), send, asynchronous=False)
+        return carry(call, send)
 
     async def handle_async(self, request: APIRequest, call_next: Any) -> Any:
         send = partial(async_answer_of, partial(self._post, request, call_next))
@@ -56,7 +56,7 @@ class PlanningMiddleware(Middleware):
             call = await self._warmfront.begin_async(url, content, _text_headers(request), **details)
         if call is None:
             return await call_next(_with_headers(request, request.headers.items()))
-        return hand_over(call, await exchange_async(call, send), send, asynchronous=True)
+        return await carry_async(call, send)
 
     def _details(self, request: APIRequest, send: Any) -> CallDetails:
         # A timeout is a number or an object with one for each phase.

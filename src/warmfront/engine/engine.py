@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
+from math import inf
 from threading import Lock
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from warmfront.engine.credits import FallbackCredits
 from warmfront.engine.drafting import CallHints, Drafter
 from warmfront.engine.faults import logger, report_fault
-from warmfront.engine.hosts import Hosts, names_a_marker
+from warmfront.engine.hosts import Hosts, may_pass
 from warmfront.engine.pings import ping_plan
 from warmfront.engine.plan import Plan
 from warmfront.engine.shared_planner import SharedPlanner
@@ -36,8 +37,11 @@ from warmfront.wire import (
     detect_format,
 )
 from warmfront.wire.editor import edit_outline
+from warmfront.wire.outline import BYTES_PER_TOKEN
 
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
+# Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
+_SAFE_SHARE_OF_WINDOW = 0.7
 
 
 class Engine:
@@ -84,6 +88,7 @@ class Engine:
             trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout),
             policy=policy if policy is None or isinstance(policy, Policy) else read_policy(policy),
         )
+        self._trims = trim
         self._has_stages = bool(stages.repair or stages.trim or stages.policy)
         pipeline = Pipeline(stages, self._state, self._memo, self.rules)
         self._drafter = Drafter(pipeline, self._planner, self._memo, override)
@@ -157,19 +162,26 @@ class Engine:
         if token := request.format.claimed_credit(plan.body):
             return self._as_declined(plan, request, token)
         refusal = self._hosts.refusal(plan)
-        if refusal is None and self._hosts.is_in_doubt(plan):
-            plan.notes.append("no markers added: this host is failing, and has not yet taken any")
-            self._drafter.rewrite(plan, request)
-            return plan
-        if refusal is None:
+        if refusal is None and not self._hosts.is_in_doubt(plan):
             self._drafter.rewrite_and_mark(plan, request, call)
             return plan
-        plan.notes.append("no markers added: this host has refused warmfront's additions")
-        if _holds_bound_thinking(request):
-            self._drafter.rewrite(plan, request)
-        elif not refusal.repaired:
-            self._drafter.rewrite(plan, replace(request, gets_markers=False))
+        reason = "has refused warmfront's additions" if refusal else "is failing, and they may be why"
+        plan.notes.append(f"no markers added: this host {reason}")
+        if not (refusal and refusal.repaired) or self._may_depend_on_stages(request):
+            self._rewrite_unmarked(plan, request)
         return plan
+
+    def _rewrite_unmarked(self, plan: Plan, request: StageInput) -> None:
+        """Splits serve only markers, and go with them unless thinking is bound to them."""
+        keeps_splits = _holds_bound_thinking(request)
+        self._drafter.rewrite(plan, request if keeps_splits else replace(request, gets_markers=False))
+
+    def _may_depend_on_stages(self, request: StageInput) -> bool:
+        """Whether the caller's own version may be refused: it is too long, or its thinking is bound."""
+        if _holds_bound_thinking(request):
+            return True
+        window = (self._trims and self.rules.context_window(request.rules)) or inf
+        return request.outline.size > window * BYTES_PER_TOKEN * _SAFE_SHARE_OF_WINDOW
 
     def _as_declined(self, plan: Plan, request: StageInput, token: str) -> Plan:
         """A retry on another model is planned for the model that declined it, since it must not differ."""
@@ -198,22 +210,33 @@ class Engine:
         return usage
 
     def failed(self, plan: Plan, status: int, error: str = "", now: float | None = None) -> Plan | None:
-        """The request was not served (`status` 0: no answer came). Gives what to send once more, if any."""
+        """The request was not served. Gives what to send next, if anything, which may fail in its turn.
+
+        With `status` 0 no answer came: `error` says why, and is empty if the caller gave up.
+        """
         plan.waits_for = None
         error = str(error or "")
         self._planner.failed(plan, rate_limited=status == 429)
         with self._lock:
-            if not self._hosts.failed(plan, status, error):
-                return None
-        retry = plan.untouched("sent again without warmfront's additions, after a refusal")
-        retry.refused, retry.error = plan, error
-        if not (retry.format and retry.asked and retry.rules) or self.observe_only:
-            return retry if plan.changed else None  # a batch is changed, and has no outline
-        request = self._drafter.stage_input(retry, retry.format, retry.asked, retry.rules)
-        with self._state.batch():
-            return self._second_attempt(retry, plan, request, status)
+            is_worth_a_try = self._hosts.failed(plan, status, error)
+        retry = self._next_attempt(plan, status, error) if is_worth_a_try else None
+        if retry is None:
+            with self._lock:
+                self._hosts.gave_up(plan, status)
+        return retry
 
-    def _second_attempt(self, retry: Plan, refused: Plan, request: StageInput, status: int) -> Plan | None:
+    def _next_attempt(self, refused: Plan, status: int, error: str) -> Plan | None:
+        retry = refused.untouched("sent again without warmfront's additions, after a refusal")
+        retry.refused, retry.error = refused, error
+        if not (retry.format and retry.asked and retry.rules) or self.observe_only:
+            return retry if refused.changed else None  # a batch is changed, and has no outline
+        request = self._drafter.stage_input(retry, retry.format, retry.asked, retry.rules)
+        if refused.is_retry:
+            return retry if self._is_original_worth_a_try(refused, request, status) else None
+        with self._state.batch():
+            return self._second_attempt(retry, refused, request)
+
+    def _second_attempt(self, retry: Plan, refused: Plan, request: StageInput) -> Plan | None:
         has_thinking = any(segment.has_thinking for segment in request.outline.segments)
         # Only where a stage may have shaped the prefix that the thinking is bound to.
         if has_thinking and _BOUND_THINKING.search(retry.error) and self._drafter.has_stages(request):
@@ -223,13 +246,22 @@ class Engine:
             return retry
         if not refused.changed:
             return None
-        # The caller's own version may be one that the provider must refuse: its thinking is bound to ours,
-        # or it no longer fits the window. That would turn an error with another cause into a final one.
-        if _holds_bound_thinking(request):
-            self._drafter.rewrite(retry, request)
-        elif TRIM in refused.repairs and (status >= 500 or names_a_marker(retry.error)):
-            self._drafter.rewrite(retry, replace(request, gets_markers=False))
+        # The conversation has come to depend on these, and the error is more likely to have another cause.
+        if TRIM in refused.repairs or _holds_bound_thinking(request):
+            self._rewrite_unmarked(retry, request)
+            retry.is_repeat = retry.body == refused.body
         return retry
+
+    def _is_original_worth_a_try(self, second: Plan, request: StageInput, status: int) -> bool:
+        """After a second attempt has failed. The host may refuse the notes of a trimmed history."""
+        if TRIM not in second.repairs or second.decision or _holds_bound_thinking(request):
+            return False
+        # An original that is too long would turn an error that passes into a final one.
+        return not (may_pass(status) and self._may_depend_on_stages(request))
+
+    def is_known_to_be_taken(self, plan: Plan) -> bool:
+        """Whether this plan's host has taken warmfront's additions, and refused none since."""
+        return self._hosts.takes_additions(plan)
 
     def sent_outline(self, plan: Plan) -> Outline | None:
         """The outline of what is sent, with every marker and split."""

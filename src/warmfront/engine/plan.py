@@ -32,6 +32,7 @@ class Plan:
     is_ping: bool = False  # a keep-alive or a pre-warm
     refused: "Plan | None" = None  # for a retry, the plan that was refused
     error: str = field(default="", repr=False)  # what the host said of that one
+    is_repeat: bool = False  # a retry that differs in nothing from the refused plan
     attachment: Any = None  # free for the caller, and carried over to a retry and to keep-alives' sources
     notes: list[str] = field(default_factory=list)
     decision: Decision | None = None

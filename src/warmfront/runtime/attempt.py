@@ -21,7 +21,7 @@ class Attempt(Struct, kw_only=True):
     is_first: bool
     is_ping: bool  # nobody is waiting for the reply, so the sender reads all of it
     asks_for_stream: bool
-    may_be_refused: bool  # a refusal inside a successful reply would lead to a second attempt
+    may_be_refused: bool  # a refusal inside a successful reply may lead to another attempt
 
     @property
     def stale_headers(self) -> frozenset[str]:
@@ -51,8 +51,9 @@ class HostAnswer(Struct):
     encoding: str = ""  # the Content-Encoding that the body still has
     response: Any = None  # the HTTP library's own object
     discard: Callable[[], object] | None = None  # frees the connection of a reply that nobody will read
-    # What has been read of such a reply. None: `settle` will be shown that later.
-    opening: bytes | None = b""
+    opening: bytes = b""  # what has been read of a reply that is still arriving
+    error: Exception | None = None  # that broke it off before its opening was whole
+    is_settled_later: bool = False  # its carrier shows it to `settle` again, with its opening
 
     @property
     def succeeded(self) -> bool:

@@ -21,13 +21,13 @@ from warmfront.runtime.budget import Reservation
 from warmfront.runtime.completed import Completed
 from warmfront.runtime.compression import compress, decompress
 from warmfront.runtime.gate import Gate
-from warmfront.runtime.openings import refusal_in
+from warmfront.runtime.openings import refusal_in, shows_work
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.replies import MAX_REPLY_BYTES, ReplyReader, json_object
 from warmfront.runtime.services import Services
 from warmfront.runtime.summary import summarize
 from warmfront.runtime.workers import LARGE_REQUEST_BYTES
-from warmfront.wire import Json, Outline, Usage, encode_body
+from warmfront.wire import Json, Outline, StreamMeter, Usage, encode_body
 
 _Result = TypeVar("_Result")
 _MAX_ERROR_BYTES = 2**20
@@ -70,7 +70,7 @@ class OpenCall:
         """Get ready for an attempt. All the work on its body is done here, which may be in a thread."""
         self.plan = plan
         self._is_changed = plan.changed or plan.is_ping
-        self.may_be_refused = plan.changed and not (plan.is_retry or plan.is_ping)
+        self.may_be_refused = plan.changed and not plan.is_ping
         self._content = self._source.wire
         if self._is_changed:
             self._content = compress(
@@ -80,12 +80,18 @@ class OpenCall:
         self._reader: ReplyReader | None = None
         self._status, self._waited, self._hold_ran_out = 0, 0.0, False
         self._ttft: float | None = None
+        self._cut_off_by = ""  # the kind of error that ended the reply before its first event
         self._started, self._time = time.perf_counter(), now
         self._unfinished = [True]  # popping it is atomic, so an attempt that two threads end, ends once
 
     @property
     def summary(self) -> str:
         return summarize(self.plan, self._asked, self._sent, self._waited)
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it carries changes that its host has yet to show that it takes."""
+        return self.may_be_refused and not self._services.engine.is_known_to_be_taken(self.plan)
 
     def hold(self) -> None:
         """Wait while a parallel call writes this one's prefix."""
@@ -141,7 +147,8 @@ class OpenCall:
 
     def _open_reply(self, answer: HostAnswer) -> None:
         self._status = answer.status
-        if answer.opening is not None:
+        self._cut_off_by = type(answer.error).__name__ if answer.error else ""
+        if not answer.is_settled_later:
             self._release_request()
         if self.plan.format:
             self._reader = ReplyReader(self.plan.format, answer, self._memory)
@@ -156,8 +163,8 @@ class OpenCall:
         if not self._claim():
             return
         self._status = status
-        if self._is_only_error(response, response.get("error")):
-            self._end_in_error(response["error"], partial=False)
+        if error := self._only_error(response):
+            self._end_in_error(error, partial=False)
         else:
             self._learn(response, partial=False)
 
@@ -194,7 +201,7 @@ class OpenCall:
         if isinstance(error, ClientClosed) and self.plan.is_ping and self._claim():
             self._withdraw()  # nothing was sent, so there is nothing to log
         elif isinstance(error, Exception):
-            self._fail(0, "")
+            self._fail(0, type(error).__name__)
         else:
             self.close()
 
@@ -263,20 +270,22 @@ class OpenCall:
         except Exception as error:
             report_fault(error, "lost a reply's usage")
         stream = reader.stream if reader else None
-        reported = stream.error if stream else response.get("error")
-        if self._is_only_error(response, reported):
+        if reported := self._only_error(response, stream):
             self._end_in_error(reported, partial=stream is not None)
         elif stream and (stream.saw_output or response):
             self._learn(response, partial=not stream.complete)
         elif response or (is_whole and not stream):
             self._learn(response, partial=False)
         else:
-            self._withdraw()
+            self._withdraw(0, self._cut_off_by)
             self._complete(partial=True)
 
-    def _is_only_error(self, response: Json, error: object) -> bool:
-        """Whether a reply that began as a success holds an error, and no sign that the model has run."""
-        return bool(error and self.plan.format and self.plan.format.usage(response) is None)
+    def _only_error(self, response: Json, stream: StreamMeter | None = None) -> object:
+        """The error in a reply that began as a success, if there is no sign that the model has run."""
+        if (format := self.plan.format) is None:
+            return None
+        error = stream.error if stream else format.usage_reader.error_in_reply(response)
+        return error if error and not shows_work(response, format) else None
 
     def _end_in_error(self, error: object, partial: bool) -> None:
         self._withdraw(self._status, str(error))

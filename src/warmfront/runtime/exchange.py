@@ -1,4 +1,4 @@
-"""The two loops that take a call to its answer: hold it, send it, and send it once more if it asks."""
+"""The two loops that take a call to its answer: hold it, send it, and send it again if it asks."""
 
 from functools import partial
 

@@ -5,33 +5,43 @@ A gateway may answer with status 200 before it has asked the provider, and can t
 
 import re
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
 from warmfront.engine.hosts import names_a_marker
 from warmfront.runtime.attempt import HostAnswer
 from warmfront.runtime.compression import decompress
 from warmfront.runtime.replies import json_object
-from warmfront.wire import Format, StreamMeter
+from warmfront.wire import Format, Json, StreamMeter
 
 _LONGEST_OPENING = 2**16
 _END_OF_EVENT = re.compile(rb"data:.*[\r\n]")
 _BAD_REQUEST = re.compile(r"invalid_request|validationException|\b(400|422)\b")
-_NAMES_AN_ERROR = re.compile(rb'"error"|Exception')
+_NAMES_AN_ERROR = re.compile(rb'"(error|code|msg|detail)"|Exception')
 _FRAME_LENGTH_BYTES = 4
 
 
-def read_opening(chunks: Iterator[bytes], answer: HostAnswer) -> bytes:
+def read_opening(chunks: Iterator[bytes], answer: HostAnswer) -> None:
     """Adds to `answer.opening` as it goes, so that an error loses none of what was read."""
-    answer.opening = answer.opening or b""
-    while not is_whole_opening(answer.opening, answer) and (chunk := next(chunks, None)) is not None:
-        answer.opening += chunk
-    return answer.opening
+    with _noting_error(answer):
+        while not is_whole_opening(answer.opening, answer) and (chunk := next(chunks, None)) is not None:
+            answer.opening += chunk
 
 
-async def read_opening_async(chunks: AsyncIterator[bytes], answer: HostAnswer) -> bytes:
-    answer.opening = answer.opening or b""
-    while not is_whole_opening(answer.opening, answer) and (chunk := await anext(chunks, None)) is not None:
-        answer.opening += chunk
-    return answer.opening
+async def read_opening_async(chunks: AsyncIterator[bytes], answer: HostAnswer) -> None:
+    with _noting_error(answer):
+        while not is_whole_opening(answer.opening, answer):
+            if (chunk := await anext(chunks, None)) is None:
+                break
+            answer.opening += chunk
+
+
+@contextmanager
+def _noting_error(answer: HostAnswer) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        answer.error = error
+        raise
 
 
 def is_whole_opening(start: bytes, answer: HostAnswer) -> bool:
@@ -51,7 +61,7 @@ def _holds_an_event(start: bytes) -> bool:
 
 def refusal_in(answer: HostAnswer, format: Format) -> str:
     """The text of an error that blames the request, in a reply with no sign that the model has run."""
-    plain = _unpacked(answer.body or answer.opening or b"", answer)
+    plain = _unpacked(answer.body or answer.opening, answer)
     if not plain or len(plain) > _LONGEST_OPENING or not _NAMES_AN_ERROR.search(plain):
         return ""
     if answer.is_stream:
@@ -60,9 +70,15 @@ def refusal_in(answer: HostAnswer, format: Format) -> str:
         response, error = meter.response(), None if meter.saw_output else meter.error
     else:
         response = json_object(plain)
-        error = response.get("error")
-    text = str(error) if error and format.usage(response) is None else ""
+        error = format.usage_reader.error_in_reply(response)
+    text = str(error) if error and not shows_work(response, format) else ""
     return text if names_a_marker(text) or _BAD_REQUEST.search(text) else ""
+
+
+def shows_work(response: Json, format: Format) -> bool:
+    """Whether a reply counts any tokens, and so shows that the model has run."""
+    usage = format.usage(response)
+    return bool(usage and (usage.input or usage.output))
 
 
 def _unpacked(start: bytes, answer: HostAnswer) -> bytes | None:
