@@ -15,7 +15,7 @@ from warmfront.prompt.target import Target
 from warmfront.prompt.tokens import Calibration
 from warmfront.prompt.turns import add_message, add_reply, after_edit, without_its_thinking
 from warmfront.wire import FORMATS, Json, SegmentMemo, detect_format, guess_format
-from warmfront.wire.content import Part, ToolResult, ToolUse, texts_of
+from warmfront.wire.content import Media, Part, ToolResult, ToolUse, texts_of
 from warmfront.wire.definitions import as_function, name_of
 from warmfront.wire.dialects import DIALECTS
 from warmfront.wire.outline import FIRST_MESSAGE, SYSTEM
@@ -116,12 +116,18 @@ class _Translator:
 
     def _part(self, part: Json) -> Part:
         media = self.source.dialect.read_media(part)
-        if media and (written := self.target.dialect.media(media)):
+        if media and (written := self.target.dialect.attachment(media)):
             return written
         if texts := texts_of([part]):
             return texts[0]
-        self.lost[f"{'an image' if media.is_image else 'a PDF'} given by URL" if media else _kind(part)] += 1
+        self.lost[_described(media) if media else _kind(part)] += 1
         return _LEFT_OUT
+
+
+def _described(media: Media) -> str:
+    if media.url:
+        return f"{'an image' if media.is_image else 'a PDF'} given by URL"
+    return f"an attachment of type {media.type}"
 
 
 def _kind(part: Json) -> str:

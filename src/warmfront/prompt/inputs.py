@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from warmfront.prompt.attachments import is_mcp_result, native_part
+from warmfront.prompt.attachments import native_part, read_mcp_result, result_parts
 from warmfront.prompt.history import Item, Material, Notice, Prefill, UserMessage
 from warmfront.prompt.material import as_text, document, listed
 from warmfront.prompt.serializer import from_sdk
@@ -66,11 +66,12 @@ def _read_parts(content: object, target: Target) -> list[Part]:
 def read_result(call_id: str, content: object, error: bool, target: Target) -> ToolResult:
     """Content parts stay content parts. Any other data becomes JSON text."""
     given = from_sdk(content)
-    if is_mcp_result(given):
-        given, error = given["content"], error or bool(given.get("isError"))
-    items = given if isinstance(given, list) else [given]
-    parts = [native_part(unmarked(p) if isinstance(p, dict) else p, target.dialect) for p in items]
-    if None not in parts and any(isinstance(item, dict) for item in items):
+    if mcp := read_mcp_result(given):
+        return ToolResult(call_id, "", _read_parts(mcp[0], target), error or mcp[1])
+    items = [
+        unmarked(p) if isinstance(p, dict) else p for p in (given if isinstance(given, list) else [given])
+    ]
+    if parts := result_parts(items, target.dialect):
         return ToolResult(call_id, "", _read_parts(parts, target), error)
     return ToolResult(call_id, "", [as_text("" if content is None else content)], error)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 from warmfront.wire import FORMATS, Format, Json
-from warmfront.wire.content import Media, Part, Piece, ToolChange, ToolResult, ToolUse
+from warmfront.wire.content import PDF, Media, Part, Piece, ToolChange, ToolResult, ToolUse
 from warmfront.wire.definitions import FunctionTool
 
 
@@ -31,6 +31,8 @@ class Dialect(ABC):
     one_user_message: ClassVar[bool] = True
     takes_prefill: ClassVar[bool] = False
     results_hold_media: ClassVar[bool] = True
+    # Any other would fail every request for as long as it is in the history.
+    media_types: ClassVar[tuple[str, ...]] = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
     # The options, as dotted paths, that would keep a summary from being plain text in one piece.
     shaping_options: ClassVar[tuple[str, ...]]
     model_field: ClassVar[str] = "model"
@@ -65,10 +67,19 @@ class Dialect(ABC):
 
     @abstractmethod
     def media(self, media: Media) -> Json | None:
-        """None where this API cannot take it."""
+        """One of `media_types`. None where this API cannot take it in that form, as by URL."""
+
+    def attachment(self, media: Media) -> Json | None:
+        """`media` of any type, or None where this API does not take it."""
+        if media.url:  # only its server knows the type
+            return self.media(media)
+        kind = media.type.partition(";")[0].strip().lower()
+        kind = "image/jpeg" if kind == "image/jpg" else kind  # a common mistake, which the APIs refuse
+        return self.media(media._replace(type=kind)) if kind in self.media_types else None
 
     @abstractmethod
-    def read_media(self, part: Json) -> Media | None: ...
+    def read_media(self, part: Json) -> Media | None:
+        """`part` may be any data, however much it resembles an attachment."""
 
     @abstractmethod
     def read_reply(self, response: Json) -> list[Json] | None:

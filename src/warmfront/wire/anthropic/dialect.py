@@ -59,16 +59,20 @@ class AnthropicDialect(Dialect):
         }
 
     def read_media(self, part: Json) -> Media | None:
-        source = part.get("source") if part.get("type") in ("image", "document") else None
-        if isinstance(source, dict) and source.get("type") == "base64":
-            return Media(source["media_type"], source["data"])
-        if isinstance(source, dict) and source.get("type") == "url":
-            return Media("image/" if part["type"] == "image" else PDF, url=source["url"])
+        match part.get("source") if part.get("type") in ("image", "document") else None:
+            case {"type": "base64", "media_type": str(kind), "data": str(data)}:
+                return Media(kind, data)
+            case {"type": "url", "url": str(url)}:
+                return Media("image/" if part["type"] == "image" else PDF, url=url)
         return None
 
     def is_attachment(self, part: Json) -> bool:
-        sourced = part.get("type") in ("image", "document", "search_result") and "source" in part
-        return sourced or part.get("type") == "tool_reference"
+        match part:
+            case {"type": "image" | "document", "source": {"type": "file" | "text" | "content"}}:
+                return True
+            case {"type": "search_result", "source": str(), "content": list()} | {"type": "tool_reference"}:
+                return True
+        return super().is_attachment(part)
 
     def read_reply(self, response: Json) -> list[Json] | None:
         if response.get("role", "assistant") != "assistant" or "content" not in response:

@@ -70,13 +70,12 @@ class ChatDialect(OpenAIDialect):
         return None if media.url else {"type": "file", "file": file}
 
     def read_media(self, part: Json) -> Media | None:
-        if part.get("type") not in ("image_url", "file"):
-            return None
-        image, file = part.get("image_url"), part.get("file")
-        return media_at(
-            image.get("url") if isinstance(image, dict) else image,
-            file.get("file_data") if isinstance(file, dict) else None,
-        )
+        match part:
+            case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+                return media_at(url, None)
+            case {"type": "file", "file": {"file_data": str(url)}}:
+                return media_at(None, url)
+        return None
 
     def read_reply(self, response: Json) -> list[Json] | None:
         message = response["choices"][0].get("message") if response.get("choices") else response

@@ -74,12 +74,18 @@ class ConverseDialect(Dialect):
         return {"image": block} if media.is_image else {"document": {**block, "name": name}}
 
     def read_media(self, part: Json) -> Media | None:
-        block = part.get("image") or part.get("document") or {}
-        source = block.get("source") if isinstance(block, dict) else None
-        data = source.get("bytes") if isinstance(source, dict) else None
-        if data and "image" in part:
-            return Media(f"image/{block['format']}", data)
-        return Media(PDF, data) if data and block.get("format") == "pdf" else None
+        match part:
+            case {"image": {"format": str(kind), "source": {"bytes": str(data)}}}:
+                return Media(f"image/{kind}", data)
+            case {"document": {"format": "pdf", "source": {"bytes": str(data)}}}:
+                return Media(PDF, data)
+        return None
+
+    def is_attachment(self, part: Json) -> bool:
+        match part.get("image") or part.get("document") or part.get("video"):
+            case {"format": str(), "source": dict()}:
+                return True
+        return False
 
     def read_reply(self, response: Json) -> list[Json] | None:
         output = response.get("output")

@@ -4,7 +4,6 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
 from warmfront.wire.content import (
-    PDF,
     Media,
     Part,
     Piece,
@@ -27,6 +26,7 @@ class GeminiDialect(Dialect):
     name = "gemini"
     path = "/v1beta/models/{model}:generateContent"
     results_hold_media = False
+    media_types = (*Dialect.media_types, "image/heic", "image/heif")
     shaping_options = (
         "toolConfig",
         "generationConfig.maxOutputTokens",
@@ -82,11 +82,17 @@ class GeminiDialect(Dialect):
         return None if media.url else {"inlineData": {"mimeType": media.type, "data": media.data}}
 
     def read_media(self, part: Json) -> Media | None:
-        inline = part.get("inlineData") or {}
-        # The SDK writes base64 in its URL-safe alphabet, which other APIs refuse.
-        data = inline.get("data", "").replace("-", "+").replace("_", "/")
-        media = Media(inline.get("mimeType", ""), data)
-        return media if media.is_image or media.type == PDF else None
+        match part.get("inlineData") or part.get("inline_data"):
+            case {"mimeType": str(kind), "data": str(data)} | {"mime_type": str(kind), "data": str(data)}:
+                # The SDK writes base64 in its URL-safe alphabet, which other APIs refuse.
+                return Media(kind, data.replace("-", "+").replace("_", "/"))
+        return None
+
+    def is_attachment(self, part: Json) -> bool:
+        match part.get("fileData") or part.get("file_data"):
+            case {"fileUri": str()} | {"file_uri": str()}:
+                return True
+        return super().is_attachment(part)
 
     def read_reply(self, response: Json) -> list[Json] | None:
         if "candidates" in response or "usageMetadata" in response:

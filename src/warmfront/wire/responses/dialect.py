@@ -73,9 +73,12 @@ class ResponsesDialect(OpenAIDialect):
         return {"type": "input_file", "filename": "document.pdf", "file_data": as_url(media)}
 
     def read_media(self, part: Json) -> Media | None:
-        if part.get("type") not in ("input_image", "input_file"):
-            return None
-        return media_at(part.get("image_url"), part.get("file_data") or part.get("file_url"))
+        match part:
+            case {"type": "input_image", "image_url": str(url)}:
+                return media_at(url, None)
+            case {"type": "input_file", "file_data": str(url)} | {"type": "input_file", "file_url": str(url)}:
+                return media_at(None, url)
+        return None
 
     def read_reply(self, response: Json) -> list[Json] | None:
         if isinstance(response.get("output"), list) and "call_id" not in response:
