@@ -181,3 +181,10 @@ def test_a_release_is_no_fault(edit, people, seconds):
 )
 def test_tenants_are_not_taken_for_releases(variant_of, seconds):
     assert causes(diagnosed(one_offs(at_the_end, variant_of, 180, seconds))) == ["misplaced-marker"]
+
+
+@pytest.mark.parametrize("edit", [at_the_end, at_the_start])
+def test_a_change_every_hour_is_not_taken_for_releases(edit):
+    report = diagnosed(one_offs(edit, lambda person: person // 13, people=195, seconds=290))
+    assert [finding.requests for finding in report.findings] == [14]
+    assert report.lost_usd > 0.4 * report.input_usd

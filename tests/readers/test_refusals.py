@@ -64,6 +64,22 @@ def test_counts_that_are_half_understood_are_refused(read, url, counts, place):
         read([{"request": BODY, "url": url, "usage": {"input_tokens": 90, "output_tokens": 1, **counts}}])
 
 
+@pytest.mark.parametrize(
+    ("counts", "read_write_fresh"),
+    [
+        ({"prompt_tokens_details": {"cached_tokens": 0, "cached_creation_tokens": 80}}, (0, 80, 10)),
+        ({"prompt_tokens_details": {"cached_read_tokens": 70, "cached_write_tokens": 5}}, (70, 5, 15)),
+        ({"prompt_tokens_details": {"cached_tokens": 70, "cached_write_tokens": 5}}, (70, 5, 15)),
+        ({"prompt_token_details": {"cached_tokens": 0}}, (0, 0, 90)),
+        ({"cache_creation_total": 80, "cache_creation_5m": 30, "cache_creation_1h": 50}, (0, 80, 10)),
+        ({"cacheReadInputTokens": 60, "total_tokens": 151}, (60, 0, 90)),  # the total shows them to be extra
+    ],
+)
+def test_a_gateways_own_names_are_read_in_openais_layout(read, counts, read_write_fresh):
+    usage = {"prompt_tokens": 90, "completion_tokens": 1, **counts}
+    assert read([{"request": BODY, "usage": usage}]).counts == [(*read_write_fresh, 1)]
+
+
 def test_a_vendors_new_usage_fields_do_no_harm(read):
     usage = {"input_tokens": 90, "output_tokens": 1, "cache_read_input_tokens": 0, "audio_tokens": 7}
     usage |= {"uncached_tokens": 90, "cache_miss_tokens": 90, "cache_write_cost": 2, "cached_image_tokens": 0}

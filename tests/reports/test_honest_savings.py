@@ -140,12 +140,66 @@ def test_a_coding_agents_habit_outlasts_a_project():
     [
         (20, "Put a cache marker", "switch"),
         (1_200, "the 1h lifetime", "switch"),
-        (7_200, "None pays", "none"),
+        (5_400, "None pays", "none"),
     ],
 )
 def test_markers_are_advised_only_as_they_would_pay(pause, words, remedy):
     finding = found(audit(answered([call(pause * n, marker=None) for n in range(40)])), "unmarked")
     assert words in finding.fix and finding.remedy == remedy
+
+
+@pytest.mark.parametrize("clock", [False, True])
+def test_unmarked_calls_that_no_cache_could_link_have_lost_nothing(tmp_path, clock):
+    calls = [call(2 * HOUR * n, marker=None, clock=clock) for n in range(40)]
+    for report in audit(answered(calls)), audit(wrapped_log(tmp_path / "log", calls)[0]):
+        assert (report.lost_usd, report.findings, report.next_step) == (0, [], None)
+        assert all("too far apart" in route.verdict for route in report.routes)
+
+
+def test_a_pause_that_pings_would_bridge_is_still_a_loss():
+    report = audit(answered([call(5_400 * n, marker=None) for n in range(100)]))
+    assert report.next_step.bill == "keep-alive" and report.lost_usd > report.next_step.saved_usd
+
+
+def test_no_lifetime_is_promised_for_pauses_that_none_outlasts():
+    times = [6 * HOUR * (n // 3) + 20 * (n % 3) for n in range(30)]
+    finding = found(audit(answered([call(time, clock=True) for time in times])), "expired")
+    assert finding.remedy == "none" and "1h" not in finding.fix
+
+
+def test_a_route_is_advised_only_its_best_lifetime():
+    report = audit(answered([call(20 * n, marker=None) for n in range(40)]))
+    bills = [step.bill for step in (report.next_step, *report.other_steps)]
+    assert [bill for bill in bills if bill.startswith("lifetime:")] == ["lifetime:5m"]
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_no_lifetime_is_advised_that_warmfront_would_override(tmp_path, override):
+    calls = [call(900 * n, marker=None) for n in range(20)]
+    report = audit(wrapped_log(tmp_path / "log", calls, override=override)[0])
+    if override:
+        assert report.next_step is None
+    else:
+        assert report.next_step.bill == "lifetime:1h" and "warmfront keeps yours" in report.next_step.how
+
+
+def test_the_end_of_a_fault_on_several_routes_names_the_one_that_it_is_about():
+    calls = [call(20 * n, route, clock=n < 20) for route in ("shop", "desk") for n in range(60)]
+    report = audit(answered(calls))
+    assert f"on     {report.findings[0].route}, $" in in_terminal(report)
+
+
+def test_a_bill_that_cannot_choose_its_own_trims_says_so(tmp_path):
+    calls = [call(20 * n, clock=True) for n in range(30)]
+    notes = {bill.name: bill.note for bill in audit(wrapped_log(tmp_path / "log", calls, trim=True)[0]).bills}
+    assert "only the log's trims" in notes["repair"] and not notes["off:trim"]
+
+
+def test_a_stale_policy_is_reported_once(tmp_path):
+    policy = tmp_path / "warmfront.toml"
+    audit(answered(shared_start(40)), write_policy=policy)
+    log, _ = wrapped_log(tmp_path / "log", [call(20 * n) for n in range(10)], policy=policy)
+    assert sum("policy is stale" in note for note in audit(log, policy=policy).notes) == 1
 
 
 def shared_start(count):

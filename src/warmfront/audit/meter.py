@@ -97,6 +97,7 @@ class RouteMeter:
         self.with_prompt = 0
         self.partial_prompts = 0  # calls that left part of their prompt on the server
         self.untimed = 0  # calls with a prompt and no time
+        self.after_silence = 0  # calls that came too long after the last for any cache to be kept
         self.written_by = self.options = ""  # as of the latest call
         self.processes: set[str] = set()  # two are enough to know that there were several
         self.lifetime = ""  # of the latest write; empty if that had several
@@ -113,6 +114,7 @@ class RouteMeter:
             self.partial_prompts += outline.partial
             self.with_prompt += not outline.partial
             self.untimed += record.time is None
+            self.after_silence += found.call.follows_long_silence
         if found.usage and found.call.conversation and found.call.turn == 0:
             self.conversations += 1
         usage = record.usage
@@ -136,6 +138,7 @@ class RouteMeter:
         self.with_prompt += other.with_prompt
         self.partial_prompts += other.partial_prompts
         self.untimed += other.untimed
+        self.after_silence += other.after_silence
         self.processes |= other.processes
         if other.written_by and other.latest >= self.latest:
             self.latest, self.written_by, self.options = other.latest, other.written_by, other.options

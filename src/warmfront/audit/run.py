@@ -69,7 +69,8 @@ def audit(
             return markable_calls(window.select(timeline), rulebook)
 
         if to_check:
-            report.notes[:0] = check_policy(to_check, markable())
+            # The log may have been made with this policy, and then tells the same by itself.
+            report.notes = list(dict.fromkeys([*check_policy(to_check, markable()), *report.notes]))
         if write_policy is not None:
             from warmfront.audit.policy.writer import policy_for
 

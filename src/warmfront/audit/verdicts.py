@@ -34,6 +34,8 @@ def _without_findings(route: Route, hit_rate: float, meter: RouteMeter) -> tuple
     tokens = route.tokens.total + route.predicted_tokens.total
     if not hit_rate and tokens < minimum * (route.requests - route.failed):
         return "fine", f"Too short to cache: on average under the model's minimum of {minimum:,} tokens."
+    if meter.after_silence > max(1, route.requests / 2):  # a route's first call is one of them
+        return "fine", "Nothing to recover: these calls are too far apart to share a cache."
     has_follow_ups = 0 < meter.conversations <= route.requests / 2
     if meter.with_prompt or has_follow_ups:
         return "fine", "Nothing to recover: what was not read from the cache was new."

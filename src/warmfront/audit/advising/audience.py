@@ -141,7 +141,12 @@ class Audience:
             return f'"{setting}": "{name}" in ~/.claude/settings.json'
         if self.agent is PI:
             return f"PI_CACHE_RETENTION={'short' if name == '5m' else 'long'}"
-        return "" if self.agent else f'"ttl": "{name}" in every cache marker'
+        if self.agent or (self.is_planned and "override" in self._route.options):
+            return ""  # with override, warmfront would replace such markers
+        how = f'"ttl": "{name}" in every cache marker'
+        if self.is_planned:  # this reader may never have written one
+            how += f"{COMMENT}warmfront keeps yours; put one on the system prompt and on the last message"
+        return how
 
 
 def audiences_of(report: Report) -> dict[str, Audience]:

@@ -11,6 +11,7 @@ from warmfront.audit.report import Finding, PauseBand
 from warmfront.audit.units import HOUR, duration, percent
 
 _LONG_PAUSE = HOUR  # no marker lasts longer
+_HOPELESS_PAUSE = 4 * HOUR  # and no run of pings
 
 
 class KeepingWarm(NamedTuple):
@@ -35,7 +36,8 @@ def fit_expiry(finding: Finding, audience: Audience, savings: Savings, prompt_ch
         finding.fix = _larger_part_first(finding, audience, way)
     else:
         finding.remedy = "none"
-        finding.fix = _once_the_prompt_is_stable(savings) if prompt_changes else _lose_less(finding, audience)
+        could_pay = prompt_changes and long_pause_share(finding, _HOPELESS_PAUSE) <= 0.5
+        finding.fix = _once_the_prompt_is_stable(savings) if could_pay else _lose_less(finding, audience)
 
 
 def _fit_without_a_replay(finding: Finding, audience: Audience, savings: Savings) -> None:
@@ -87,9 +89,9 @@ def before_a_break(audience: Audience) -> str:
     return COMPACT
 
 
-def long_pause_share(finding: Finding) -> float:
-    """The share of an expiry's loss that came from pauses which outlast every marker."""
-    return sum(pause_share(band, finding) for band in finding.pauses if band.shortest >= _LONG_PAUSE)
+def long_pause_share(finding: Finding, seconds: float = _LONG_PAUSE) -> float:
+    """The share of an expiry's loss that came from longer pauses. By default, they outlast every marker."""
+    return sum(pause_share(band, finding) for band in finding.pauses if band.shortest >= seconds)
 
 
 def pause_share(band: PauseBand, finding: Finding) -> float:

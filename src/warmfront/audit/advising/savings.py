@@ -73,6 +73,11 @@ class Savings:
         """The lifetimes that were simulated, shortest first, each with the name of its bill."""
         return {name.removeprefix(_LIFETIME): name for name in self.bills if name.startswith(_LIFETIME)}
 
+    def best_lifetime(self, route: str) -> str:
+        """The one that saves most on a route. Empty if none saves anything."""
+        saved = {name: self.on_route(bill, route) for name, bill in self.lifetimes().items()}
+        return max([name for name in saved if saved[name] > 0], key=saved.__getitem__, default="")
+
     def switches_off(self) -> dict[str, str]:
         """The options of `wrap` that were on, each with the name of the bill without it."""
         return {name.removeprefix(_OFF): name for name in self.bills if name.startswith(_OFF)}

@@ -157,7 +157,7 @@ class StepFinder:
             by_how: defaultdict[str, list[str]] = defaultdict(list)
             for route, audience in self._audiences.items():
                 # A coding agent has one setting for all projects. An application chooses in each request.
-                gains = self._savings.on_route(bill, route) > 0 and not self._routes[route].stopped
+                gains = self._savings.best_lifetime(route) == name and not self._routes[route].stopped
                 if (audience.agent or gains) and (how := audience.how_to_set_lifetime(name)):
                     by_how[how].append(route)
             why = "A longer lifetime costs more to write, and pays for itself by lasting through your pauses."

@@ -14,7 +14,7 @@ from warmfront.audit.diagnosis.call import DroppedHistory, Evidence, ExaminedCal
 from warmfront.audit.diagnosis.changes import MAX_CHANGES, Change, Difference
 from warmfront.audit.diagnosis.clues import changed_fields, learn_apart, repair_apart, suspected_site
 from warmfront.audit.diagnosis.conversations import Predecessor
-from warmfront.audit.diagnosis.logged import logged_options
+from warmfront.audit.diagnosis.logged import logged_options, marked_by_warmfront_alone
 from warmfront.audit.diagnosis.obstacles import Obstacle, obstacles
 from warmfront.audit.diagnosis.pricing import NOTICEABLE, CallLosses, Sites
 from warmfront.audit.report import Cause
@@ -79,6 +79,8 @@ class MissAnalysis:
 
     def charge_shortfall(self, found: Difference | None) -> None:
         """The call could have read more than the cache model expected."""
+        if self._had_nothing_to_read():
+            return
         before, self._own_edit = self._before, found is not None and found.own_edit
         exact = self._prefix.size_at(before.end) if before.end else 0
         intact = min(exact, found.reusable) if found and before.follows else exact
@@ -91,6 +93,17 @@ class MissAnalysis:
             self._call.dropped = None
         else:
             self._charge_changes(found, before.call, exact, intact)
+
+    def _had_nothing_to_read(self) -> bool:
+        """After a long silence no marker would have helped, so a caller who set none has missed nothing."""
+        call, before = self._call, self._before
+        if not call.follows_long_silence or call.rules.style == "automatic":
+            return False
+        earlier = before.call or (before.matches[-1].value if before.matches else call)
+        if earlier.route != call.route and not call.outlived(earlier):
+            return False  # another route has just sent the same text
+        # warmfront marks some first calls only to learn whether they come back.
+        return not earlier.last_mark or (not before.follows and marked_by_warmfront_alone(self._record))
 
     def _charge_changes(self, found: Difference, earlier: ExaminedCall, exact: int, intact: int) -> None:
         call, changes = self._call, found.changes[:MAX_CHANGES]

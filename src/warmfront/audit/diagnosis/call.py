@@ -17,6 +17,7 @@ from warmfront.wire.usage import Usage
 
 Bodies = Callable[[Iterable[Source]], Mapping[Source, Json]]  # reads requests from the log once more
 PAUSE_EDGES = (900, 3_600, 4 * 3_600, 86_400)  # seconds: where one band of pauses ends and the next begins
+_LONG_SILENCE = 2 * 3_600  # seconds; through a pause this long, warmfront's pings no longer pay
 
 
 class LossSite(NamedTuple):
@@ -145,6 +146,11 @@ class ExaminedCall(Struct, eq=False, gc=False):
     def outlived(self, earlier: "ExaminedCall") -> bool:
         """Whether the entries of an earlier call had expired by the time of this one."""
         return self.time - earlier.time > earlier.lifetime
+
+    @property
+    def follows_long_silence(self) -> bool:
+        """Whether its route was idle for longer than any lifetime lasts, and than pings would bridge."""
+        return self.route_idle >= _LONG_SILENCE and self.route_idle > self.rules.lifetimes[-1].seconds
 
     def site(self, cause: Cause, earlier: "ExaminedCall", detail: str = "", spot: object = None) -> LossSite:
         if cause == "expired":

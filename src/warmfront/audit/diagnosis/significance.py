@@ -3,11 +3,12 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
-from math import inf, isnan
+from math import ceil, inf, isnan
 from typing import NamedTuple
 
 from warmfront.accounts.record import Source
 from warmfront.audit.report import Cause
+from warmfront.audit.units import DAY
 
 PATTERN = 3  # calls
 # A change within a conversation is a fault however rare. Some expiry, a few cold starts and some
@@ -39,6 +40,7 @@ _RELEASED = (
     "settings-changed",
 )
 _OPENINGS_PER_RELEASE, _SECONDS_PER_RELEASE = 10, 3_600  # at least, on average
+_RELEASES_A_DAY = 6  # at most: what changes more often is a value in the prompt, or one tenant after another
 
 
 def _numbers() -> "array[float]":
@@ -130,7 +132,9 @@ def _is_released(cause: Cause, loss: CauseLoss, route: RouteVolume) -> bool:
     if loss.requests <= PATTERN:
         return True
     # More of them may be tenants, whose prompts come back, or follow each other quickly in a batch.
-    return route.familiar < loss.requests <= route.seconds / _SECONDS_PER_RELEASE
+    seconds = route.seconds
+    most = min(seconds / _SECONDS_PER_RELEASE, _RELEASES_A_DAY * ceil(seconds / DAY))
+    return route.familiar < loss.requests <= most
 
 
 def _least_share(cause: Cause, loss: CauseLoss, route: RouteVolume) -> float:

@@ -17,6 +17,8 @@ _TELLTALES = {
     "input_tokens": "anthropic",
     "inputTokens": "converse",
 }
+# The APIs whose input count includes cached tokens, and the names which show that a reply follows them.
+_INCLUSIVE, _INCLUSIVE_NAMES = ("chat", "responses"), frozenset({"prompt_tokens", "input_tokens_details"})
 _COUNT_NAME = re.compile(r"token|usage|prompt_eval_count", re.IGNORECASE)
 _LIMIT_NAME = re.compile(r"max|min|budget|limit|threshold|trigger|_ids?$|logprob|truncate", re.IGNORECASE)
 # What the model reads or writes may speak of tokens, and so may the settings of a request.
@@ -72,20 +74,27 @@ def refuse_unknown_counts(row: Json) -> None:
         raise _not_understood(path)
 
 
-def refuse_unread_cache_counts(reply: Json, usage: Usage) -> None:
-    """For a reply whose counts were understood, perhaps only in part.
+def usage_of(format: Format, reply: Json) -> Usage | None:
+    """A reply's counts, also where a gateway or a framework has its own names for those of the cache.
 
-    Frameworks keep an API's name for the input, and have their own for the cache. Some of them count
-    cached tokens as input and some do not, so the names alone cannot be priced.
+    In OpenAI's two layouts the input includes cached tokens, whatever they are called. Beside another name
+    for the input, some count them in it and some do not, so the row is refused.
     """
-    counts = reply.get("usage")
-    if (usage.read and usage.write) or usage.inconsistent or not isinstance(counts, dict):
-        return
+    usage, counts = format.usage(reply), reply.get("usage")
+    if not usage or (usage.read and usage.write) or usage.inconsistent or not isinstance(counts, dict):
+        return usage
+    found = {"read": usage.read if usage.cache_reported else None, "write": usage.write}
+    is_complete = True
     for path, kind, tokens in _cache_counts(counts, "usage"):
-        # Without its zeros too, a log would be left with its misses alone.
-        is_only_count = kind == "read" and not usage.cache_reported
-        if is_only_count or (tokens and not getattr(usage, kind)):
-            raise _not_understood(path)
+        # A zero counts too where it is the only read, or a log would be left with its misses alone.
+        if found[kind] is None or (tokens and not getattr(usage, kind)):
+            if format.name not in _INCLUSIVE or _INCLUSIVE_NAMES.isdisjoint(counts):
+                raise _not_understood(path)
+            found[kind], is_complete = max(found[kind] or 0, tokens), False  # a total, and not its parts
+    if is_complete:
+        return usage
+    details = {"cached_tokens": found["read"], "cache_write_tokens": found["write"]}
+    return format.usage(reply | {"usage": counts | {"prompt_tokens_details": details}})
 
 
 def _not_understood(path: str) -> BadRow:

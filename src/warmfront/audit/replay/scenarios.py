@@ -19,6 +19,7 @@ from warmfront.wire import FORMATS
 
 AS_LOGGED, DEFAULTS = "as-logged", "defaults"
 _MAY_LOSE = ("override", "keep_alive", "repair", "trim", "stable", "policy")  # the others only share or wait
+_SAME_TRIMS = "Rough: it makes only the log's trims, and warmfront might make others."
 
 # What the application does once a cause is fixed.
 _FIXES: dict[Cause, str] = {
@@ -89,9 +90,14 @@ class ScenarioChooser:
             yield Scenario(
                 DEFAULTS, "warmfront's defaults", "switch", planned, "planned", keeps_options=False
             )
-        yield from self._switches()
-        yield from self._switches_off()
-        yield from self._fixes()
+        yield from map(self._noting_trims, [*self._switches(), *self._switches_off(), *self._fixes()])
+
+    def _noting_trims(self, scenario: Scenario) -> Scenario:
+        """Choosing what to trim takes the text, which no replay has."""
+        trims = any("trim" in (self._facts[route].options or ()) for route in scenario.routes)
+        if not trims or scenario.off == "trim":
+            return scenario
+        return replace(scenario, note=f"{scenario.note} {_SAME_TRIMS}".lstrip())
 
     def _well_marked(self) -> frozenset[str]:
         """The caller's markers stay by default, so the defaults gain only where more markers would.

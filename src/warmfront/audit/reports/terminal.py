@@ -175,8 +175,10 @@ def _causes(report: Report, everything: bool) -> Parts:
         yield _cause_line(rank, group)
         for finding in group.findings[: None if everything else 1]:
             detailed = everything or (rank <= _DETAILED_CAUSES and not group.is_resolved)
-            evidence = _evidence(finding, name_route=len(group.findings) > 1) if detailed else []
-            yield _labelled([*evidence, *_remedy(finding)])
+            # What follows is about one route, and may not hold for the others.
+            route = _text(f"{finding.route}, {loss(finding.lost_usd, finding.lost_tokens)}", "bold")
+            rows = [("on", route)] if len(group.findings) > 1 else []
+            yield _labelled([*rows, *(_evidence(finding) if detailed else []), *_remedy(finding)])
     yield from _more(len(groups) - len(shown), "cause")
 
 
@@ -191,7 +193,7 @@ def _cause_line(rank: int, group: CauseGroup) -> Text:
     )
 
 
-def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
+def _evidence(finding: Finding) -> list[tuple[str, Text]]:
     where = _text(finding.where)
     if place_and_time := ", ".join(filter(None, (finding.example, wording.seen(finding)))):
         where.append(_text(f"  ({place_and_time})", "dim"))
@@ -200,10 +202,6 @@ def _evidence(finding: Finding, name_route: bool) -> list[tuple[str, Text]]:
         rows += [("was", _excerpt(finding.was, finding.now)), ("now", _excerpt(finding.now, finding.was))]
     else:
         rows.insert(0, ("why", _text(finding.summary)))
-    if name_route:
-        rows.insert(
-            0, ("on", _text(f"{finding.route}, {loss(finding.lost_usd, finding.lost_tokens)}", "bold"))
-        )
     if len(finding.pauses) > 1:
         bands = (f"{pause_length(band)}: {percent(pause_share(band, finding))}" for band in finding.pauses)
         rows.append(("pause", Text(", ".join(bands))))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from warmfront.accounts.record import CallRecord, Source
 from warmfront.audit.intake import Skip
-from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts, refuse_unread_cache_counts
+from warmfront.audit.readers.counts import format_of_reply, refuse_unknown_counts, usage_of
 from warmfront.audit.readers.reader import Reader, Shape, identity
 from warmfront.audit.readers.rows import BadRow, embedded
 from warmfront.wire import FORMATS, Format, Json, StreamMeter, detect_format, guess_format
@@ -30,9 +30,7 @@ class HttpReader(Reader[Shape]):
                 return Skip("unsupported", endpoint, source)
             raise BadRow("has no URL, and its request is of no known API")
         response = merged(format, reply)
-        usage = format.usage(response) if response else None
-        if usage:
-            refuse_unread_cache_counts(response, usage)
+        usage = usage_of(format, response) if response else None
         call = CallRecord(source=source, kind=self.kind, format=format.name, url=url, usage=usage, **fields)
         call.model = (usage and usage.model) or call.model
         self.with_prompt(call, body)
