@@ -186,7 +186,7 @@ def test_no_lifetime_is_advised_that_warmfront_would_override(tmp_path, override
 def test_the_end_of_a_fault_on_several_routes_names_the_one_that_it_is_about():
     calls = [call(20 * n, route, clock=n < 20) for route in ("shop", "desk") for n in range(60)]
     report = audit(answered(calls))
-    assert f"on     {report.findings[0].route}, $" in in_terminal(report)
+    assert f"on {report.findings[0].route}, $" in in_terminal(report, everything=False)
 
 
 def test_a_bill_that_cannot_choose_its_own_trims_says_so(tmp_path):

@@ -14,9 +14,9 @@ from warmfront.audit.reports.terminal import print_report
 from warmfront.audit.trimming import results
 
 
-def in_terminal(report):
+def in_terminal(report, everything=True):
     console = Console(file=io.StringIO(), width=110)
-    print_report(report, console, everything=True)
+    print_report(report, console, everything=everything)
     return " ".join(console.file.getvalue().split())
 
 

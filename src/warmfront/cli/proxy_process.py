@@ -4,7 +4,6 @@ import asyncio
 import gc
 import os
 import sys
-import tempfile
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,8 +14,7 @@ from typing import Any
 from warmfront.cli import serving
 from warmfront.journal import pipes
 from warmfront.journal.state import default_state_path
-from warmfront.planner.policy import Policy
-from warmfront.planner.policy_file import policy_text, read_policy
+from warmfront.planner.policy_file import read_policy
 from warmfront.proxy.guard import Access
 from warmfront.proxy.listener import Entrance, allow_many_connections
 from warmfront.proxy.server import serve
@@ -45,7 +43,7 @@ class ProxySettings:
     grace: float
 
     def one_process(self, entrance: Entrance) -> AbstractAsyncContextManager[str]:
-        interceptor = _open_interceptor(self.interceptor_options)
+        interceptor = Interceptor(**self.interceptor_options)
         # Nothing loaded so far is ever garbage, so the collector need not visit it again.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -64,23 +62,13 @@ class ProxySettings:
                 "--workers needs Linux or macOS. Start several proxies with one --state instead."
             )
         # Through the state, workers share what they learn.
-        options = {"state": default_state_path()} | self.interceptor_options
+        options: dict[str, Any] = {"state": default_state_path()} | self.interceptor_options
         if Path(options["log"]).is_fifo() and not pipes.CAN_BE_SHARED:
             raise ValueError("Only on Linux can workers share a log that is a pipe. Give --log a file.")
         if "policy" in options:
             options["policy"] = read_policy(options["policy"])
-        _open_interceptor(options).close()  # to show that the options work
+        Interceptor(**options).close()  # to show that the options work
         return supervise(count, WORKER_COMMAND, replace(self, interceptor_options=options), host, port)
-
-
-def _open_interceptor(options: dict[str, Any]) -> Interceptor:
-    if not isinstance(options.get("policy"), Policy):
-        return Interceptor(**options)
-    # An interceptor takes a policy only as a file, which it reads at once.
-    with tempfile.TemporaryDirectory(prefix="warmfront-") as folder:
-        copy = Path(folder) / "policy.toml"
-        copy.write_text(policy_text(options["policy"]), encoding="utf-8")
-        return _open_interceptor(options | {"policy": copy})
 
 
 def prepare_process() -> None:

@@ -86,7 +86,9 @@ class Engine:
         stages = RewriteOptions(
             repair=repair,
             trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout),
-            policy=policy if policy is None or isinstance(policy, Policy) else read_policy(policy),
+            policy=policy
+            if policy is None or isinstance(policy, Policy)
+            else read_policy(policy, self.rules),
         )
         self._trims = trim
         self._has_stages = bool(stages.repair or stages.trim or stages.policy)

@@ -74,8 +74,8 @@ def _from_another_api(part: Json) -> Media | None:
 
 def _on_the_wire(given: object) -> Json:
     """An MCP object's fields by their names in the protocol, without the empty ones."""
-    fields = given.items() if isinstance(given, dict) else ()
-    return {_MCP_WIRE_NAMES.get(name, name): value for name, value in fields if value is not None}
+    fields: Json = given if isinstance(given, dict) else {}
+    return {_MCP_WIRE_NAMES.get(name, name): value for name, value in fields.items() if value is not None}
 
 
 def _from_mcp(given: object) -> Media | str | None:

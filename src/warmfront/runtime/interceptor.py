@@ -97,7 +97,7 @@ class Interceptor:
         self._max_wait = max_wait if fan_out else 0.0
         self._request_memory = request_memory
         self._route = None if route is None else checked_label(route)
-        if engine_options.get("policy") is not None:
+        if isinstance(engine_options.get("policy"), str | os.PathLike):
             # Read once, so that a forked child splits as its parent does, whatever becomes of the file.
             engine_options["policy"] = read_policy(engine_options["policy"], self.rulebook)
         self._engine_options = engine_options

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from warmfront.planner.policy import Policy
 from warmfront.rules import Rulebook
 from warmfront.runtime.completed import Listener
 from warmfront.state.store import StateStore
@@ -22,7 +23,7 @@ _FLAGS = ("record", "fan_out", "warn", "repair", "trim", "keep_alive", "override
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys(_FLAGS, ("True or False", (int, type(None)))),
     "log": ("a path", _PATH),
-    "policy": ("a policy file's path", _PATH),
+    "policy": ("a policy file's path", (*_PATH, Policy)),
     "scope": ("a string", (str,)),
     "state": ("a path, a redis:// URL or a store", (*_PATH, StateStore)),
     "max_wait": ("a number of seconds", (int, float, type(None))),
