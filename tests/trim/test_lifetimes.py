@@ -57,3 +57,23 @@ def test_short_conversations_do_not_go_on_buying_the_hour_because_another_agent_
         return coder.provider.bill().input_usd - before
 
     assert support_bill(Engine(trim=True)) <= 1.03 * support_bill(Engine())
+
+
+def test_a_new_head_gets_the_hour_only_once_it_has_come_back():
+    earlier = Agent()
+    for start in range(0, 45, 15):
+        earlier.read(range(start, start + 15))
+        earlier.come_back(after=900)
+    agent = Agent(engine=earlier.engine, provider=earlier.provider, task="Count the stock.")
+    agent.system = text("another system prompt", 4_000)
+    agent.fields = {"tools": TOOLS}
+    before = len(agent.provider.calls)
+
+    def hours_bought():
+        return sum(call.usage.write_by_ttl.get("1h", 0) for call in agent.provider.calls[before:])
+
+    agent.read(range(100, 104))
+    assert hours_bought() == 0
+    agent.come_back(after=900)
+    assert hours_bought() > 3_000
+    assert agent.come_back(after=900).decision.outcome.read > 3_000

@@ -74,7 +74,7 @@ def test_workers_stop_trimming_a_conversation_that_fetches_it_all_again():
         assert breaks(agent, agent.plans) == agent.trims()
         return agent.trims()
 
-    assert (trims([page % 12 for page in range(36)]), trims(range(36))) == (1, 2)
+    assert (trims([page % 12 for page in range(36)]), trims(range(36))) == (1, 3)
 
 
 @pytest.mark.parametrize("seed", range(15, 19))

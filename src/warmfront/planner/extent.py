@@ -49,6 +49,7 @@ class Pricing:
     kept_warm_size: int = 0  # by other conversations; a ping pays to read it, and saves none of it
     written_anyway: int = 0  # up to this position
     read_by_peers: int = 0  # up to this position, so that the pauses seen here are not the real ones
+    sent_before: int = 0  # up to this position, by any request
     long_lived_size: float = inf  # the size of prefix up to which the budget can buy the long lifetime
     chances: dict[int, float] = field(default_factory=dict)  # of a return soon, by the positions weighed
 
@@ -76,12 +77,23 @@ class Pricing:
             short = max(short, _BARELY_WORTH_IT)
         if self.long == self.short or boundary.size > self.long_lived_size:
             return Gains(short, -inf)
+        if self._is_untried_head(boundary):
+            return Gains(short, self.short.write - self.long.write)
         # Other workers keep such a stretch warm, or a trim replaces it before the long lifetime has paid.
         if boundary.position <= self.read_by_peers or self.hints.awaits_trim(self.prefix, boundary.position):
             advantage = self.short.write - self.long.write
         if boundary.position <= self.hints.lasting:
             advantage = max(advantage, _KNOWN_TO_LAST)
         return Gains(short, advantage)
+
+    def _is_untried_head(self, boundary: Boundary) -> bool:
+        """Whether this is the head of an agent that will be trimmed, and no request has had it before.
+
+        Trimming must not make a short conversation dearer, and the head is most of its bill. So the long
+        lifetime waits for the head's first miss, which only a conversation that pauses has to pay for.
+        """
+        is_head = self.prefix.segment_at(boundary.position) < self.prefix.head
+        return self.hints.miss_share is not None and is_head and boundary.position > self.sent_before
 
 
 @lru_cache(maxsize=256)  # as the forecasts are

@@ -177,7 +177,7 @@ class Planner:
         # A conversation that seems to pause here has most likely gone on in another process.
         decision.pinging &= read_by_peers.family != "history"
         pricing = self._pricing(decision, warm[max(warm)].size if warm else 0)
-        pricing.read_by_peers = read_by_peers.position
+        pricing.read_by_peers, pricing.sent_before = read_by_peers.position, seen.overlap.shared
         if self._peers.share_conversations(decision, seen):  # then most returns go uncounted here
             pricing.written_anyway = max(pricing.written_anyway, _deliberate_stop(prefix, decision.own))
         decision.choice = Chooser(cacheable, warm, decision.own, pricing).choose()

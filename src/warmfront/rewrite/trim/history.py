@@ -11,7 +11,7 @@ from warmfront.rewrite.trim.words import file_hashes, line_hashes
 from warmfront.wire.content import json_text
 from warmfront.wire.tool_calls import CallPart, ResultPart, strings_in
 
-_SHORTEST = 800  # bytes: below this, a note saves too little for the risk
+_SHORTEST = 400  # bytes: below this, a note saves too little for the risk
 # Arguments in which agents explain a call, in other words each time.
 _REMARKS = ("description", "explanation", "justification", "reason")
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from warmfront.rules import Rules
 
 _WEIGHT_OF_PAST = 0.995  # applied at each call, so about the last 200 count
-_WRITES_WITH_TRIMS = 2  # what a trim leaves is written once more, at the same price
+_WRITES_WITH_TRIMS = 3  # the next trim writes the newest calls again, and a later one what is left of them
 
 
 class TurnSizes(NamedTuple):

@@ -15,7 +15,7 @@ from warmfront.wire.tool_calls import CallPart, ResultPart, strings_in
 OPENING = "[Trimmed: "
 _LONG_ARGUMENT = 400  # characters
 _ARGUMENT_START = 100  # what stays of a long argument, so that the model still sees what the call did
-_NAMES_SHARE, _MOST_NAMES_SIZE = 0.1, 4_000  # of the trimmed text, and in characters
+_NAMES_SHARE, _MOST_NAMES_SIZE = 0.3, 4_000  # of the trimmed text, and in characters
 _SAFE_TO_REPEAT = "Repeat the call to see them."
 _NOT_TO_REPEAT = "It has run; use a read-only call to see them."
 

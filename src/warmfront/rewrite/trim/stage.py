@@ -14,7 +14,7 @@ from warmfront.rewrite.trim.transcript import Transcript, first_call_end, is_mos
 from warmfront.rewrite.trim.turn import TrimmedTurn
 from warmfront.rules import Rulebook
 from warmfront.state.store import StateStore
-from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS
+from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS, Outline
 
 # Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
 _SAFE_SHARE_OF_WINDOW = 0.7
@@ -32,7 +32,7 @@ class Trimming:
 
     def rewrite(self, request: StageInput) -> Rewrite:
         rewrite = self._rewrite(request, own_limit=None)
-        # An agent's head is cached at its first call, before its own conversation can show any pauses.
+        # A shared head is cached at an agent's first call, before its own conversation can show any pauses.
         if not (rewrite.edits or request.outline.segments[TOOLS].blocks):
             return rewrite
         route = self._memory.route(request)
@@ -40,7 +40,7 @@ class Trimming:
             return rewrite
         self._memory.keep_balance(request, route.balance.after_any_turn())
         gains = route.balance.long_lifetime
-        may_be_trimmed = "trim_held_out" not in rewrite.figures and is_mostly_results(request.outline)
+        may_be_trimmed = "trim_held_out" not in rewrite.figures and _may_grow_long(request.outline)
         if rewrite.miss_share is None and may_be_trimmed and not gains.pays_despite_trims:
             # This conversation is still short, but it will be trimmed like the earlier ones of its route.
             rewrite = replace(rewrite, miss_share=1.0)
@@ -100,6 +100,12 @@ class Trimming:
             return figures
         prices = self._rulebook.prices(request.rules, request.outline.size // BYTES_PER_TOKEN, request.now)
         return figures | ({"trim_saved_usd": figures["trim_saved_tokens"] * prices.input} if prices else {})
+
+
+def _may_grow_long(outline: Outline) -> bool:
+    """Whether a short conversation looks like an agent's work. At its first call, nothing says otherwise."""
+    is_first_call = all(segment.role != "assistant" for segment in outline.segments)
+    return is_first_call or is_mostly_results(outline)
 
 
 def _is_spread_over_workers(request: StageInput, known: Recalled) -> bool:

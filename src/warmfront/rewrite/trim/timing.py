@@ -13,7 +13,7 @@ from warmfront.rewrite.trim.history import History, Passage, ReplySpan, in_use
 from warmfront.rewrite.trim.transcript import Transcript
 
 # Wasted reads count a little under their price, since a trim also risks a repeated call.
-_WORTH_OF_WASTE = 0.62
+_WORTH_OF_WASTE = 0.75
 _SAVED_SHARE = 0.88  # of a passage, after its note
 _WORTH_RETURNING_TO = 8_000  # bytes in use, which the next trim should reach without a long rewrite
 _LEAST_RELIEF = 0.1  # of the prompt: a smaller trim is not worth a miss, even near the window
