@@ -124,13 +124,14 @@ def claude() -> str:
 
 def sources() -> str:
     data = catalogue()
-    rows = []
+    by_date: dict[str, list[str]] = {}
     for name in EXAMPLES:
         entry = data.providers[name]
         own = [source for family in data.families if family.home == name for source in family.sources]
         cited = [f"<{text}>" if " " not in text else text for text in dict.fromkeys(entry.sources + own)]
-        rows += [[f"`{name}`", str(entry.checked), "<br>".join(cited)]] if cited else []
-    return table("Provider|Read on|Sources", rows)
+        if cited:
+            by_date.setdefault(str(entry.checked), []).append(f"- `{name}`: {', '.join(cited)}")
+    return "\n\n".join(f"Read on {date}:\n\n" + "\n".join(items) for date, items in by_date.items())
 
 
 def regenerated(page: str) -> str:

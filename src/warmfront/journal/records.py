@@ -1,7 +1,8 @@
-"""The log as it is stored. docs/log.md describes it. Every line of version 1 is also one of version 2.
+"""The log as it is stored: a `LogLine` for each call. Every line of version 1 is also one of version 2.
 
 A writer numbers each piece of a prompt and defines it once, in the line that first needs it.
 The numbers hold for one *run*: an unbroken series of lines by one process in one file.
+A run ends after an idle hour or about 32 MB of pieces, which bounds the memory of writers and readers.
 """
 
 from typing import Annotated
@@ -152,10 +153,10 @@ class Facts(Struct, omit_defaults=True, gc=False):
 class LogLine(Struct, kw_only=True, omit_defaults=True, gc=False):
     warmfront: int  # the version, first on the line so that a log is recognised by its first bytes
     run: str
-    serial: int
+    serial: int  # this line's place in its run
     call: Facts
     after: str = ""  # the run that this one ends
     rotated: str = ""  # the name that the file before this one was given, just before this line
-    request: StoredRequest | None = None
+    request: StoredRequest | None = None  # as the caller wrote it
     sent: StoredRequest | None = None  # absent where the request went out as it came
-    define: list[AnyDefinition] = []
+    define: list[AnyDefinition] = []  # the pieces that are new to this run, each as [kind, number, ...]
