@@ -1,4 +1,7 @@
-"""Makes a twin of an SDK's client that keeps what its owner has added, or says why it cannot."""
+"""Keeps what an application has added to its SDK client, such as a subclass, or says why it cannot.
+
+`wrap` never changes the client that it is given. It returns a *twin*: a copy whose calls are planned.
+"""
 
 from collections.abc import Iterator
 from copy import copy

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
-from math import inf
 from threading import Lock
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from warmfront.engine.credits import FallbackCredits
 from warmfront.engine.drafting import CallHints, Drafter
 from warmfront.engine.faults import logger, report_fault
-from warmfront.engine.hosts import Hosts, may_pass
+from warmfront.engine.hosts import Hosts, is_temporary
 from warmfront.engine.pings import ping_plan
 from warmfront.engine.plan import Plan
 from warmfront.engine.shared_planner import SharedPlanner
@@ -26,6 +25,7 @@ from warmfront.rewrite.pipeline import Pipeline, RewriteOptions
 from warmfront.rewrite.stage import StageInput
 from warmfront.rewrite.trim.options import DEFAULT_KEEP_CALLS, trim_options
 from warmfront.rewrite.trim.turn import NAME as TRIM
+from warmfront.rewrite.trim.window import safe_size
 from warmfront.rules import Rulebook, check_provider
 from warmfront.state.store import MemoryStore, StateStore
 from warmfront.wire import (
@@ -37,11 +37,8 @@ from warmfront.wire import (
     detect_format,
 )
 from warmfront.wire.editor import edit_outline
-from warmfront.wire.outline import BYTES_PER_TOKEN
 
 _BOUND_THINKING = re.compile("bound to a different conversation|prefix_binding_mismatch")
-# Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
-_SAFE_SHARE_OF_WINDOW = 0.7
 
 
 class Engine:
@@ -83,13 +80,10 @@ class Engine:
         self._state = state or MemoryStore()
         self._credits = FallbackCredits(self._state)
         self._planner = SharedPlanner(Planner(self.keep_alive, memory * 3 // 4), state, self._lock)
-        stages = RewriteOptions(
-            repair=repair,
-            trim=trim_options(trim, trim_keep_calls, trim_keep_tools, holdout),
-            policy=policy
-            if policy is None or isinstance(policy, Policy)
-            else read_policy(policy, self.rules),
-        )
+        trimming = trim_options(trim, trim_keep_calls, trim_keep_tools, holdout)
+        if policy is not None and not isinstance(policy, Policy):
+            policy = read_policy(policy, self.rules)
+        stages = RewriteOptions(repair=repair, trim=trimming, policy=policy)
         self._trims = trim
         self._has_stages = bool(stages.repair or stages.trim or stages.policy)
         pipeline = Pipeline(stages, self._state, self._memo, self.rules)
@@ -182,8 +176,7 @@ class Engine:
         """Whether the caller's own version may be refused: it is too long, or its thinking is bound."""
         if _holds_bound_thinking(request):
             return True
-        window = (self._trims and self.rules.context_window(request.rules)) or inf
-        return request.outline.size > window * BYTES_PER_TOKEN * _SAFE_SHARE_OF_WINDOW
+        return self._trims and request.outline.size > safe_size(self.rules, request.rules)
 
     def _as_declined(self, plan: Plan, request: StageInput, token: str) -> Plan:
         """A retry on another model is planned for the model that declined it, since it must not differ."""
@@ -258,8 +251,8 @@ class Engine:
         """After a second attempt has failed. The host may refuse the notes of a trimmed history."""
         if TRIM not in second.repairs or second.decision or _holds_bound_thinking(request):
             return False
-        # An original that is too long would turn an error that passes into a final one.
-        return not (may_pass(status) and self._may_depend_on_stages(request))
+        # An original that is too long would turn a temporary error into a final one.
+        return not (is_temporary(status) and self._may_depend_on_stages(request))
 
     def is_known_to_be_taken(self, plan: Plan) -> bool:
         """Whether this plan's host has taken warmfront's additions, and refused none since."""

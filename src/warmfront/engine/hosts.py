@@ -1,5 +1,6 @@
 """What replies have shown about a host: that it refuses our additions, or what model a name stands for.
 
+*Additions* are what warmfront puts in a request so that it is cached: markers, lifetimes and cache keys.
 A refusal is known once the caller's original has succeeded where our version failed. It pauses the
 additions for as little traffic as explains it: one conversation first, then its route, then the whole host.
 
@@ -37,8 +38,8 @@ _FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 60, 4, 6 * 3_600
 _TO_PAUSE_ROUTE, _TO_PAUSE_HOST = 3, 6
 # Unexplained failures in a row that put the additions in doubt, where the host has taken them before.
 _TO_DOUBT_CONVERSATION, _TO_DOUBT_HOST = 2, 3
-# An error of a kind that passes by itself may well have gone away by chance.
-_WEIGHT_OF_PASSING_ERROR = 0.5
+# A temporary error may well have gone away by chance.
+_WEIGHT_OF_TEMPORARY_ERROR = 0.5
 _CAPACITY = 10_000
 
 
@@ -49,16 +50,16 @@ class _Traffic(NamedTuple):
     host: str
     model: str
     route: str | None = None
-    opening: int | None = None
+    opening: int | None = None  # a hash of a conversation's start, which tells it from the others
 
 
 @dataclass(slots=True)
 class Refusal:
     """The refusals that some traffic has met since our additions were last taken."""
 
-    count: float = 0.0
-    pause: float = 0.0
-    until: float = 0.0
+    count: float = 0.0  # one that may have been chance counts for less than 1
+    pause: float = 0.0  # the length of the latest, in seconds
+    until: float = 0.0  # when it ends
     repaired: bool = False  # a refused request held rewrites, which may have been the cause
 
 
@@ -73,7 +74,7 @@ def names_a_marker(error: str) -> bool:
     return _NAMES_A_MARKER.search(error) is not None
 
 
-def may_pass(status: int) -> bool:
+def is_temporary(status: int) -> bool:
     """Whether an SDK would try again after this status."""
     return status == _CONFLICT or status >= 500
 
@@ -151,7 +152,7 @@ class Hosts:
         outage = self._outages.get(_host_of(plan))
         if status in _NOT_ABOUT_THE_BODY or (outage and outage.status == status and outage.until > plan.time):
             return False
-        if may_pass(status):
+        if is_temporary(status):
             self._maybe_chance.add(plan)
         return True
 
@@ -189,15 +190,15 @@ class Hosts:
 
     def _learn_from_unmarked(self, served: Plan) -> None:
         if refused := served.refused:
-            if not served.is_repeat:  # or else the error has only passed
+            if not served.is_repeat:  # or else the error was only temporary
                 was_repaired = bool(refused.repairs) and not served.repairs
                 self._count_refusal(refused, self._weight(refused), was_repaired)
         elif self._is_suspected(served):
-            self._count_refusal(served, _WEIGHT_OF_PASSING_ERROR)
+            self._count_refusal(served, _WEIGHT_OF_TEMPORARY_ERROR)
             self._forget_unexplained(served)
 
     def _weight(self, refused: Plan) -> float:
-        return _WEIGHT_OF_PASSING_ERROR if refused in self._maybe_chance else 1
+        return _WEIGHT_OF_TEMPORARY_ERROR if refused in self._maybe_chance else 1
 
     def _count_refusal(self, plan: Plan, weight: float, was_repaired: bool = False) -> None:
         """`was_repaired`: the refused request held rewrites that the served one did not."""

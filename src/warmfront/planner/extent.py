@@ -77,11 +77,12 @@ class Pricing:
             short = max(short, _BARELY_WORTH_IT)
         if self.long == self.short or boundary.size > self.long_lived_size:
             return Gains(short, -inf)
+        premium = self.long.write - self.short.write
         if self._is_untried_head(boundary):
-            return Gains(short, self.short.write - self.long.write)
+            return Gains(short, -premium)
         # Other workers keep such a stretch warm, or a trim replaces it before the long lifetime has paid.
         if boundary.position <= self.read_by_peers or self.hints.awaits_trim(self.prefix, boundary.position):
-            advantage = self.short.write - self.long.write
+            advantage = -premium
         if boundary.position <= self.hints.lasting:
             advantage = max(advantage, _KNOWN_TO_LAST)
         return Gains(short, advantage)
@@ -92,8 +93,9 @@ class Pricing:
         Trimming must not make a short conversation dearer, and the head is most of its bill. So the long
         lifetime waits for the head's first miss, which only a conversation that pauses has to pay for.
         """
-        is_head = self.prefix.segment_at(boundary.position) < self.prefix.head
-        return self.hints.miss_share is not None and is_head and boundary.position > self.sent_before
+        if self.hints.miss_share is None or boundary.position <= self.sent_before:
+            return False
+        return self.prefix.segment_at(boundary.position) < self.prefix.head
 
 
 @lru_cache(maxsize=256)  # as the forecasts are

@@ -66,8 +66,9 @@ def _read_parts(content: object, target: Target) -> list[Part]:
 def read_result(call_id: str, content: object, error: bool, target: Target) -> ToolResult:
     """Content parts stay content parts. Any other data becomes JSON text."""
     given = from_sdk(content)
-    if mcp := read_mcp_result(given):
-        return ToolResult(call_id, "", _read_parts(mcp[0], target), error or mcp[1])
+    if mcp_result := read_mcp_result(given):
+        mcp_content, is_mcp_error = mcp_result
+        return ToolResult(call_id, "", _read_parts(mcp_content, target), error or is_mcp_error)
     items = [
         unmarked(p) if isinstance(p, dict) else p for p in (given if isinstance(given, list) else [given])
     ]

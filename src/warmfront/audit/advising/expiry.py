@@ -9,9 +9,9 @@ from warmfront.audit.diagnosis.advice import BETWEEN_CONVERSATIONS, COMPACT, PIN
 from warmfront.audit.diagnosis.advice_table import CACHE_OBJECTS, DEFAULTS, KEEP_ALIVE, OVERRIDE
 from warmfront.audit.report import Finding, PauseBand
 from warmfront.audit.units import HOUR, duration, percent
+from warmfront.planner.tuning import TUNING
 
 _LONG_PAUSE = HOUR  # no marker lasts longer
-_HOPELESS_PAUSE = 4 * HOUR  # and no run of pings
 
 
 class KeepingWarm(NamedTuple):
@@ -36,7 +36,7 @@ def fit_expiry(finding: Finding, audience: Audience, savings: Savings, prompt_ch
         finding.fix = _larger_part_first(finding, audience, way)
     else:
         finding.remedy = "none"
-        could_pay = prompt_changes and long_pause_share(finding, _HOPELESS_PAUSE) <= 0.5
+        could_pay = prompt_changes and long_pause_share(finding, TUNING.longest_pinged_pause) <= 0.5
         finding.fix = _once_the_prompt_is_stable(savings) if could_pay else _lose_less(finding, audience)
 
 

@@ -1,7 +1,6 @@
 """Trimming as a stage of the pipeline."""
 
 from itertools import islice
-from math import inf
 
 from msgspec.structs import replace
 
@@ -12,12 +11,11 @@ from warmfront.rewrite.trim.memory import Recalled, TrimMemory
 from warmfront.rewrite.trim.options import TrimOptions
 from warmfront.rewrite.trim.transcript import Transcript, first_call_end, is_mostly_results
 from warmfront.rewrite.trim.turn import TrimmedTurn
+from warmfront.rewrite.trim.window import safe_size, window_size
 from warmfront.rules import Rulebook
 from warmfront.state.store import StateStore
 from warmfront.wire.outline import BYTES_PER_TOKEN, TOOLS, Outline
 
-# Token counts are estimates that can be 40% short, so a request past this share of the window may not fit.
-_SAFE_SHARE_OF_WINDOW = 0.7
 # A route that has had so many turns and no long conversation is unlike the agents that were seen to pause.
 _TURNS_TO_GROW_LONG = 20
 _FINGERPRINTS = 2**64
@@ -90,8 +88,7 @@ class Trimming:
     def _limits(self, request: StageInput, own_limit: float | None, has_fitted: bool) -> TrimLimits:
         if own_limit:
             return TrimLimits(self._options.keep_calls, own_limit, own_limit)
-        window = (self._rulebook.context_window(request.rules) or inf) * BYTES_PER_TOKEN
-        safe = window * _SAFE_SHARE_OF_WINDOW
+        window, safe = window_size(self._rulebook, request.rules), safe_size(self._rulebook, request.rules)
         # With the state lost, a large history may have fitted only because it was trimmed.
         return TrimLimits(self._options.keep_calls, safe, window if has_fitted else safe)
 
