@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import pairwise
 from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
@@ -36,6 +37,8 @@ _NETWORK_COOKIE = re.compile(
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "anthropic-workspace-id", "chatgpt-account-id")
 _SIGNATURE = re.compile(r"AWS4-\S+ Credential=([^/]+)")
 _SUBSCRIPTION_HOSTS = ("chatgpt.com", "githubcopilot.com", "cloudcode-pa.googleapis.com")
+# In a URL's path, a name follows these. It may look like a key, but the model and its prices depend on it.
+_BEFORE_A_NAME = ("model", "models", "deployments", "projects", "locations")
 _GUESSABLE = 24  # a shorter credential is a placeholder, such as "EMPTY" for a local server
 
 
@@ -104,6 +107,17 @@ def _split(url: str) -> tuple[str, str]:
 def public_url(url: str) -> str:
     """The URL without its query and its user, either of which may hold a key."""
     return _split(url.partition("?")[0])[1]
+
+
+@lru_cache(maxsize=256)
+def without_path_keys(url: str) -> str:
+    """A public URL as it may be logged. Some gateways take their key as a part of the path."""
+    path = urlsplit(url).path
+    parts = [
+        "redacted" if _OPAQUE_VALUE.fullmatch(part) and before not in _BEFORE_A_NAME else part
+        for before, part in pairwise(["", *path.split("/")])
+    ]
+    return url.removesuffix(path) + "/".join(parts)
 
 
 def identify(

@@ -9,6 +9,7 @@ from warmfront.runtime.books import Books
 from warmfront.runtime.budget import MemoryBudget
 from warmfront.runtime.crowd import Crowd
 from warmfront.runtime.holds import Holds
+from warmfront.runtime.identity import without_path_keys
 from warmfront.runtime.origin import Origin
 from warmfront.runtime.workers import EngineThreads, Leftovers
 
@@ -35,7 +36,7 @@ class Services:
     def record_of(self, plan: Plan, origin: Origin) -> CallRecord:
         """The part of a call's record that is known before it is sent."""
         record = CallRecord(
-            url=plan.url,
+            url=without_path_keys(plan.url),
             format=plan.format.name if plan.format else "",
             model=plan.outline.model if plan.outline else "",
             provider=self.engine.provider or "",
