@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -75,7 +75,8 @@ def add_weights(writer: gguf.GGUFWriter, config: dict, path: Path) -> None:
 def main(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         folder = Path(scratch)
-        snapshot_download(REPOSITORY, local_dir=folder, allow_patterns=["*.json", "model.safetensors"])
+        for name in ("config.json", "tokenizer.json", "model.safetensors"):
+            hf_hub_download(REPOSITORY, name, local_dir=folder)
         config = json.loads((folder / "config.json").read_text())
         writer = gguf.GGUFWriter(folder / target.name, "llama")
         describe(writer, config)
