@@ -1,4 +1,7 @@
-"""Download SmolLM2-135M-Instruct and convert it to an 8-bit GGUF file: `fetch_model.py OUT.gguf`."""
+"""Download SmolLM2-135M-Instruct and convert it to GGUF, llama.cpp's file format, at 8 bits.
+
+Usage: `fetch_model.py OUT.gguf`
+"""
 
 import json
 import sys
@@ -13,7 +16,7 @@ from huggingface_hub import hf_hub_download
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def describe(writer: gguf.GGUFWriter, config: dict) -> None:
+def add_settings(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_name(REPOSITORY.partition("/")[2])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_block_count(config["num_hidden_layers"])
@@ -43,8 +46,11 @@ def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict) -> None:
     writer.add_token_merges(merges)
 
 
-def tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """NumPy has no bfloat16, so the safetensors package cannot load these weights without PyTorch."""
+def read_tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and float32 weights of each tensor in a safetensors file.
+
+    NumPy has no bfloat16, so the safetensors package cannot load these weights without PyTorch.
+    """
     raw = memoryview(path.read_bytes())
     start = 8 + int.from_bytes(raw[:8], "little")
     header = json.loads(bytes(raw[8:start]))
@@ -60,8 +66,8 @@ def tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:
 def add_weights(writer: gguf.GGUFWriter, config: dict, path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for source, weights in tensors(path):
-        # ggml interleaves the two halves of each head's rotary dimensions.
+    for source, weights in read_tensors(path):
+        # llama.cpp interleaves the two halves of each head's rotary dimensions.
         if heads := rotary_heads.get(source.split(".")[-2]):
             weights = weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
         name = names.get_name(source, try_suffixes=(".weight",))
@@ -75,11 +81,12 @@ def add_weights(writer: gguf.GGUFWriter, config: dict, path: Path) -> None:
 def main(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         folder = Path(scratch)
+        # Each file is asked for by name, since a mirror may serve a model's files but not list them.
         for name in ("config.json", "tokenizer.json", "model.safetensors"):
             hf_hub_download(REPOSITORY, name, local_dir=folder)
         config = json.loads((folder / "config.json").read_text())
         writer = gguf.GGUFWriter(folder / target.name, "llama")
-        describe(writer, config)
+        add_settings(writer, config)
         add_tokenizer(writer, json.loads((folder / "tokenizer.json").read_text()))
         add_weights(writer, config, folder / "model.safetensors")
         writer.write_header_to_file()
